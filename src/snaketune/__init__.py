@@ -1,0 +1,31 @@
+"""Hyperparameter tuning for trials that are pipelines."""
+
+# Every job imports this module, so it imports nothing heavy itself.
+from snaketune.errors import SnaketuneError
+
+TYPE_CHECKING = False  # importing typing would slow every job's start
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from snaketune.results.notebook import Results
+
+__all__ = ["SnaketuneError", "__version__", "load", "snakefile"]
+
+__version__ = "0.1.0"
+
+
+def load(path: "str | PathLike[str]" = ".") -> "Results":
+    """Read a sweep as it stands, from a project's folder, a tune folder or a config file.
+
+    The result has `table` (a DataFrame), `best` (a dict, or None) and `folder(trial)`.
+    """
+    from snaketune.results.notebook import Results
+
+    return Results(path)
+
+
+def snakefile() -> str:
+    """The path of the installed workflow, for a project's Snakefile to include."""
+    from snaketune.shipped import shipped
+
+    return str(shipped("workflow") / "Snakefile")
