@@ -1,0 +1,48 @@
+"""A trial's parameters: their hash, their dotted names and their spelling."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+Params = dict[str, Any]
+
+
+def params_hash(params: Mapping[str, Any]) -> str:
+    """The name of a trial's folder."""
+    import hashlib
+
+    text = json.dumps(params, sort_keys=True)
+    return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
+
+
+def identity(value: Any) -> str:
+    """Equal for values that mean the same: 4 and 4.0 do, 1 and "1" and true do not."""
+    return json.dumps(_whole(value), sort_keys=True)
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def flatten(params: Mapping[str, Any], prefix: str = "") -> Params:
+    """Nested mappings as one mapping with dotted names."""
+    flat: Params = {}
+    for key, value in params.items():
+        if isinstance(value, dict) and value:
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def spell(value: Any) -> str:
+    """Text as it is; anything else as in JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
