@@ -1,0 +1,3 @@
+"""Spaces, samplers and pruning rules. No I/O."""
+
+__all__: list[str] = []

@@ -1,0 +1,32 @@
+"""Dominance between results with several objectives. Lower is better throughout."""
+
+from collections.abc import Sequence
+
+Losses = tuple[float, ...]
+
+
+def dominates(one: Losses, other: Losses) -> bool:
+    return one != other and all(a <= b for a, b in zip(one, other, strict=True))
+
+
+def pareto_ranks(losses: Sequence[Losses]) -> list[int]:
+    """0 for the front, 1 for the front of what remains, and so on."""
+    if losses and len(losses[0]) == 1:
+        places = {loss: place for place, loss in enumerate(sorted(set(losses)))}
+        return [places[loss] for loss in losses]
+    fronts: list[list[Losses]] = []
+    ranks = [0] * len(losses)
+    # In sorted order nothing is dominated by what follows it.
+    for index in sorted(range(len(losses)), key=losses.__getitem__):
+        low, high = 0, len(fronts)
+        while low < high:
+            middle = (low + high) // 2
+            if any(dominates(member, losses[index]) for member in reversed(fronts[middle])):
+                low = middle + 1
+            else:
+                high = middle
+        if low == len(fronts):
+            fronts.append([])
+        fronts[low].append(losses[index])
+        ranks[index] = low
+    return ranks

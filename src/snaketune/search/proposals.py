@@ -1,0 +1,106 @@
+"""The next setting to run: never one that ran before, never one that is skipped."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from random import Random
+from typing import Any, NamedTuple
+
+from snaketune.params import Params, identity, params_hash
+from snaketune.search.entries import SkipRules, pin
+from snaketune.search.grid import grid_points
+from snaketune.search.samplers import make_sampler
+from snaketune.search.samplers.base import Observation, Problem
+from snaketune.search.space import Point
+
+_MODEL_TRIES, _RANDOM_TRIES = 4, 2000
+
+
+class Proposal(NamedTuple):
+    params: Params
+    origin: str
+    """The algorithm's name, or which entry of `initial` this is."""
+
+
+class Proposer:
+    def __init__(
+        self,
+        problem: Problem,
+        algorithm: str,
+        seed: int,
+        initial: Sequence[Mapping[str, Any]] = (),
+        skip: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        self._space = problem.space
+        self._algorithm = algorithm
+        self._seed = seed
+        self._skip = SkipRules(skip)
+        if self._skip:
+            problem = replace(problem, allows=self._allows)
+        self._sampler = make_sampler(algorithm, problem) if self._space.axes else None
+        self._seen: set[str] = set()
+        self._grid = self._unseen_points()
+        self._next_on_grid: Params | None = None
+        self._initial: dict[str, Mapping[str, Any]] = {}
+        # Named by content, so that editing the list neither repeats an entry nor drops one.
+        copies: Counter[str] = Counter()
+        for entry in initial:
+            name = params_hash(entry)[:12]
+            copies[name] += 1
+            self._initial[f"initial-{name}-{copies[name]}"] = entry
+
+    def tell(self, params: Params, origin: str) -> None:
+        """Note a setting that the sweep already has."""
+        self._seen.add(identity(params))
+        self._initial.pop(origin, None)
+
+    def remaining(self, most: int) -> int:
+        """How many new settings the space still holds, counted up to `most`."""
+        if not self._space.finite:
+            return most
+        return sum(1 for _ in islice(self._unseen_points(), most))
+
+    def propose(self, number: int, history: Callable[[], Sequence[Observation]]) -> Proposal | None:
+        """None once the space is exhausted."""
+        for origin, entry in list(self._initial.items()):
+            # Not seeded by the number, so that an entry passed over once is so after a resume too.
+            rng = Random(f"{self._seed}/{origin}")
+            if params := self._random(rng, pin(self._space, entry, ())):
+                return Proposal(params, origin)
+            del self._initial[origin]
+        rng = Random(f"{self._seed}/{number}")
+        if self._sampler:
+            observations = history()
+            for _ in range(_MODEL_TRIES):
+                point = self._sampler.suggest(observations, rng.getrandbits(31))
+                params = self._space.decode(point, rng)
+                if self._is_new(params):
+                    return Proposal(params, self._algorithm)
+        params = None if self._algorithm == "grid" else self._random(rng, {})
+        if params is None and self._space.finite:
+            # The point is kept until it is told, in case the caller could not store it.
+            if self._next_on_grid is None or not self._is_new(self._next_on_grid):
+                self._next_on_grid = next(self._grid, None)
+            params = self._next_on_grid
+        return None if params is None else Proposal(params, self._algorithm)
+
+    def _random(self, rng: Random, fixed: Mapping[str, float]) -> Params | None:
+        tries = _RANDOM_TRIES // 20 if self._space.finite else _RANDOM_TRIES
+        draws = (self._space.decode({}, rng, fixed) for _ in range(tries))
+        return next(filter(self._is_new, draws), None)
+
+    def _unseen_points(self) -> Iterator[Params]:
+        # Options of a choice may overlap, and then the grid holds one setting twice.
+        given: set[str] = set()
+        for params in grid_points(self._space, self._skip):
+            key = identity(params)
+            if key not in self._seen and key not in given:
+                given.add(key)
+                yield params
+
+    def _allows(self, point: Point) -> bool:
+        return not self._skip.matches(self._space.decode(point, Random(0)))
+
+    def _is_new(self, params: Params) -> bool:
+        return identity(params) not in self._seen and not self._skip.matches(params)

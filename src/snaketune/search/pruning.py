@@ -1,0 +1,44 @@
+"""Whether a training looks poor enough to stop, given the others' learning curves."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+LossCurve = Sequence[tuple[float, float]]
+"""(step, best loss up to that step), by rising step."""
+
+
+def best_so_far(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    """One noisy step then prunes nothing. A loss that is not a number counts as the worst."""
+    curve: list[tuple[float, float]] = []
+    best = math.inf
+    for step, loss in points:
+        if loss < best:
+            best = loss
+        elif curve:
+            curve.pop()  # the last point of a level stretch tells all of it
+        curve.append((step, best))
+    return curve
+
+
+def loss_at(curve: LossCurve, step: float) -> float | None:
+    """At the first report from `step` on, or None if the training has not got that far."""
+    index = bisect_left(curve, (step, -math.inf))
+    return curve[index][1] if index < len(curve) else None
+
+
+def asha_step(step: float, grace: float, factor: float) -> float | None:
+    """The highest rung, of grace times a power of `factor`, that `step` has reached."""
+    if step < grace:
+        return None
+    return float(grace * factor ** math.floor(math.log(step / grace, factor) + 1e-9))
+
+
+def in_best_share(loss: float, others: Sequence[float], share: float) -> bool:
+    """Counting `loss` itself among the candidates. Ties pass."""
+    return sum(other < loss for other in others) < math.ceil((len(others) + 1) * share - 1e-9)
+
+
+def worse_than_median(loss: float, others: Sequence[float]) -> bool:
+    return loss > median(others)

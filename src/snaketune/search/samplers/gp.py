@@ -1,0 +1,142 @@
+"""Bayesian optimisation: the point of most expected improvement under a Gaussian process.
+
+One process for the whole space is too coarse near the best result. So a share of the draws, which
+grows as the budget is spent, models only that result's neighbours and stays among them.
+"""
+
+from collections.abc import Sequence
+from random import Random
+
+import numpy as np
+
+from snaketune.search.samplers.base import Observation, Problem
+from snaketune.search.samplers.blas import one_thread
+from snaketune.search.samplers.history import informative
+from snaketune.search.samplers.layout import Array, Features, Indices, Layout
+from snaketune.search.samplers.novelty import Novelty
+from snaketune.search.samplers.surrogate import Evidence, Surrogate
+from snaketune.search.space import Point
+
+# A fit is cubic in its trials. These limits keep a draw's cost flat however long the sweep.
+_MOST_SCORED, _MOST_FAILED, _MOST_OPEN = 200, 100, 200
+_CANDIDATES, _ELITE = 200, 5
+_STEPS = (0.2, 0.08, 0.03, 0.01)
+_LAST_LOCAL_SHARE = 0.7
+_NEIGHBOURS_AN_AXIS = 6
+
+
+class Gp:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._novelty = Novelty(problem)
+        self._layout = Layout(problem.space)
+        self._startup = max(4, min(self._layout.width + 5, problem.budget // 4))
+
+    def suggest(self, history: Sequence[Observation], seed: int) -> Point:
+        if not informative(history, self._startup):
+            return {}
+        rng = np.random.default_rng(seed)
+        spent = min(len(history) / self._problem.budget, 1)
+        novelty = self._novelty.knowing(history)
+        with one_thread():
+            evidence = self._evidence(history, rng)
+            if rng.random() < spent * _LAST_LOCAL_SHARE:
+                evidence, low, high = self._neighbourhood(evidence)
+            else:
+                evidence, low, high = self._everywhere(evidence, rng)
+            row = self._most_promising(evidence, low, high, novelty, rng)
+        return novelty.near(self._layout.point(row), Random(seed))
+
+    def _evidence(self, history: Sequence[Observation], rng: np.random.Generator) -> Evidence:
+        def rows(state: str) -> Array:
+            return self._layout.rows([seen.point for seen in history if seen.state == state])
+
+        done, pruned = rows("done"), rows("pruned")
+        losses = _scalarised(np.array([s.losses for s in history if s.state == "done"]), rng)
+        losses = np.append(losses, np.full(len(pruned), losses.max()))
+        order = np.argsort(losses, kind="stable")
+        scored = np.vstack([done, pruned])[order]
+        return Evidence(scored, losses[order], rows("failed"), rows("open")[-_MOST_OPEN:])
+
+    def _everywhere(
+        self, known: Evidence, rng: np.random.Generator
+    ) -> tuple[Evidence, Array, Array]:
+        """The best results and a sample of the others, and the bounds of the whole space."""
+        best = min(len(known.scored), _MOST_SCORED // 4)
+        others = best + rng.permutation(len(known.scored) - best)
+        kept = np.append(np.arange(best), others)[:_MOST_SCORED]
+        failed = rng.permutation(known.failed)[:_MOST_FAILED]
+        evidence = Evidence(known.scored[kept], known.losses[kept], failed, known.open)
+        return evidence, np.zeros(self._layout.width), np.ones(self._layout.width)
+
+    def _neighbourhood(self, known: Evidence) -> tuple[Evidence, Array, Array]:
+        """The trials nearest to the best result, and a box around it that they fill."""
+        features = Features(self._layout, known.scored[:1])
+        best = features.of(known.scored[:1])
+
+        def nearest(rows: Array, count: int) -> Indices:
+            distances = np.linalg.norm(features.of(rows) - best, axis=1)
+            return np.argsort(distances, kind="stable")[:count]
+
+        count = min(10 + _NEIGHBOURS_AN_AXIS * self._layout.width, _MOST_SCORED)
+        kept = np.sort(nearest(known.scored, count))
+        failed = known.failed[nearest(known.failed, min(count, _MOST_FAILED))]
+        evidence = Evidence(known.scored[kept], known.losses[kept], failed, known.open)
+        rows = np.nan_to_num(evidence.scored, nan=0.5)
+        reach = np.sqrt(np.mean((rows - rows[0]) ** 2, axis=0))
+        reach = np.maximum(reach, self._layout.least_reach(evidence.scored[0], reach))
+        return evidence, np.clip(rows[0] - reach, 0, 1), np.clip(rows[0] + reach, 0, 1)
+
+    def _most_promising(
+        self,
+        evidence: Evidence,
+        low: Array,
+        high: Array,
+        novelty: Novelty,
+        rng: np.random.Generator,
+    ) -> Array:
+        """Found by rounds of ever smaller mutations, which suit choices and steps alike."""
+        layout = self._layout
+        widths = np.where(layout.is_choice, 1, high - low)
+        surrogate = Surrogate(layout, evidence, widths)
+
+        def anywhere() -> Array:
+            rows = layout.random(_CANDIDATES, rng)
+            return np.where(layout.is_choice, rows, low + rows * widths)
+
+        def mutated(elite: Array, step: float) -> Array:
+            parents, fresh = elite[rng.integers(len(elite), size=_CANDIDATES)], anywhere()
+            # Some children move on every axis and some on few, which finds gains in many axes.
+            moved = rng.random(parents.shape) < rng.uniform(0.1, 1.2, (_CANDIDATES, 1))
+            rows = parents + moved * rng.normal(0, step, parents.shape) * widths
+            rows = np.where(layout.is_choice, parents, np.clip(rows, low, high))
+            redrawn = np.isnan(rows) | (rng.random(rows.shape) < 0.4 / layout.width)
+            return np.where(redrawn, fresh, rows)
+
+        def elite_of(rows: Array) -> Array:
+            ordered = rows[np.argsort(-surrogate.promise(rows), kind="stable")]
+            elite: dict[bytes, Array] = {}
+            for row in ordered:
+                if row.tobytes() not in elite and novelty.is_new(layout.point(row)):
+                    elite[row.tobytes()] = row
+                    if len(elite) == _ELITE:
+                        break
+            return np.array(list(elite.values())) if elite else ordered[:_ELITE]
+
+        near_best = mutated(evidence.scored[:_ELITE], 0.05)
+        elite = elite_of(layout.valid(np.vstack([anywhere(), near_best])))
+        for step in _STEPS:
+            elite = elite_of(np.vstack([elite, layout.valid(mutated(elite, step))]))
+        return np.asarray(elite[0])
+
+
+def _scalarised(losses: Array, rng: np.random.Generator) -> Array:
+    """One loss a trial. Each draw weighs the objectives anew, to aim at one part of the front."""
+    # Scaled first, or the difference of two huge losses would overflow.
+    excess = losses / np.maximum(np.abs(losses).max(axis=0), 1.0)
+    excess -= excess.min(axis=0)
+    if losses.shape[1] == 1:
+        return np.asarray(excess[:, 0])
+    typical = np.array([np.median(c[c > 0]) if c.any() else 1.0 for c in excess.T])
+    weighted = excess / np.maximum(typical, 1e-300) * rng.dirichlet(np.ones(losses.shape[1]))
+    return np.asarray(weighted.max(axis=1) + 0.05 * weighted.sum(axis=1))

@@ -1,0 +1,49 @@
+"""What the samplers ask of a history: its order of merit, its useful part, whether it suffices."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+from random import Random
+
+import numpy as np
+
+from snaketune.search.pareto import pareto_ranks
+from snaketune.search.samplers.base import Observation
+
+_KEEP_BEST, _KEEP_LATEST = 50, 250
+
+
+def ranks(history: Sequence[Observation], rng: Random) -> list[float]:
+    """Lower is better: the results by Pareto rank, then the pruned, the open and the failed.
+
+    Ties fall at random, so that no part of a front or a plateau is always preferred.
+    """
+    fronts = iter(pareto_ranks([seen.losses for seen in history if seen.state == "done"]))
+    last = {"pruned": len(history), "open": len(history) + 1, "failed": len(history) + 2}
+    return [
+        (next(fronts) if seen.state == "done" else last[seen.state]) + rng.random() / 2
+        for seen in history
+    ]
+
+
+def shortened(history: Sequence[Observation], rng: Random) -> list[Observation]:
+    """The best and the latest, in the order of the draws: a draw's cost grows with its history."""
+    if len(history) <= _KEEP_BEST + _KEEP_LATEST:
+        return list(history)
+    if len(next((seen.losses for seen in history if seen.losses), ())) > 1:
+        merits = ranks(history, rng)
+    else:
+        merits = [seen.losses[0] if seen.losses else math.inf for seen in history]
+    best = np.argpartition(merits, _KEEP_BEST)[:_KEEP_BEST].tolist()
+    latest = range(len(history) - _KEEP_LATEST, len(history))
+    return [history[index] for index in sorted({*best, *latest})]
+
+
+def informative(history: Sequence[Observation], ended: int, done: int = 2) -> bool:
+    """Whether that many trials have ended, and that many of them with a result to compare."""
+
+    def holds(count: int, *states: str) -> bool:
+        found = (seen for seen in history if seen.state in states)
+        return len(list(islice(found, count))) == count
+
+    return holds(ended, "done", "pruned", "failed") and holds(done, "done")
