@@ -1,0 +1,126 @@
+"""Finds, merges and validates the config, and says where a fault stands."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from snaketune.config import yaml12
+from snaketune.config.hints import hints
+from snaketune.config.model import Config
+from snaketune.decoding import printable
+from snaketune.errors import BadKey, KeyPath, SnaketuneError, dotted, nearest
+from snaketune.search.syntax import ARGUMENTS
+
+DEFAULT_FILE = Path("config/config.yaml")
+_MOST_FAULTS = 8
+
+
+class Loaded(NamedTuple):
+    config: Config
+    raw: dict[str, Any]
+    """The merged YAML, from which `validate` makes the same config again."""
+    hints: list[str]
+
+
+def load(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> Loaded:
+    """`files` replace the default file; `overrides` are `key=YAML`, as `--config` takes them."""
+    raw, places = read(files, overrides)
+    config = validate(raw, places)
+    try:
+        config.check_installed()
+    except BadKey as error:
+        raise SnaketuneError(_describe(error, places)) from None
+    return Loaded(
+        config, raw, [_describe(hint, places) for hint in islice(hints(config), _MOST_FAULTS)]
+    )
+
+
+def read(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> yaml12.Document:
+    """The merged YAML, not yet validated."""
+    if not files and not DEFAULT_FILE.exists():
+        raise SnaketuneError(
+            f"There is no {DEFAULT_FILE} in {Path.cwd()}. Go to a project's folder, "
+            "pass --configfile, or make a project with 'snaketune init DIR'."
+        )
+    raw: dict[str, Any] = {}
+    places: dict[KeyPath, str] = {}
+    for file in files or [DEFAULT_FILE]:
+        document = yaml12.read_file(file)
+        raw = _merge(raw, document.data)
+        places.update(document.places)
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise SnaketuneError(printable(f"--config {key}: it has no value. Write KEY=VALUE."))
+        value, inner = yaml12.read_text(text, f"--config {key}")
+        raw = _merge(raw, {key: value})
+        places.update({(key, *path): "--config" for path in inner or [()]})
+    return yaml12.Document(raw, places)
+
+
+def validate(raw: Mapping[str, Any], places: Mapping[KeyPath, str]) -> Config:
+    try:
+        config = Config.model_validate(raw)
+        config.check()
+    except BadKey as error:
+        raise SnaketuneError(_describe(error, places)) from None
+    except ValidationError as error:
+        faults = [_translate(details, raw) for details in error.errors()[:_MOST_FAULTS]]
+        raise SnaketuneError("\n".join(_describe(fault, places) for fault in faults)) from None
+    return config
+
+
+def _merge(base: Any, update: Any) -> Any:
+    if not isinstance(base, dict) or not isinstance(update, dict):
+        return update
+    if _is_distribution(update) or (_is_distribution(base) and update.keys() - {"type"}):
+        return update  # two distributions, or one and a group, have no keys to share
+    return {**base, **{key: _merge(base.get(key), value) for key, value in update.items()}}
+
+
+def _is_distribution(mapping: Mapping[str, Any]) -> bool:
+    return any(isinstance(mapping.get(kind), list) for kind in ARGUMENTS)
+
+
+def _translate(details: Any, raw: Mapping[str, Any]) -> BadKey:
+    path: KeyPath = tuple(details["loc"])
+    if path[:2] == ("objective", 0) and not isinstance(raw["objective"], list):
+        path = ("objective", *path[2:])
+    cause = details.get("ctx", {}).get("error")
+    if cause and isinstance(cause.args[0], BadKey):
+        return BadKey((*path, *cause.args[0].path), str(cause.args[0]))
+    if cause:
+        return BadKey(path, str(cause))
+    return BadKey(path, f"got {details['input']!r:.80}. {_fix(details, path)}")
+
+
+def _fix(details: Any, path: KeyPath) -> str:
+    kind = details["type"]
+    if kind in ("model_type", "dict_type"):
+        example = "{metric: loss, mode: min}" if path[:1] == ("objective",) else "{key: value}"
+        return f"Write a mapping, like {example}."
+    if kind == "literal_error":
+        expected = details["ctx"]["expected"]
+        guess = nearest(str(details["input"]), re.findall(r"'(.*?)'", expected))
+        return f"Did you mean '{guess}'?" if guess else f"Write {expected}."
+    if kind == "too_short":
+        return "Give at least one entry."
+    if kind.startswith(("int_", "bool_", "float_")):
+        wanted = {"int": "a whole number", "bool": "true or false", "float": "a number"}
+        return f"Write {wanted[kind.partition('_')[0]]}."
+    return str(details["msg"]).replace("Input should be", "Make it") + "."
+
+
+def _describe(fault: BadKey, places: Mapping[KeyPath, str]) -> str:
+    # A dotted name may have been written as one key or as nested ones.
+    nested = tuple(
+        key for part in fault.path for key in (part.split(".") if isinstance(part, str) else [part])
+    )
+    prefixes = [path[:length] for path in (fault.path, nested) for length in range(len(path) + 1)]
+    known = [prefix for prefix in prefixes if prefix in places]
+    place = places[max(known, key=lambda path: len(dotted(path)))] if known else "config"
+    return printable(f"{place}: {dotted(fault.path)}: {fault}")

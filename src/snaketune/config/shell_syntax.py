@@ -1,0 +1,104 @@
+"""Follows bash's quoting through a command, to find each `{name}` and what surrounds it."""
+
+import re
+from typing import NamedTuple
+
+_BRACES = re.compile(r"(?<!\$)\{(params\.[^{},\n]+|[A-Za-z_][\w-]*(?:\.[\w.-]+)?)\}")
+_HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^'\n]*'|"[^"\n]*"|[^\s'";&|<>()])+)""")
+_CASE = re.compile(r"(?<![^\s;&|(])(case(?=\s+\S+\s+in\s)|esac(?![^\s;&|)]))")
+_CLOSERS = {"'": "'", "$'": "'", '"': '"', "`": "`", "(": ")", "((": ")"}
+
+
+class Braces(NamedTuple):
+    name: str
+    start: int
+    end: int
+    context: str
+    """What opened the innermost quoting or nesting: `<<` for a here-document, empty for none."""
+
+
+class Literal(NamedTuple):
+    """A here-document with a quoted word, by the positions of its parts."""
+
+    opening: range
+    body: range
+    closing: range
+
+
+def scan(command: str) -> tuple[list[Braces], list[Literal]]:
+    """Passes over comments, `${name}` and `\\{name}`."""
+    scanner = _Scanner(command)
+    scanner.read(0, len(command), "")
+    return scanner.braces, scanner.literals
+
+
+class _Scanner:
+    def __init__(self, command: str) -> None:
+        self._command = command
+        self.braces: list[Braces] = []
+        self.literals: list[Literal] = []
+
+    def read(self, at: int, end: int, outermost: str) -> None:
+        command, stack = self._command, [outermost]
+        heredocs: list[re.Match[str]] = []
+        while at < end:
+            context, char, step = stack[-1], command[at], 1
+            if found := _BRACES.match(command, at, end):
+                self.braces.append(Braces(found[1], at, found.end(), context))
+                step = len(found[0])
+            elif char == _CLOSERS.get(context):
+                stack.pop()
+            elif context == "'":
+                pass
+            elif char == "\\":
+                step = 2
+            elif context == "$'":
+                pass
+            elif command.startswith("$((", at):
+                stack, step = [*stack, "((", "(("], 3
+            elif command.startswith("$(", at):
+                stack, step = [*stack, "("], 2
+            elif char == "`":
+                stack.append(char)
+            elif context in ('"', "<<"):
+                pass
+            elif command.startswith("$'", at):
+                stack, step = [*stack, "$'"], 2
+            elif char in "'\"":
+                stack.append(char)
+            elif char == "(":
+                stack.append("((" if context == "((" or command.startswith("((", at) else char)
+            elif context == "((":
+                pass
+            elif found := _CASE.match(command, at):
+                # Its patterns end in a ) that closes nothing.
+                if found[1] == "case":
+                    stack.append("case")
+                elif context == "case":
+                    stack.pop()
+            elif char == "#" and (at == 0 or command[at - 1] in " \t\n;&|("):
+                step = max(command.find("\n", at) - at, 0) or end
+            elif command.startswith("<<<", at):
+                step = 3
+            elif found := _HEREDOC.match(command, at):
+                heredocs.append(found)
+                step = len(found[0])
+            elif char == "\n":
+                while heredocs:
+                    at = self._heredoc(heredocs.pop(0), at, end)
+            at += step
+
+    def _heredoc(self, opening: re.Match[str], at: int, end: int) -> int:
+        """Reads the body after the line break at `at`, and returns where its last line ends."""
+        word = re.sub(r"""['"\\]""", "", opening[2])
+        last_line = re.compile(r"\n" + r"\t*" * len(opening[1]) + f"({re.escape(word)})$", re.M)
+        closing = last_line.search(self._command, at, end)
+        body = range(at, closing.start() if closing else end)
+        if word == opening[2]:
+            self.read(body.start, body.stop, "<<")
+        else:
+            last_word = range(*closing.span(1)) if closing else range(0)
+            self.literals.append(Literal(range(*opening.span(2)), body, last_word))
+            for found in _BRACES.finditer(self._command, body.start, body.stop):
+                self.braces.append(Braces(found[1], *found.span(), "<<"))
+        return closing.end() if closing else end

@@ -1,0 +1,191 @@
+"""Reads YAML by the 1.2 rules, and remembers where each key stood.
+
+PyYAML's own loader follows 1.1, where `1e-3` is text, `no` is false and `12:00:00` is 43200.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from snaketune.decoding import decode, printable
+from snaketune.errors import KeyPath, SnaketuneError, dotted
+
+MAX_BYTES = 2_000_000
+MAX_DEPTH = 50
+MAX_VALUES = 200_000
+
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_TAGS: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool}
+_TOO_DEEP = f"nested over {MAX_DEPTH} levels deep. Flatten it."
+_BLANKS = " \xa0\u2007\u202f\u200b\u2060\u3000\ufeff"
+_CURLY_QUOTED = re.compile("[\u201c\u201e].*[\u201c\u201d]|\u2018.*\u2019")
+
+
+class Document(NamedTuple):
+    data: dict[str, Any]
+    places: dict[KeyPath, str]
+    """For each key, `file:line`."""
+
+
+def read_file(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise SnaketuneError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise SnaketuneError(f"{path} is over {MAX_BYTES:,} bytes. Keep data in other files.")
+    value, places = read_text(decode(data).rstrip("\x1a"), str(path))
+    if not isinstance(value, dict):
+        raise SnaketuneError(f"{path}:1: it holds no keys. Write lines of the form 'key: value'.")
+    return Document(value, places)
+
+
+def read_text(text: str, source: str) -> tuple[Any, dict[KeyPath, str]]:
+    reader = _Reader(source)
+    text = re.sub(r"\r\n?", "\n", text)
+    if re.match(r'\s*\{\s*"', text):
+        # JSON writes a character beyond U+FFFF as two escapes, which YAML would refuse.
+        text = re.sub(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", _one_escape, text)
+    if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        line = text.count("\n", 0, control.start()) + 1
+        problem = f"it holds the control code {control.group()!a}"
+        raise SnaketuneError(f"{source}:{line}: {problem}. Remove it, and save as UTF-8 text.")
+    try:
+        reader.check_nesting(text)
+        root = yaml.compose(text, Loader=_Loader)
+    except yaml.MarkedYAMLError as error:
+        raise SnaketuneError(f"{source}:{_explain(error, text)}") from None
+    return (None if root is None else reader.value(root, ())), reader.places
+
+
+def _one_escape(match: re.Match[str]) -> str:
+    pair = match.group()
+    character = json.loads(f'"{pair}"')
+    return pair if character == "\\" else f"\\U{ord(character):08x}"
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    line = error.problem_mark.line if error.problem_mark else 0
+    opened = error.context_mark.line if error.context_mark else line
+    problem = ", ".join(filter(None, (error.context, error.problem)))
+    near = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+    if "nesting depth" in problem:  # libyaml scans ahead, and may notice before we do
+        return f"{line + 1}: {_TOO_DEEP}"
+    if "escape" in problem or "hexdecimal" in problem or "hexadecimal" in problem:
+        fix = "Put text that holds backslashes in single quotes."
+    elif "another document" in problem:
+        fix = "Remove the --- between them."
+    elif "anchor" in problem or "alias" in problem:
+        fix = "Quote text that starts with * or &, and define each anchor once, before its use."
+    elif "\t" in near or "\N{NO-BREAK SPACE}" in near:
+        fix = "Use plain spaces there, not tabs or no-break spaces."
+    elif "```" in near:
+        fix = "Remove the ``` lines."
+    elif "quoted scalar" in problem or "flow" in problem:
+        line = opened  # the parser notices an open bracket only some lines later
+        fix = "Close each quote and bracket, and quote text that holds {, [, : or #."
+    else:
+        fix = "Check the indentation, and quote text that holds {, [, : or #."
+    return f"{line + 1}: not YAML: {problem}. {fix}"
+
+
+def _plain_scalar(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    text_number = text.replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"[-+]?([0-9]{1,300}|[0-9]{1,3}(_[0-9]{3}){1,99})", text_number):
+        return int(text_number)
+    if re.fullmatch(r"0x[0-9a-fA-F]{1,200}|0o[0-7]{1,200}", text):
+        return int(text, 0)
+    if re.fullmatch(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?", text_number):
+        return float(text_number)
+    if re.fullmatch(r"(?i)[-+]?\.(inf|nan)", text):
+        return float(text.replace(".", ""))
+    return text
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._count = 0
+        self._text = 0
+        self._types: dict[int, type] = {}
+        self.places: dict[KeyPath, str] = {}
+
+    def check_nesting(self, text: str) -> None:
+        """Before composing, which recurses. Tags are also seen only in the events."""
+        depth = 0
+        for event in yaml.parse(text, Loader=_Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise self._error(event, _TOO_DEEP)
+            tag = getattr(event, "tag", None)
+            kind = (tag or "").removeprefix("tag:yaml.org,2002:")
+            if kind in _TAGS and event.start_mark:
+                self._types[event.start_mark.index] = _TAGS[kind]
+            elif kind not in ("", "map", "seq"):
+                raise self._error(event, f"the tag {tag} is not supported. Write a plain value.")
+
+    def value(self, node: yaml.Node, path: KeyPath) -> Any:
+        self._count += 1
+        if self._count > MAX_VALUES or self._text > 5 * MAX_BYTES or len(path) > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values, {5 * MAX_BYTES:,} characters or {MAX_DEPTH} levels"
+            raise self._error(node, f"it expands to more than {limits}. Use fewer aliases.")
+        self.places.setdefault(path, self._place(node))
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, (*path, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, path)
+        self._text += len(node.value)
+        return self._scalar(node, path)
+
+    def _scalar(self, node: yaml.Node, path: KeyPath) -> Any:
+        wanted = self._types.get(node.start_mark.index)
+        if wanted is str or (wanted is None and getattr(node, "style", None)):
+            return node.value
+        # Both come with text pasted from a web page, and would make a number or a name other text.
+        text = node.value.strip(_BLANKS)
+        if _CURLY_QUOTED.fullmatch(text):
+            raise self._error(node, f"{dotted(path)}: its quotes are curly. Use straight ones.")
+        value = _plain_scalar(text)
+        if wanted is float and type(value) is int:
+            return float(value)
+        if wanted and type(value) is not wanted:
+            problem = f"{dotted(path)}: {text!r:.80} is no {wanted.__name__}."
+            raise self._error(node, f"{problem} Remove the tag.")
+        return value
+
+    def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise self._error(key_node, "a key must be a name. Quote text that starts with {.")
+            key = key_node.value
+            self._text += len(key)
+            if key in own:
+                name = dotted((*path, key))
+                first = self.places[(*path, key)]
+                raise self._error(key_node, f"{name}: given twice, first at {first}. Remove one.")
+            self.places[(*path, key)] = self._place(key_node)
+            value = self.value(value_node, (*path, key))
+            if key != "<<":
+                own[key] = value
+                continue
+            for base in value if isinstance(value, list) else [value]:
+                if not isinstance(base, dict):
+                    raise self._error(key_node, "<< merges mappings only. Point it at one.")
+                merged = base | merged
+        return merged | own
+
+    def _place(self, node: Any) -> str:
+        return f"{self._source}:{node.start_mark.line + 1}"
+
+    def _error(self, node: Any, message: str) -> SnaketuneError:
+        return SnaketuneError(printable(f"{self._place(node)}: {message}"))
