@@ -1,0 +1,97 @@
+"""Takes the numbers out of a pickle without importing or running anything that it names."""
+
+import io
+import pickle
+import struct
+import sys
+from typing import Any
+
+_CODES = {
+    **{"f2": "e", "f4": "f", "f8": "d", "b1": "?"},
+    **{"i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "u8": "Q"},
+}
+
+
+class Foreign:
+    """Stands in for an object of any class, and keeps what it would have been built from."""
+
+    origin = ""
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+    entries: dict[Any, Any]
+
+    def __new__(cls, *arguments: Any, **_: Any) -> "Foreign":
+        self = super().__new__(cls)
+        self.arguments, self.entries = arguments, {}
+        return self
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.entries[key] = value
+
+    def __call__(self, *arguments: Any, **_: Any) -> "Foreign":
+        return Foreign(*arguments)
+
+    def extend(self, _: Any) -> None:
+        """Pickles of lists and sets of other classes call these."""
+
+    append = add = extend
+
+
+class ForeignUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("_codecs", "encode"):  # how old protocols spell bytes
+            return lambda text, _: text.encode("latin-1")
+        return type("Foreign", (Foreign,), {"origin": f"{module}.{name}"})
+
+    def persistent_load(self, _: Any) -> Foreign:
+        return Foreign()
+
+
+def load(data: bytes) -> Any:
+    """Mappings and scalars as plain values; everything else as a Foreign or as it is."""
+    if data.startswith(b"PK"):  # torch.save
+        import zipfile
+
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            data = archive.read(next(n for n in archive.namelist() if n.endswith("data.pkl")))
+    return _plain(ForeignUnpickler(io.BytesIO(data), encoding="latin-1").load(), 0)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if isinstance(value, Foreign):
+        number = _number(value)
+        if number is not None or not value.entries:
+            return value if number is None else number
+        value = value.entries
+    if isinstance(value, dict):
+        items = value.items() if depth < 8 else ()
+        return {_plain(key, 8): _plain(item, depth + 1) for key, item in items}
+    return value
+
+
+def _number(value: Foreign) -> Any:
+    try:
+        if value.origin == "decimal.Decimal":
+            return float(value.arguments[0])
+        if not value.origin.startswith("numpy."):
+            return None
+        if value.origin.endswith(".scalar"):
+            dtype, raw = value.arguments
+        elif value.origin.endswith("._frombuffer"):
+            raw, dtype = value.arguments[:2]
+        else:
+            dtype, raw = value.state[2], value.state[4]
+        raw = raw.encode("latin-1") if isinstance(raw, str) else bytes(raw)
+        kind, order = dtype.arguments[0], dtype.state[1].replace("|", "=")
+        if kind.startswith("U") and value.origin.endswith(".scalar"):
+            return raw.decode("utf-32-be" if order == ">" else "utf-32-le").rstrip("\0")
+        if kind == "f16" and len(raw) == 16 and order == ("<", ">")[sys.byteorder == "big"]:
+            import ctypes
+
+            return ctypes.c_longdouble.from_buffer_copy(raw).value
+        return struct.unpack(order + _CODES[kind], raw)[0]
+    except (AttributeError, LookupError, TypeError, ValueError, struct.error):
+        return None  # an array of several values, or of another type
