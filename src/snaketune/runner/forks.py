@@ -1,0 +1,51 @@
+"""Forks local runners from one warm interpreter, since starting Python is most of their cost.
+
+Each request is a JSON message with descriptors: a pipe, stdout, stderr, then leases. The runner
+writes its pid to the pipe, and later its exit code. It needs neither this process nor the driver.
+"""
+
+import gc
+import json
+import os
+import signal
+import socket
+from typing import Any, NoReturn
+
+from snaketune.runner import shard, stage, task  # noqa: F401  (loaded once, for every fork)
+
+_MOST_BYTES, _MOST_DESCRIPTORS = 1 << 20, 200
+
+
+def main() -> int:
+    requests = socket.socket(fileno=0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
+    gc.freeze()
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(requests, _MOST_BYTES, _MOST_DESCRIPTORS)
+        if not message:
+            return 0
+        if os.fork() == 0:
+            _become_runner(json.loads(message), *descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _become_runner(request: Any, pipe: int, stdout: int, stderr: int, *_leases: int) -> NoReturn:
+    code = 1
+    try:
+        os.setsid()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.set_inheritable(pipe, False)
+        for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
+            os.dup2(descriptor, number)
+            os.close(descriptor)
+        for name in os.environ.keys() - request["env"].keys():
+            del os.environ[name]
+        os.environ.update(request["env"])
+        os.write(pipe, b"%d\n" % os.getpid())
+        code = task.main(*request["arguments"])
+    finally:
+        try:
+            os.write(pipe, b"%d\n" % code)
+        finally:
+            os._exit(code)
