@@ -1,0 +1,3 @@
+"""Submit, poll, cancel: each scheduler's syntax and states, and nothing of trials."""
+
+__all__: list[str] = []

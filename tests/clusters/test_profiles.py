@@ -1,0 +1,180 @@
+"""The shipped profiles, sites' needs, mixed backends, and rules that users add."""
+
+import os
+import shutil
+
+import pytest
+from support.project import ALONE, FLOW, METRIC, REPO, RESULT, TRAIN, Project
+from support.schedulers import BACKENDS, CLUSTERS
+
+slurm, htcondor = pytest.mark.cluster("slurm"), pytest.mark.cluster("htcondor")
+
+WHERE = "${SLURM_JOB_ID:+slurm}${_CONDOR_JOB_AD:+htcondor}"
+OWN_RULE = """
+rule summary:
+    input: rules.collect.output
+    output: "summary {kind}.txt"
+    resources: mem_mb=300
+    run:
+        import os
+        where = "slurm" * ("SLURM_JOB_ID" in os.environ)
+        where += "htcondor" * ("_CONDOR_JOB_AD" in os.environ)
+        assert wildcards.kind == "good"
+        open(output[0], "w").write(f"{where or 'local'} {len(open(input[0]).readlines())}")
+"""
+
+
+@pytest.mark.parametrize("profile", ["local-gpu", *CLUSTERS])
+def test_the_power_flow_example_runs_unchanged(project, gpus, profile):
+    gpus.install(1)
+    shutil.copytree(REPO / "examples/power_flow", project / "examples/power_flow")
+    shutil.copytree(REPO / "config", project / "config")
+    project.run("--profile", profile, "--config", "search={trials: 1}", "space={epochs: 5}")
+    (row,) = project.rows()
+    assert row["status"] == "done" and float(row["flow_convergence"]) > 0
+    ends = [project.record(0, f"{stage}.1.end") for stage in ("train", "flows", "metric")]
+    assert {end["backend"] for end in ends} == {profile.removesuffix("-gpu")}
+    assert [end["gpu_seconds"] > 0 for end in ends] == [True, False, False]
+    assert "attempt 1 done" in (project.trial(0) / "metric.log").read_text()
+
+
+@pytest.mark.cluster("slurm", "htcondor")
+def test_each_rule_has_its_own_backend(project):
+    say = f'echo "%s {WHERE}" | tee -a where; echo oops >&2; '
+    flows = {"command": say % "flow" + FLOW, "shards": 3}
+    project.configure(say % "train" + TRAIN, flows, say % "metric" + METRIC, trials=1)
+    by_rule = {"flows": {"backend": "htcondor"}, "metric": {"backend": "slurm"}}
+    project.run(*project.profile("local", **by_rule))
+    expected = ["train ", *["flow htcondor"] * 3, "metric slurm"]
+    assert (project / "where").read_text().splitlines() == expected
+    assert (project.trial(0) / "metric.out").read_text() == "metric slurm\n"
+    assert (project.trial(0) / "metric.err").read_text() == "oops\n"
+    assert len(project.record(0, "flows.1.job")["ids"]) == 1
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_users_rule_runs_through_the_same_profile(project, backend):
+    project.write("Snakefile", (project / "Snakefile").read_text() + OWN_RULE)
+    profile = project.configure(ALONE).profile("local", summary={"backend": backend})
+    project.run("summary good.txt", *profile)
+    assert (project / "summary good.txt").read_text() == f"{backend} 3"
+    if backend == "local":
+        assert "exit code 1. See " in project.run("summary bad.txt", *profile, code=1)
+
+
+@slurm
+def test_slurm_gets_a_sites_options(project):
+    site = {"slurm_account": "lab", "slurm_partition": "main", "slurm_qos": "normal"}
+    site |= {"constraint": "fast", "clusters": "testbed", "gpu_model": "mock"}
+    site |= {"nodes": 1, "tasks": 2, "slurm_extra": "--comment='a b' --nice=5"}
+    command = f"scontrol show job $SLURM_JOB_ID > job; srun echo task > tasks; {RESULT}"
+    train = {"command": command, "gpus": 2, "mem": "1GiB", "timeout": "90s"}
+    project.configure(train, trials=1).run(*project.profile("slurm", train=site))
+    job = (project / "job").read_text()
+    for expected in (
+        *("Account=lab", "QOS=normal", "Features=fast", "gpu:mock:2", "NumTasks=2", "Nice=5"),
+        *("Comment=a b", "MinMemoryNode=1G", "TimeLimit=00:02:00"),
+    ):
+        assert expected in job
+    assert (project / "tasks").read_text() == "task\n" * 2
+
+
+@htcondor
+def test_htcondor_gets_a_sites_options(project, monkeypatch):
+    monkeypatch.setenv("WANTED", "a 'b'")
+    monkeypatch.setenv("UNWANTED", "secret")
+    site = {"requirements": "Memory > 100", "classad_Project": 'lab "x" $(y)', "classad_Rank2": 3}
+    site |= {"request_disk": "10MB", "getenv": "PATH,WANT*", "gpus": 1}
+    command = f'cp "$_CONDOR_JOB_AD" ad; echo "$WANTED/$UNWANTED" > saw; {RESULT}'
+    project.configure(command, trials=1).run(*project.profile("htcondor", train=site))
+    ad = (project / "ad").read_text()
+    for expected in (
+        *("Memory > 100", 'Project = "lab \\"x\\" $(y)"', "Rank2 = 3"),
+        *("RequestDisk = 10240", "RequestGPUs = 1"),
+    ):
+        assert expected.lower() in ad.lower()
+    assert (project / "saw").read_text() == "a 'b'/\n"
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_training_goes_on_in_new_jobs_past_the_walltime(project, backend):
+    command = f"""cd {{trial_dir}}; trap 'echo saved >> checkpoint; exit 0' USR1
+        if [ "$(cat checkpoint 2>/dev/null | wc -l)" = 2 ]; then touch training_done; {RESULT}
+        else sleep 300 & wait; fi"""
+    profile = project.profile(backend, train={"walltime": "4s", "warn_signal": "USR1@2"})
+    project.configure({"command": command, "timeout": "1h"}, trials=1).run(*profile)
+    outcomes = [project.record(0, f"train.{n}.end")["outcome"] for n in (1, 2, 3)]
+    assert outcomes == ["continued", "continued", "done"] and project.statuses() == ["done"]
+
+
+def test_continuing_ends_when_the_timeout_is_spent(project):
+    profile = project.profile("local", train={"walltime": "1s"})
+    project.configure({"command": "echo >> ran; sleep 300", "timeout": "2.9s"}, trials=1)
+    project.run(*profile, code=1)
+    assert project.rows()[0]["reason"].startswith("timeout after") and 2 <= len(project.ran()) <= 3
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_training_scripts_own_submit_file(project, backend):
+    project.write(
+        "run_flow.cmd",
+        "executable = one.sh\narguments = \"$(Process) 'a b'\"\noutput = out.$(Process)\n"
+        "log = flow.log\nshould_transfer_files = NO\nqueue 3\n",
+    )
+    script = '#!/bin/sh\n[ $1 != 1 ] || [ -e mended ] || exit 5\necho $1 >> ran\necho "$2"\n'
+    project.write("one.sh", script).chmod(0o755)
+    flows = {"submit_file": "run_flow.cmd", "shards": 2}
+    project.configure("cp -p run_flow.cmd one.sh {trial_dir}", flows, RESULT, trials=1)
+    profile = project.profile("local", flows={"backend": backend})
+    assert "1 of 3 flows failed, and 0 may. 1: exit code 5" in project.run(*profile, code=1)
+    trial = project.trial(0)
+    (trial / "mended").touch()
+    project.snaketune("retry")
+    project.run(*profile)
+    assert sorted((trial / "ran").read_text().split()) == ["0", "1", "2"]
+    assert [(trial / f"out.{n}").read_text() for n in range(3)] == ["a b\n"] * 3
+    assert (trial / "run_flow.cmd").read_text() == (project / "run_flow.cmd").read_text()
+
+
+@htcondor
+def test_a_submit_files_jobs_show_as_running_and_are_adopted(project):
+    project.write("run_flow.cmd", "executable = one.sh\nshould_transfer_files = NO\nqueue 2\n")
+    script = "#!/bin/sh\necho >> ran\nuntil [ -e go ]; do sleep 0.1; done\n"
+    project.write("one.sh", script).chmod(0o755)
+    flows = {"submit_file": "run_flow.cmd"}
+    project.configure("cp -p run_flow.cmd one.sh {trial_dir}", flows, RESULT, trials=1)
+    profile = project.profile("local", flows={"backend": "htcondor"})
+    driver = project.start(*profile)
+    project.wait_for("tune/trials/*/records/flows.1.start-0.json")
+    driver.kill()
+    driver.wait()
+    assert '"running"' in project.snaketune("status", "--json")
+    (project.trial(0) / "go").touch()
+    project.run(*profile)
+    assert project.statuses() == ["done"] and (project.trial(0) / "ran").read_text() == "\n\n"
+
+
+@pytest.mark.parametrize(
+    ("backend", "options"),
+    [
+        pytest.param("slurm", ["--slurm-init-seconds-before-status-checks=1"], marks=slurm),
+        pytest.param("htcondor", [], marks=htcondor),
+    ],
+)
+def test_the_official_plugins(tmp_path, monkeypatch, backend, options):
+    project = Project(tmp_path / "plain")  # the plugins cannot quote a path
+    if backend == "slurm":  # its job step drops SLURM_CONF, which the test bed depends on
+        project.wrap("srun", f'SLURM_CONF={os.environ["SLURM_CONF"]} exec $REAL "$@"', monkeypatch)
+    shipped = project / f"profiles/{backend}-plugin/config.yaml"
+    shipped.write_text(shipped.read_text().replace("getenv: true", "getenv: \"'PATH,HOME'\""))
+    # The first job dies with no record, as when a scheduler kills it.
+    die = "touch died; kill $(ps -o ppid= $PPID) $PPID; sleep 9"
+    die = f"[ {{number}} = 1 ] || [ -e died ] || {{ {die}; }}"
+    train = f"{die}; echo {WHERE} >> where; [ {{number}} = 0 ] || exit 3; {TRAIN}"
+    project.configure(train, {"command": FLOW, "shards": 2}, METRIC)
+    arguments = ["--profile", shipped.parent, "--seconds-between-status-checks=1", *options]
+    project.run(*arguments)
+    assert project.statuses() == ["done", "failed"]
+    assert (project / "where").read_text().split() == [backend] * 2
+    assert len(project.ran()) == 5
+    assert "Nothing to be done" in project.run("-n", *arguments)
