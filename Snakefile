@@ -1,0 +1,6 @@
+include: "workflow/Snakefile"
+
+
+rule all:
+    input:
+        rules.collect.output,

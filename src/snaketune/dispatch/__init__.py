@@ -1,0 +1,3 @@
+"""Sees a stage through to its end: submission, adoption, retries. Nothing of Snakemake."""
+
+__all__: list[str] = []

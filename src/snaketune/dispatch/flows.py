@@ -1,0 +1,104 @@
+"""Which of a trial's flows are still to run, and which shard runs each."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from snaketune.backends.base import Backend
+from snaketune.backends.htcondor import HTCondorBackend
+from snaketune.backends.submit_files import item_scripts
+from snaketune.config import placeholders
+from snaketune.config.stages import Flows
+from snaketune.errors import SnaketuneError
+from snaketune.ranges import split_range
+from snaketune.store import records
+from snaketune.store.folder import MAX_FLOWS, SUBMIT_RECORD, TrialFolder
+from snaketune.store.records import Record
+
+
+class NoFlows(SnaketuneError):
+    """The training left nothing that can be run. That fails its trial, not the sweep."""
+
+
+class FlowPlan(NamedTuple):
+    summary: Record
+    shards: list[dict[str, str]]
+    """For each shard, its flows by name; a submit file's come with their scripts."""
+
+
+def plan_flows(
+    spec: Flows, folder: TrialFolder, backend: Backend, failed: Mapping[str, str]
+) -> FlowPlan:
+    """Flows in `failed` have had their turn in this round."""
+    native = bool(spec.submit_file) and isinstance(backend, HTCondorBackend)
+    kept = set(records.listing(folder.flow_finished if spec.submit_file else folder.flow_results))
+    if spec.submit_file:
+        flows = _queue_items(Path(folder.path, spec.submit_file), folder, backend)
+    elif spec.range:
+        flows = dict.fromkeys(_ranges(spec.range, spec.shards, kept), "")
+    else:
+        flows = dict.fromkeys(folder.inputs(), "")
+    if not flows:
+        where = spec.submit_file or f"{folder.flow_inputs}/*.json"
+        raise NoFlows(f"missing file: the training left no flows in {where}")
+    if len(flows) > MAX_FLOWS:
+        raise NoFlows(f"there are more than {MAX_FLOWS:,} flows. Put several in each")
+    failed = {name: why for name, why in failed.items() if name in flows and name not in kept}
+    todo = [item for item in flows.items() if item[0] not in kept and item[0] not in failed]
+    count = min(spec.shards, len(todo))
+    summary = {
+        "form": "native" if native else spec.form,
+        "submit_file": spec.submit_file,
+        "takes_output": bool(spec.function)
+        or "output" in placeholders.names_in(spec.command or ""),
+        "total": len(flows),
+        "tolerated": spec.tolerated(len(flows)),
+        "succeeded": len(flows) - len(todo) - len(failed),
+        "failed": failed,
+    }
+    if native:
+        return FlowPlan(summary, [dict(todo)] if todo else [])
+    return FlowPlan(summary, [dict(todo[index::count]) for index in range(count)])
+
+
+def record_what_runs(spec: Flows, folder: TrialFolder, plan: FlowPlan) -> None:
+    """run_flow.cmd is the training script's if it wrote one; otherwise it is for the record."""
+    what = spec.function or spec.command or f"the queue items of {spec.submit_file}"
+    lines = [
+        "Written by snaketune as a record of what was run. This is not a submit file.",
+        f"{plan.summary['total']} flows in {len(plan.shards)} shards, in {spec.form} form:",
+        *f"{spec.setup}\n{what}".strip().splitlines(),
+    ]
+    if SUBMIT_RECORD not in records.listing(folder.path):
+        text = "".join(f"# {line}\n" for line in lines)
+        records.write_file(
+            f"{folder.path}/{SUBMIT_RECORD}", text.encode(), replace=False, sync=False
+        )
+
+
+def _queue_items(file: Path, folder: TrialFolder, backend: Backend) -> dict[str, str]:
+    if not file.is_file():
+        raise NoFlows(f"missing file: the training did not write {file}")
+    try:
+        if isinstance(backend, HTCondorBackend):
+            scripts = [""] * backend.count_items(file, Path(folder.path))
+        else:
+            scripts = item_scripts(file, Path(folder.path), MAX_FLOWS + 1)
+    except SnaketuneError as error:
+        raise NoFlows(str(error)) from None
+    return {str(process): script for process, script in enumerate(scripts)}
+
+
+def _ranges(total: int, shards: int, kept: set[str]) -> list[str]:
+    """Named START-END.json. Finished ranges stand, even if `shards` has changed since."""
+    names = (re.fullmatch(r"(\d+)-(\d+)\.json", name) for name in kept)
+    finished = {int(name[1]): int(name[2]) for name in names if name and int(name[2]) <= total}
+    edges = sorted({*finished, *(end for _, end in split_range(total, shards))})
+    ranges, start = [], 0
+    for edge in edges:
+        while start < edge:
+            end = max(finished.get(start, edge), start + 1)
+            ranges.append(f"{start}-{end}.json")
+            start = end
+    return ranges

@@ -1,0 +1,154 @@
+"""Kills the driver and harms jobs at random. `make chaos` runs a long one.
+
+The stage scripts do the counting: each notes its start and its end in `ran`, and holds a lock
+meanwhile, so that a twin would notice.
+"""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+from support.project import REPO, RESULT
+from support.schedulers import BACKENDS
+from support.waiting import until
+
+from snaketune.processes import is_alive
+
+KILLS = int(os.environ.get("CHAOS_KILLS", "5"))
+FLOWS = 4
+MOMENTS = {
+    "in suggest, after the draw": r"params\.json$",
+    "between submitting and recording the id": r"\.job\.json$",
+    "in collect": r"trials\.csv$",
+}
+HARM = {
+    "slurm": [["scancel"], ["scancel", "--full", "--signal=KILL"]]
+    + [["scontrol", verb] for verb in ("requeue", "requeuehold")],
+    "htcondor": [["condor_rm"], ["condor_hold"], ["condor_vacate_job"]],
+}
+
+
+def counted(name, finished, work):
+    """`finished` is a shell test of whether snaketune had already taken this work as done."""
+    return f"""name="{{number}} {name}"
+        exec 9>"locks/$name"; flock -w 0.2 9 || echo "twin $name" >> ran
+        if {finished}; then echo "redone $name" >> ran; fi
+        echo "start $name" >> ran; sleep 0.$((RANDOM % 5 + 4)); {work}; echo "end $name" >> ran"""
+
+
+def on_record(stage):
+    return f"""grep -qs '"outcome": "done"' {{trial_dir}}/records/{stage}.*.end.json"""
+
+
+def configure(project, trials):
+    inputs = f"mkdir -p {{trial_dir}}/flows; touch {{trial_dir}}/flows/{{1..{FLOWS}}}.json"
+    flow = "$(basename {input})"
+    commands = (
+        counted("train", "[ -e {trial_dir}/training_done ]", inputs),
+        counted(flow, f"[ -e {{trial_dir}}/flows/results/{flow} ]", "echo 1 > {output}"),
+        counted("metric", on_record("metric"), RESULT),
+    )
+    train, flows, metric = ({"command": command, "retries": 99} for command in commands)
+    search = {"algorithm": "random", "parallel": 3}
+    project.configure(train, {**flows, "shards": 2}, metric, trials, search, file_timeout="2s")
+
+
+def harm_a_job(project, backend, rng):
+    """Returns the job's trial and stage, or None if no job is running."""
+    starts = sorted(project.path.glob("tune/trials/*/records/*.start-*.json"))
+    running = [path for path in starts if is_alive(json.loads(path.read_text()))]
+    if not running:
+        return None
+    start = rng.choice(running)
+    stage, attempt = start.name.split(".")[:2]
+    job = json.loads(start.with_name(f"{stage}.{attempt}.job.json").read_text())
+    if backend == "local":
+        with suppress(ProcessLookupError):
+            number = rng.choice([signal.SIGKILL, signal.SIGTERM])
+            os.kill(json.loads(start.read_text())["pid"], number)
+    elif job["ids"]:
+        subprocess.run([*rng.choice(HARM[backend]), job["ids"][0]], capture_output=True)
+    else:
+        return None
+    return job["name"].rpartition("-")[2], stage
+
+
+def hurry_requeued(project, backend):
+    """SLURM makes a requeued job sit out two minutes."""
+    if backend == "slurm":
+        query = ["squeue", "--noheader", "--states=PD", "--format=%i|%r|%Z"]
+        for line in subprocess.run(query, capture_output=True, text=True).stdout.splitlines():
+            job, reason, folder = line.split("|", 2)
+            if reason == "BeginTime" and folder.startswith(str(project.path)):
+                update = ["scontrol", "update", f"JobId={job}", "StartTime=now"]
+                subprocess.run(update, capture_output=True)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_nothing_is_lost_or_redone(project, backend):
+    rng = random.Random(f"{os.environ.get('CHAOS_SEED', 0)}/{backend}")
+    arguments = [*project.profile(backend, {"hold_grace": "1s"}), "--local-cores", "8"]
+    (project / "locks").mkdir()
+    harmed, kills, hashes = Counter(), Counter(), {}
+
+    def await_end(driver):
+        until(lambda: hurry_requeued(project, backend) or driver.poll() is not None, 400, 0.5)
+
+    def note_draws():
+        for path in project.path.glob("tune/draws/*.json"):
+            drawn = json.loads(path.read_text())["hash"]
+            assert hashes.setdefault(path.stem, drawn) == drawn
+
+    for round_ in range(KILLS):
+        moment = [*MOMENTS, *["at random"] * 4][::-1][(round_ + 2) % 7]
+        configure(project, len(hashes) + (1 if moment == "in collect" else 20))
+        if moment in MOMENTS:
+            doomed = [sys.executable, REPO / "tests/support/doomed_driver.py", MOMENTS[moment]]
+            driver = project.start(*arguments, program=doomed)
+            await_end(driver)
+        else:
+            lines = project.log().count("trial(s) to run") if round_ else 0
+            driver = project.start(*arguments)
+            if rng.random() < 0.8:  # the others die while they start
+                until(lambda lines=lines: project.log().count("trial(s) to run") > lines)
+                for _ in range(rng.randint(1, 3)):
+                    victim = until(
+                        lambda: (
+                            hurry_requeued(project, backend) or harm_a_job(project, backend, rng)
+                        )
+                    )
+                    harmed[victim] += 1
+                    time.sleep(rng.random())
+            time.sleep(rng.uniform(0, 2))
+            os.killpg(driver.pid, signal.SIGKILL)
+        assert driver.wait() == -signal.SIGKILL, project.log()
+        kills[moment] += 1
+        if victim := rng.random() < 0.3 and harm_a_job(project, backend, rng):
+            harmed[victim] += 1  # with no driver to see it
+        note_draws()
+
+    trials = len(hashes) + 1
+    configure(project, trials)
+    await_end(driver := project.start(*arguments))
+    project.finish(driver)
+    note_draws()
+    assert project.statuses() == ["done"] * trials
+    assert [row["hash"] for row in project.rows()] == [hashes[str(n)] for n in range(trials)]
+    assert len(list(project.path.glob("tune/trials/*"))) == trials
+    events = Counter(tuple(line.split()) for line in project.ran())
+    assert [event for event in events if event[0] in ("twin", "redone")] == []
+    units = ["train", "metric", *(f"{index + 1}.json" for index in range(FLOWS))]
+    for number in map(str, range(trials)):
+        for unit in units:
+            blows = harmed[number, "flows" if unit.endswith(".json") else unit]
+            assert 1 <= events["end", number, unit] <= events["start", number, unit] <= 1 + blows
+    restarts = sum(count - 1 for event, count in events.items() if event[0] == "start")
+    print(f"\n{backend}: {trials} trials, {harmed.total()} jobs harmed, {restarts} scripts")
+    print(f"restarted, {kills.total()} drivers killed: {dict(kills)}")

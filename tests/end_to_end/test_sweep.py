@@ -1,0 +1,256 @@
+"""Plain `snakemake`, and Snakemake's own flags."""
+
+import hashlib
+import json
+import pickle
+import re
+import shutil
+from statistics import median
+
+import pytest
+from support.project import ALONE, BLOCK, FLOW, REPO, RESULT, Project
+
+ONCE = [
+    *(f"flow {n} {i}.json" for n in (0, 1) for i in (1, 2, 3)),
+    *("metric 0", "metric 1", "train 0", "train 1"),
+]
+
+
+def jobs_listed(output):
+    return {
+        name: int(n) for name, n in re.findall(r"(?m)^(\w+) +(\d+)$", output) if name != "total"
+    }
+
+
+def test_a_sweep_leaves_the_documented_files(project):
+    output = project.configure(flows={"command": FLOW, "shards": 2}).run()
+    assert project.ran() == ONCE
+    trial = project.trial(1)
+    assert trial.name == hashlib.md5(b'{"x": 1}').hexdigest()
+    assert json.loads((trial / "params.json").read_text()) == {"x": 1, "hash": trial.name}
+    logs = [f"{stage}.{kind}" for stage in ("train", "metric") for kind in ("log", "out", "err")]
+    for name in [*logs, "training_done"]:
+        assert (trial / name).is_file()
+    assert (trial / "run_flow.cmd").read_text().startswith("# Written by snaketune")
+    assert json.loads((trial / "flows/results/3.json").read_text()) == {"i": 3}
+    best = {"number": 0, "hash": project.trial(0).name, "params": {"x": 0}, "metrics": {"loss": 0}}
+    assert project.best() == best
+    row = project.rows()[1]
+    assert list(row)[:7] == [
+        "number",
+        "hash",
+        "status",
+        "failed_stage",
+        "reason",
+        "loss",
+        "config.x",
+    ]
+    assert float(row["train_run_seconds"]) > 0 <= float(row["flows_queue_seconds"])
+    (table,) = project.path.glob("results/condor_tune_*.pkl")
+    assert list(pickle.loads(table.read_bytes())["loss"]) == [0, 1]
+    assert len(re.findall(r"(?m)^\[\d/2\] trial \d done .* best ", output)) == 2
+    assert "rule train" not in output and "x: 0" in output and "results/trials.csv" in output
+    assert str(project.path) not in "".join(p.read_text() for p in trial.glob("records/*"))
+
+
+def test_the_table_and_the_best_trial_are_there_during_the_run(project):
+    driver = project.configure(f"[ {{number}} = 0 ] || {{ {BLOCK}; }}; {RESULT}").start()
+    project.wait_for("results/best.json")
+    assert project.statuses() == ["done", "running"] and not list(
+        project.path.glob("results/*.pkl")
+    )
+    (project / "go").touch()
+    project.finish(driver)
+    assert "Warning" not in project.log()
+    assert project.statuses() == ["done"] * 2 and len(list(project.path.glob("results/*.pkl"))) == 1
+
+
+def test_a_dry_run_lists_what_is_left_and_changes_nothing(project):
+    project.configure()
+    every = dict.fromkeys(["suggest", "train", "flows", "metric"], 2)
+    assert jobs_listed(project.run("-n")) == {**every, "collect": 1, "all": 1}
+    assert not (project / "tune").exists() and not (project / "results").exists()
+    assert "without any results" in project.run("--until", "train")
+    assert project.ran() == ["train 0", "train 1"]
+    before = project.files()
+    assert jobs_listed(project.run("-n")) == {"flows": 2, "metric": 2, "collect": 1, "all": 1}
+    assert project.files() == before
+    project.run()
+    assert project.ran() == ONCE
+    assert "Nothing to be done" in project.run("-n")
+
+
+def test_nothing_reruns_after_edits_touches_and_moves(project, tmp_path):
+    project.configure().run()
+    before = project.files()
+    project.run()
+    assert {
+        p: v for p, v in project.files().items() if p.name != "sweep.json"
+    }.items() <= before.items()
+    project.configure(flows=f"{FLOW} # edited")
+    for path in project.path.glob("tune/**/*"):
+        path.touch()
+    shutil.rmtree(project / ".snakemake")
+    moved = Project(project.path.rename(tmp_path / "elsewhere"))
+    moved.run()
+    assert moved.ran() == ONCE
+    assert len(list(moved.path.glob("results/*.pkl"))) == 1
+
+
+def test_raising_trials_extends_the_sweep_with_the_same_draws(project, tmp_path):
+    search = {"algorithm": "tpe", "parallel": 1}
+    project.configure(ALONE, trials=8, search=search).run("--config", "search={trials: 6}")
+    assert len(project.rows()) == 6
+    project.run()
+    unbroken = Project(tmp_path / "unbroken").configure(ALONE, trials=8, search=search)
+    unbroken.run()
+    assert [r["hash"] for r in project.rows()] == [r["hash"] for r in unbroken.rows()]
+    assert project.ran() == [f"train {n}" for n in range(8)]
+    assert len(list(project.path.glob("results/*.pkl"))) == 2
+
+
+def test_forcing_redoes_that_stage_and_later_ones_only(project):
+    project.configure().run()
+    hashes = [row["hash"] for row in project.rows()]
+    project.run("--forcerun", "metric")
+    assert project.ran() == sorted([*ONCE, "metric 0", "metric 1"])
+    assert list(project.trial(0).glob("previous/*/results.json"))
+    (project / "ran").unlink()
+    project.run("--forceall")
+    assert project.ran() == ONCE
+    assert [row["hash"] for row in project.rows()] == hashes
+
+
+def test_deleting_the_flag_or_the_results_redoes_from_there(project):
+    project.configure().run()
+    (project / "ran").unlink()
+    (project.trial(0) / "checkpoint").write_text("old")
+    (project.trial(0) / "training_done").unlink()
+    (project.trial(1) / "results.json").unlink()
+    project.run()
+    assert project.ran() == [*ONCE[:3], "metric 0", "metric 1", "train 0"]
+    (kept,) = project.trial(0).glob("previous/*/checkpoint")
+    assert kept.read_text() == "old" and (kept.parent / "flows/results/1.json").exists()
+    assert not (project.trial(0) / "checkpoint").exists()
+
+
+def test_another_config_file_replaces_the_default_one(project, tmp_path):
+    project.configure(space={"x": {"choice": [1]}, "leak": 1})
+    mine = (
+        "objective: {metric: loss, mode: max}\nsearch: {algorithm: grid}\n"
+        "space: {x: {choice: [1e-3, 010]}, word: no}\n"
+        f"stages: {{train: {{command: {json.dumps(RESULT)}, timeout: 12:00:00}}}}\n"
+    )
+    work = Project(tmp_path / "work")
+    project.run("--configfile", project.write("mine.yaml", mine), "--directory", work.path)
+    assert work.best()["params"] == {"x": 10, "word": "no"}
+    assert [row["config.x"] for row in work.rows()] == ["0.001", "10"]
+    assert not (project / "tune").exists()
+
+
+def test_a_bad_config_is_refused_before_anything_starts(project):
+    project.configure(search={"trails": 5})
+    output = project.run(code=1)
+    assert re.search(r"config/config.yaml:\d+: search.trails: .*Did you mean 'trials'", output)
+    assert not (project / "tune").exists()
+
+
+def test_a_small_space_is_exhausted_with_no_point_twice(project):
+    space = {"x": {"choice": [1, 2, 3]}, "y": {"choice": ["a", "b"]}}
+    project.configure(ALONE, trials=20, search={"algorithm": "tpe", "parallel": 4}, space=space)
+    assert jobs_listed(project.run("-n"))["train"] == 6
+    assert "exhausted" in project.run()
+    assert len({row["hash"] for row in project.rows()}) == len(project.ran()) == 6
+
+
+def test_later_draws_use_earlier_results(project):
+    """With one seed, blind draws would be the same whichever way the objective points."""
+    search = {"algorithm": "tpe", "parallel": 3}
+    project.configure(ALONE, trials=50, search=search, space={"x": {"uniform": [0, 1]}})
+    drawn = {}
+    for mode in ("min", "max"):
+        project.run("--config", f"objective={{mode: {mode}}}", f"tune_dir={mode}")
+        drawn[mode] = [float(row["config.x"]) for row in project.rows()]
+    assert drawn["min"][:10] == drawn["max"][:10]
+    low, high = (median(draws[25:]) for draws in drawn.values())
+    assert low < 0.5 < high and high - low > 0.25
+
+
+@pytest.mark.parametrize(
+    ("arguments", "most"),
+    [
+        (["--cores", "1"], 3),
+        (["--cores", "8", "--jobs", "2"], 2),
+        (["--resources", "gpu=1"], 3),
+        (["--profile", "profiles/test", "--jobs", "1"], 1),
+    ],
+)
+def test_trials_in_flight_never_exceed_parallel(project, arguments, most):
+    # Draws are counted first, so a trial that ends in between cannot inflate the difference.
+    count = "d=$(ls tune/draws | wc -l); e=$(ls tune/trials/*/records/metric.1.end.json | wc -l)"
+    train = {"command": f"sleep 0.1; {count}; echo $((d - e)) >> flight", "gpus": 1}
+    project.configure(train, metric=RESULT, trials=10, search={"parallel": 3}).profile("local")
+    project.run(*arguments)
+    assert max(map(int, (project / "flight").read_text().split())) == most
+
+
+def test_stages_use_at_most_the_cores(project):
+    busy = "mkdir busy.$$; ls -d busy.* | wc -l >> counts; sleep 0.3; rmdir busy.$$"
+    train = {"command": f"{busy}; {RESULT}", "cpus": 2, "gpus": 1}
+    output = project.configure(train, trials=8, search={"parallel": 8}).run("--cores", "5")
+    assert max(map(int, (project / "counts").read_text().split())) == 2
+    assert output.count("no GPU was found") == 1
+
+
+def test_failures_are_results(project):
+    command = """cd {trial_dir}; case {params.x} in
+      0) echo '{"loss": 1}' > results.json;;
+      1) echo boom >&2; exit 3;;
+      2) kill -SEGV $$;;
+      3) echo '{"loss": NaN}' > results.json;;
+      4) echo '{"loss": -inf}' > results.json;;
+      5) echo '{"loss": "low"}' > results.json;;
+      6) echo '{"Loss": 0}' > results.json;;
+      7) echo 'half a pickle' > results.pkl;;
+      9) sleep 300;;
+    esac"""
+    project.configure({"command": command, "timeout": "3s"}, trials=10, file_timeout="0.2s").run()
+    reasons = [row["reason"] for row in project.rows()]
+    expected = [
+        *("exit code 3: boom", "SIGSEGV", "is nan", "is -inf", "is text", "they have 'Loss'"),
+        *(f"{project.trial(7)}/results.pkl cannot be read", "missing file", "timeout after 3s"),
+    ]
+    assert [part in reason for part, reason in zip(expected, reasons[1:], strict=True)] == [
+        True
+    ] * 9
+    assert {(r["status"], r["failed_stage"]) for r in project.rows()[1:]} == {("failed", "train")}
+    assert project.best()["number"] == 0
+    assert not (project.trial(1) / "training_done").exists()
+
+
+def test_a_broken_script_stops_the_sweep_early(project):
+    project.configure("echo no module named torch >&2; false", FLOW, RESULT, 500, {"parallel": 1})
+    (project / "Snakefile").write_text(
+        (project / "Snakefile").read_text() + '\nonerror:\n    shell("touch mailed")\n'
+    )
+    output = project.run(code=1)
+    assert "The first 5 trials all failed" in output and "  no module named torch" in output
+    assert project.statuses() == ["failed"] * 5
+    assert not (project / "results/best.json").exists() and (project / "mailed").exists()
+
+
+def test_users_text_stays_text(project):
+    texts = ["a b; $(touch x) 'q' {y}", "=1+1", "line\nbreak \x1b[31m"]
+    command = f"printf %s {{params.t}} > {{trial_dir}}/got; {RESULT}"
+    space = {"x": 1, "t": {"choice": texts}}
+    output = project.configure(command, trials=3, space=space, name="a $(b)").run()
+    assert [(project.trial(n) / "got").read_text() for n in range(3)] == texts
+    assert [row["config.t"] for row in project.rows()] == [texts[0], "'=1+1", texts[2]]
+    assert not (project / "x").exists() and "\x1b" not in output
+
+
+@pytest.mark.parametrize("name", ["starter", "quadratic"])
+def test_the_small_examples_run(project, name):
+    shutil.copytree(REPO / "examples" / name, project.path, dirs_exist_ok=True)
+    project.run()
+    assert set(project.statuses()) == {"done"}
