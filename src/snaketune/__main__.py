@@ -1,0 +1,3 @@
+from snaketune.cli import main
+
+main()

@@ -1,0 +1,57 @@
+"""The table of commands. Each imports what it needs when it runs, so that --help is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from snaketune import __version__
+from snaketune.cli import launchers, lifecycle, looking
+from snaketune.decoding import printable
+from snaketune.errors import SnaketuneError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"snaketune {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Look after a hyperparameter sweep. To run or resume one, run `snakemake` in its folder."""
+
+
+app.command()(lifecycle.init)
+app.command()(looking.check)
+app.command()(looking.status)
+app.command()(looking.best)
+app.command()(looking.logs)
+app.command()(lifecycle.stop)
+app.command()(lifecycle.retry)
+app.command()(lifecycle.archive)
+app.command("import")(lifecycle.import_)
+app.command()(launchers.tmux)
+app.command()(launchers.shard)
+
+
+def run() -> None:
+    try:
+        app(prog_name="snaketune")
+    except BrokenPipeError:  # piped into head
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (SnaketuneError, OSError) as error:
+        sys.exit("Error: " + "\n".join(map(printable, str(error).split("\n"))))

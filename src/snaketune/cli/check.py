@@ -1,0 +1,95 @@
+"""`snaketune check`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from snaketune.backends.resources import Resources
+from snaketune.cli import checking
+from snaketune.cli.checking import Finding
+from snaketune.cli.terminal import console, line, show, table
+from snaketune.config.load import load
+from snaketune.config.model import Config
+from snaketune.errors import SnaketuneError
+from snaketune.params import flatten
+from snaketune.results.phrases import brief, counted, shortened
+from snaketune.rules.profiles import read_invocation
+from snaketune.units import format_duration, format_size
+
+_SAMPLES = 4
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "bold red"}
+
+
+def show_check(
+    directory: Path, files: Sequence[Path], overrides: Sequence[str], profile: str | None
+) -> None:
+    if not directory.is_dir():
+        raise SnaketuneError(f"There is no folder {directory}. Name a project's folder.")
+    if directory != Path():
+        files = [file.absolute() for file in files]
+        profile = os.path.abspath(profile) if profile and os.path.exists(profile) else profile
+        os.chdir(directory)
+    invocation = read_invocation(profile)
+    config, _, hints = load(files or invocation.config_files, overrides or invocation.overrides)
+    resources = invocation.resources(config)
+    screen = console()
+    lines = [line(_outline(config, invocation.jobs), "bold"), line()]
+    lines += [line("Sample trials", "bold"), *_samples(config), line()]
+    lines += [line("Resources for each task", "bold"), *_resources(resources), line()]
+    show(screen, [*lines, line("Checks", "bold")])
+
+    findings = [Finding("ok", "config", "it is valid")]
+    findings += [Finding("warning", "config", hint) for hint in hints]
+    findings += [*checking.folders(config), *checking.commands(config)]
+    if invocation.can_ask_scheduler:
+        findings += checking.schedulers(resources)
+    else:
+        unknown = f"the executor '{invocation.executor}' cannot be asked what it would take"
+        findings.append(Finding("warning", "profile", unknown))
+    for level, subject, message in findings:
+        mark = Text(f"  {level:<7}  ", _COLOURS[level])
+        show(screen, [Text.assemble(mark, line(f"{subject}: {message}"))])
+    if errors := sum(finding.level == "error" for finding in findings):
+        raise SnaketuneError(f"{counted(errors, 'problem')} found. Nothing was queued.")
+    show(screen, [line(), line("Ready to run. Nothing was queued.")])
+
+
+def _outline(config: Config, jobs: int | None) -> str:
+    search = config.search
+    goals = ", ".join(f"{objective.mode} {objective.metric}" for objective in config.objective)
+    seeds = f", {search.repeats} seeds a setting" if search.repeats > 1 else ""
+    parallel = min(search.parallel, jobs or search.parallel)
+    trials = counted(config.total, "trial")
+    return f"{config.name}: {goals}; {trials} by {search.algorithm}, {parallel} at a time{seeds}"
+
+
+def _samples(config: Config) -> list[Text]:
+    """A column a trial, since a space may have more parameters than a terminal has room for."""
+    samples = [flatten(params) for params in checking.sample_trials(config, _SAMPLES)]
+    rows = [
+        [name, *(shortened(brief(own[name]), 24) if name in own else "-" for own in samples)]
+        for name in dict.fromkeys(name for own in samples for name in own)
+    ]
+    return table(rows, header=False)
+
+
+def _resources(resources: dict[str, Resources]) -> list[Text]:
+    described = [_describe(needs) for needs in resources.values()]
+    keys = dict.fromkeys(key for own in described for key in own)
+    rows = [[key, *(own.get(key, "-") for own in described)] for key in keys]
+    return table([["", *resources], *rows])
+
+
+def _describe(needs: Resources) -> dict[str, str]:
+    described = {"backend": needs.backend, "cpus": str(needs.cpus), "gpus": f"{needs.gpus:g}"}
+    for key in ("mem", "max_mem"):
+        if size := getattr(needs, key):
+            described[key] = format_size(size)
+    for key in ("timeout", "walltime", "queue_timeout"):
+        if seconds := getattr(needs, key):
+            described[key] = format_duration(seconds)
+    if needs.warn_signal:
+        described["warn_signal"] = "{}@{:g}".format(*needs.warn_signal)
+    return {**described, **needs.site}

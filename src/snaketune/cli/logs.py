@@ -1,0 +1,120 @@
+"""`snaketune logs`."""
+
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from snaketune.cli.terminal import console, line, show
+from snaketune.decoding import printable
+from snaketune.errors import SnaketuneError, alternatives
+from snaketune.results.outcomes import INTERRUPTED, Outcome, outcome_of
+from snaketune.results.view import View
+
+_KINDS = ("log", "out", "err")
+_CHUNK = 2**20
+_PAUSE = 0.5
+
+
+def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int | None) -> None:
+    stages = list(view.config.stages.by_name)
+    if stage is not None and stage not in stages:
+        raise SnaketuneError(f"This sweep has no stage {stage!r}. {alternatives(stage, stages)}")
+    if not view.outcomes:
+        raise SnaketuneError("There are no trials yet. Start the sweep with 'snakemake'.")
+    outcome = view.find(trial)
+    first = stage or _latest_with_logs(outcome, stages)
+    shown = stages[stages.index(first) :] if follow and not stage else [first]
+    folder = outcome.trial.folder
+    printer = _Printer([_Log(folder.log(name, kind)) for name in shown for kind in _KINDS])
+    with suppress(KeyboardInterrupt):
+        while follow and _may_grow(view, outcome, stage):
+            printer.catch_up(last, final=False)
+            last = None
+            time.sleep(_PAUSE)
+            outcome = outcome_of(outcome.trial.reread(), view.config)
+        printer.catch_up(last, final=True)
+        if follow or not printer.current:
+            nothing = "" if printer.current else f"Nothing to show for {first}. "
+            print(printable(nothing + _standing(outcome)), file=sys.stderr)
+
+
+def _latest_with_logs(outcome: Outcome, stages: list[str]) -> str:
+    """A trial between two stages, or stopped by its gate, has none yet where it stands."""
+    folder = outcome.trial.folder
+    for stage in reversed(stages[: stages.index(outcome.stage) + 1]):
+        if any(os.path.exists(folder.log(stage, kind)) for kind in _KINDS):
+            return stage
+    return outcome.stage
+
+
+def _may_grow(view: View, outcome: Outcome, stage: str | None) -> bool:
+    if not outcome.is_open or stage in outcome.trial.position.done:
+        return False
+    has_job = bool(outcome.trial.live) and outcome.reason != INTERRUPTED
+    return has_job or bool(view.tree.driver_lock.holder())
+
+
+def _standing(outcome: Outcome) -> str:
+    if outcome.status == "done":
+        return f"Trial {outcome.number} is done."
+    state = "failed" if outcome.status == "failed" else f"is {outcome.status}"
+    why = f": {outcome.reason}" if outcome.reason else "."
+    return f"Trial {outcome.number} {state} in {outcome.stage}{why}"
+
+
+class _Log:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._offset = 0
+        self._inode = 0
+        self._unended = b""
+        self._after_return = False
+
+    def new_lines(self, final: bool) -> Iterator[bytes]:
+        """A carriage return ends a line too, so a progress bar shows as it moves."""
+        try:
+            file = open(self.path, "rb")  # noqa: SIM115
+        except FileNotFoundError:
+            return
+        with file:
+            stat = os.fstat(file.fileno())
+            # A stage that is redone has its logs moved aside.
+            if stat.st_ino != self._inode or stat.st_size < self._offset:
+                self._inode, self._offset, self._unended = stat.st_ino, 0, b""
+            file.seek(self._offset)
+            while self._offset < stat.st_size and (chunk := file.read(_CHUNK)):
+                self._offset += len(chunk)
+                data = self._unended + (chunk.removeprefix(b"\n") if self._after_return else chunk)
+                self._after_return = chunk.endswith(b"\r")
+                lines = data.splitlines()
+                whole = not lines or data.endswith((b"\n", b"\r")) or len(lines[-1]) > _CHUNK
+                self._unended = b"" if whole else lines.pop()
+                yield from lines
+        if final and self._unended:
+            yield self._unended
+
+
+class _Printer:
+    """Like tail with several files, it names a file whenever it turns to another."""
+
+    def __init__(self, logs: list[_Log]) -> None:
+        self._logs = logs
+        self._screen = console()
+        self.current: _Log | None = None
+
+    def catch_up(self, last: int | None, final: bool) -> None:
+        for log in self._logs:
+            lines = log.new_lines(final)
+            for data in lines if last is None else deque(lines, last):
+                if log is not self.current:
+                    gap = [line()] if self.current else []
+                    show(self._screen, [*gap, line(f"==> {log.path} <==", "bold")])
+                    self.current = log
+                text = data.decode(errors="backslashreplace")
+                if not text.isprintable():
+                    text = "\t".join(map(printable, text.split("\t")))
+                sys.stdout.write(f"{text}\n")
+        sys.stdout.flush()

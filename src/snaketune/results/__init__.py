@@ -1,0 +1,3 @@
+"""The table, the ranking, the plots and the report."""
+
+__all__: list[str] = []

@@ -1,0 +1,66 @@
+// Sorts and filters the table of trials, and tells which trial a mark in a plot stands for.
+const table = document.getElementById("table");
+if (table) {
+  const body = table.tBodies[0];
+  const rows = [...body.rows];
+  const headings = [...table.tHead.rows[0].cells];
+  const filter = document.getElementById("filter");
+  const byText = new Intl.Collator("en", { numeric: true }).compare;
+
+  const sort = (heading) => {
+    const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+    headings.forEach((other) => other.removeAttribute("aria-sort"));
+    heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    const keyed = rows.map((row) => {
+      const cell = row.cells[heading.cellIndex];
+      const text = cell.textContent;
+      // Numbers, then text, then empty cells, whichever way it is sorted.
+      const kind = "n" in cell.dataset ? 0 : text ? 1 : 2;
+      return { row, text, kind, number: Number(cell.dataset.n) };
+    });
+    keyed.sort(
+      (a, b) => a.kind - b.kind || sign * (a.kind ? byText(a.text, b.text) : a.number - b.number),
+    );
+    body.replaceChildren();
+    keyed.forEach(({ row }) => body.append(row));
+  };
+
+  const narrow = () => {
+    const words = filter.value.toLowerCase().split(/\s+/);
+    for (const row of rows) {
+      const text = [...row.cells].map((cell) => cell.textContent).join("\n").toLowerCase();
+      row.hidden = !words.every((word) => text.includes(word));
+    }
+    document.getElementById("shown").value = rows.filter((row) => !row.hidden).length;
+  };
+
+  const rowOf = (target) => {
+    const link = target.closest("a");
+    const address = link?.getAttribute("href") ?? link?.getAttribute("xlink:href");
+    return address?.startsWith("#trial-") ? document.getElementById(address.slice(1)) : null;
+  };
+
+  headings.forEach((heading) => heading.addEventListener("click", () => sort(heading)));
+  filter.addEventListener("input", narrow);
+  document.addEventListener("click", ({ target }) => {
+    if (rowOf(target)?.hidden) {
+      filter.value = "";
+      narrow();
+    }
+  });
+  document.addEventListener("mouseover", ({ target }) => {
+    const row = rowOf(target);
+    const link = target.closest("svg a");
+    if (row && link && !link.querySelector("title")) {
+      const title = document.createElementNS(link.namespaceURI, "title");
+      title.textContent = [...row.cells]
+        .filter((cell) => cell.textContent)
+        .slice(0, 16)
+        .map((cell) => `${headings[cell.cellIndex].textContent}: ${cell.textContent}`)
+        .join("\n");
+      link.append(title);
+    } else if (target.matches(".scroll td") && target.scrollWidth > target.clientWidth) {
+      target.title = target.textContent;
+    }
+  });
+}
