@@ -1,0 +1,120 @@
+"""One job of a cluster executor, and the files through which its tasks get calls and answer."""
+
+import sys
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from snaketune.backends.base import Job, Status, new_token
+from snaketune.errors import SnaketuneError
+from snaketune.launchers._futures.base import Call
+from snaketune.launchers._futures.settings import Settings
+from snaketune.launchers._logs import Follower, last_lines
+from snaketune.launchers._scratch import VARIABLE
+from snaketune.launchers._watching import FILE_DELAY
+
+
+class Batch:
+    """Calls of one function, one for each task of a job array."""
+
+    def __init__(self, calls: Sequence[Call], folder: Path, settings: Settings) -> None:
+        token = new_token()
+        self._stem = f"{folder}/{token}"
+        task = [sys.executable, "-P", "-m", f"{__package__}.task", self._stem, *settings.captured]
+        log = Path(f"{self._stem}.log")
+        self.job = Job(
+            [*settings.prefix, *task],
+            settings.cwd or calls[0].cwd,
+            folder,
+            log,
+            log,
+            settings.name,
+            token,
+            len(calls),
+            settings.resources,
+        )
+        self.handle = self.job.handle()
+        self.open = dict(enumerate(calls))
+        """The calls that are still awaited, by task."""
+        self.abandoned = False
+        """Whether a task may be queued or running that nobody waits for."""
+        self.cancel_at = 0.0
+        self.closing_since: float | None = None
+        self._ended: dict[int, tuple[Status, float]] = {}
+        self._followers: dict[int, tuple[Follower, Follower]] = {}
+
+    def write(self) -> None:
+        Path(f"{self._stem}.function").write_bytes(self.open[0].function)
+        for task, call in self.open.items():
+            self._file(task, "call").write_bytes(call.arguments)
+            call.has_started = self._file(task, "taken").exists
+
+    def take_back(self, task: int) -> bool:
+        """Stop awaiting a task, unless it has started."""
+        try:
+            self._file(task, "call").unlink()
+        except FileNotFoundError:
+            return False
+        del self.open[task]
+        self.abandoned = True
+        return True
+
+    def note(self, statuses: Sequence[Status]) -> None:
+        """Before the folder is listed, so that the listing has all that an ended task wrote."""
+        for task in self.open:
+            if statuses[task].state != "ended":
+                self._ended.pop(task, None)
+            else:
+                self._ended.setdefault(task, (statuses[task], time.monotonic()))
+
+    def collect(self, names: Collection[str], show_output: bool) -> None:
+        """Settle the calls that can be, given the `names` of the folder's files."""
+        for task, call in list(self.open.items()):
+            name = f"{self.job.token}.{task}"
+            if call.done():
+                self.take_back(task)
+                self.abandoned = True
+            elif f"{name}.outcome" in names:
+                self._show(task)
+                call.finish(self._file(task, "outcome").read_bytes())
+                for kind in ("taken", "outcome", "out", "err"):
+                    self._file(task, kind).unlink(missing_ok=True)
+            elif status := self._without_outcome(task):
+                self._show(task)
+                call.fail(self._failure(task, status, started=f"{name}.taken" in names))
+                self.abandoned = True
+            else:
+                if show_output and f"{name}.taken" in names:
+                    self._show(task)
+                continue
+            self.open.pop(task, None)
+            self._followers.pop(task, None)
+
+    def _without_outcome(self, task: int) -> Status | None:
+        if task not in self._ended:
+            return None
+        status, since = self._ended[task]
+        may_come = status.cause in ("completed", "lost") and time.monotonic() - since < FILE_DELAY
+        return None if may_come else status
+
+    def _failure(self, task: int, status: Status, started: bool) -> SnaketuneError:
+        job = f"The {self.job.resources.backend} job {','.join(self.handle.ids)}".rstrip()
+        where = f" (task {task})" if self.job.tasks > 1 else ""
+        message = f"{job}{where} ended without a result: {status.reason}."
+        if not started and status.exit_code is not None:
+            message += (
+                f" The call never began. Check that the nodes see {sys.executable}, "
+                f"{self.job.cwd} and {self.job.folder}; {VARIABLE} moves the last."
+            )
+        backend_logs = self.job.folder.glob(f"{self.job.token}.*.slurm") if not where else ()
+        logs = [self.job.stderr, self._file(task, "err"), *backend_logs]
+        return SnaketuneError(message + last_lines(*logs))
+
+    def _show(self, task: int) -> None:
+        fresh = Follower(self._file(task, "out")), Follower(self._file(task, "err"))
+        out, err = self._followers.setdefault(task, fresh)
+        out.show(sys.stdout)
+        err.show(sys.stderr)
+
+    def _file(self, task: int, kind: str) -> Path:
+        return Path(f"{self._stem}.{task}.{kind}")

@@ -1,0 +1,55 @@
+"""The handle that a launcher returns for each run."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from snaketune.backends.base import Backend, Handle, Job, Status
+from snaketune.errors import SnaketuneError
+from snaketune.launchers._watching import Watcher
+
+
+@dataclass
+class Run:
+    """One queued command. It goes on when the script that launched it ends."""
+
+    name: str
+    folder: Path
+    """Its working folder, on the server if there is one."""
+    command: str
+    _queued: tuple[Backend, Job, Handle] | None = field(default=None, repr=False)
+
+    @property
+    def id(self) -> str | None:
+        """As the queue shows it. None after a dry run."""
+        return self._queued[2].ids[0] if self._queued else None
+
+    def status(self) -> Status:
+        """Its `state`; once that is "ended", also its `cause`, `reason` and `exit_code`."""
+        backend, _, handle = self._job()
+        return backend.poll([handle])[handle.token][0]
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Its last status. Raises TimeoutError after `timeout` seconds, and lets it run on."""
+        backend, job, handle = self._job()
+        watcher = Watcher(backend, job.resources)
+        start = time.monotonic()
+        status = self.status()
+        while status.state != "ended":
+            waited = time.monotonic() - start
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(f"{self.name} is still {status.state} after {timeout:g} s")
+            time.sleep(min(0.05 + waited / 20, 1))
+            status = watcher.look([handle]).get(handle.token, [status])[0]
+        if status.exit_code is None:  # a job that is held or can never start is still queued
+            self.cancel()
+        return status
+
+    def cancel(self) -> None:
+        backend, _, handle = self._job()
+        backend.cancel([handle])
+
+    def _job(self) -> tuple[Backend, Job, Handle]:
+        if self._queued is None:
+            raise SnaketuneError(f"{self.name} comes from a dry run. Launch it without dry=True.")
+        return self._queued

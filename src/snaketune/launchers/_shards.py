@@ -1,0 +1,206 @@
+"""Splits a range of indices between copies of a script, and gathers their results."""
+
+import os
+import pickle
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from snaketune.backends.base import Backend, Handle, Job, Status
+from snaketune.backends.resources import Resources
+from snaketune.devices.gpus import visible_gpus
+from snaketune.errors import SnaketuneError
+from snaketune.launchers._arguments import StrPath, words
+from snaketune.launchers._choice import CLUSTERS, BackendChoice, choose_backend
+from snaketune.launchers._logs import Follower, last_lines
+from snaketune.launchers._watching import FILE_DELAY, Watcher
+from snaketune.ranges import split_range
+from snaketune.store.params_files import yaml_text
+
+_LONGEST_STOP = 30.0
+
+
+class _Shard(NamedTuple):
+    title: str
+    job: Job
+    result: Path
+    output: Follower
+
+
+def process_in_parallel(
+    tag: str,
+    total_range_size: int,
+    binary: StrPath,
+    output_dir: StrPath,
+    load_ckpt: StrPath | None = None,
+    load_detectron: StrPath | None = None,
+    opts: Iterable[Any] | str = (),
+    *,
+    cfg: Mapping[str, Any] | StrPath | None = None,
+    backend: BackendChoice = None,
+    shards: int | None = None,
+) -> list[Any]:
+    """Run `binary` on each part of range(total_range_size), and return the results in order.
+
+    `cfg` is a mapping or a YAML file. There is a shard for each visible GPU, or else for each
+    CPU, unless `shards` says how many. If one fails, the others are stopped.
+    """
+    files = run_shards(
+        tag,
+        total_range_size,
+        binary,
+        output_dir,
+        load_ckpt,
+        load_detectron,
+        opts,
+        cfg,
+        backend,
+        shards,
+    )
+    return [_load(file) for file in files]
+
+
+def run_shards(
+    tag: str,
+    total_range_size: int,
+    binary: StrPath,
+    output_dir: StrPath,
+    load_ckpt: StrPath | None,
+    load_detectron: StrPath | None,
+    opts: Iterable[Any] | str,
+    cfg: Mapping[str, Any] | StrPath | None,
+    backend: BackendChoice,
+    shards: int | None,
+) -> list[Path]:
+    """The result files, unread: the command line may lack the classes that they name."""
+    _check(tag, total_range_size, binary, shards)
+    if load_ckpt is not None and load_detectron is not None:
+        raise SnaketuneError("Both load_ckpt and load_detectron are given. Give one of them.")
+    gpus, cpus = len(visible_gpus()), len(os.sched_getaffinity(0))
+    spans = split_range(int(total_range_size), shards or gpus or cpus)
+    # With GPUs, those alone limit how many shards run at once.
+    cores = max(cpus, len(spans)) if gpus else cpus
+    queue, needs = choose_backend(backend, "local", Resources(gpus=min(gpus, 1)), cores=cores)
+
+    folder = Path(output_dir).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SnaketuneError(f"Cannot create {folder}: {error.strerror}. Choose another.") from None
+    config = folder / f"{tag}_range_config.yaml"
+    config.write_bytes(_config_bytes(cfg))
+    settings = words(opts)
+    arguments = ["--cfg", str(config), *(["--set", *settings] if settings else [])]
+    arguments += ["--output_dir", str(folder)]
+    for flag, path in (("--load_ckpt", load_ckpt), ("--load_detectron", load_detectron)):
+        arguments += [] if path is None else [flag, os.fspath(path)]
+    env = {"PYTHONUNBUFFERED": "1"}
+    if spans and queue.name not in CLUSTERS and "OMP_NUM_THREADS" not in os.environ:
+        env["OMP_NUM_THREADS"] = str(max(cpus // len(spans), 1))
+
+    parts = []
+    for start, end in spans:
+        stem = f"{tag}_range_{start}_{end}"
+        log, result = folder / f"{stem}.stdout", folder / f"{stem}.pkl"
+        result.unlink(missing_ok=True)
+        log.write_bytes(b"")
+        argv = [sys.executable, os.path.abspath(binary), "--range", str(start), str(end)]
+        job = Job([*argv, *arguments], Path.cwd(), folder, log, log, stem, resources=needs, env=env)
+        parts.append(_Shard(f"{tag} range [{start}, {end})", job, result, Follower(log)))
+    _run(queue, needs, parts)
+    for shard in parts[1:]:
+        print(f"--- {shard.title}", flush=True)
+        shard.output.show(sys.stdout)
+    return [_result_file(shard, FILE_DELAY if queue.name in CLUSTERS else 0) for shard in parts]
+
+
+def _check(tag: str, total: int, binary: StrPath, shards: int | None) -> None:
+    if "/" in tag:
+        raise SnaketuneError(f"The tag {tag!r} starts file names. Write it without a slash.")
+    if total < 0 or total != int(total):
+        raise SnaketuneError(f"The range's size is {total}. Give a whole number, 0 or more.")
+    if shards is not None and shards < 1:
+        raise SnaketuneError(f"shards is {shards}. Give 1 or more, or leave it out.")
+    if not os.path.exists(binary):
+        raise SnaketuneError(f"There is no script {os.path.abspath(binary)}. Check the path.")
+
+
+def _config_bytes(cfg: Mapping[str, Any] | StrPath | None) -> bytes:
+    if cfg is None or isinstance(cfg, Mapping):
+        return yaml_text(cfg or {}).encode()
+    try:
+        return Path(cfg).read_bytes()
+    except OSError as error:
+        raise SnaketuneError(f"Cannot read {cfg}: {error.strerror}. Check the path.") from None
+
+
+def _run(backend: Backend, needs: Resources, shards: Sequence[_Shard]) -> None:
+    watcher = Watcher(backend, needs)
+    handles: dict[str, Handle] = {}
+    running = {shard.job.token: shard for shard in shards}
+    told = set()
+    try:
+        for token, shard in running.items():
+            handles[token] = shard.job.handle()  # enough to cancel a submission that is cut short
+            handles[token] = backend.submit(shard.job)
+        if shards:
+            print(f"--- {shards[0].title}", flush=True)
+        while running:
+            time.sleep(0.5 if backend.name in CLUSTERS else 0.05)
+            statuses = watcher.look([handles[token] for token in running])
+            shards[0].output.show(sys.stdout)
+            for token, (status,) in statuses.items():
+                if status.cause == "completed":
+                    del running[token]
+                elif status.state == "ended":
+                    raise _failure(running[token], status)
+                elif status.reason == "waiting for a GPU" and token not in told:
+                    told.add(token)
+                    print(f"{running[token].title} is waiting for a free GPU", file=sys.stderr)
+    finally:
+        _stop(backend, watcher, [handle for token, handle in handles.items() if token in running])
+        for handle in handles.values():
+            backend.forget(handle)
+
+
+def _stop(backend: Backend, watcher: Watcher, handles: list[Handle]) -> None:
+    backend.cancel(handles)
+    watcher.expect_news()
+    deadline = time.monotonic() + _LONGEST_STOP
+    while handles and time.monotonic() < deadline:
+        time.sleep(0.05)
+        ended = {token for token, (now,) in watcher.look(handles).items() if now.state == "ended"}
+        handles = [handle for handle in handles if handle.token not in ended]
+
+
+def _failure(shard: _Shard, status: Status) -> SnaketuneError:
+    log = shard.job.stdout
+    return SnaketuneError(
+        f"{shard.title} failed ({status.reason}), so the other shards were stopped. "
+        f"Its output is in {log}.{last_lines(log)}"
+    )
+
+
+def _result_file(shard: _Shard, patience: float) -> Path:
+    deadline = time.monotonic() + patience
+    # Listing the folder refreshes what NFS has cached of it.
+    while shard.result.name not in os.listdir(shard.result.parent):
+        if time.monotonic() >= deadline:
+            raise SnaketuneError(
+                f"{shard.title} ended without writing {shard.result}. "
+                "Have the script pickle its result to that file."
+            )
+        time.sleep(0.5)
+    return shard.result
+
+
+def _load(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            return pickle.load(file)
+    except (pickle.UnpicklingError, EOFError) as error:
+        raise SnaketuneError(
+            f"{path} is not a whole pickle ({error}). Write it with pickle.dump."
+        ) from None

@@ -1,0 +1,39 @@
+"""Finds the TmuxLauncher that a user's file defines."""
+
+import importlib.util
+import os
+import sys
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+
+from snaketune.errors import SnaketuneError
+from snaketune.launchers._tmux.launcher import TmuxLauncher
+
+_MODULE = "snaketune_launcher_file"
+
+
+def load_launcher(file: Path) -> TmuxLauncher:
+    if not file.is_file():
+        raise SnaketuneError(f"There is no file {file}. Give the path of a Python file.")
+    # It may import its neighbours, or its project's packages.
+    sys.path[:0] = [str(file.absolute().parent), os.getcwd()]
+    loader = SourceFileLoader(_MODULE, str(file.absolute()))
+    spec = importlib.util.spec_from_file_location(_MODULE, loader.path, loader=loader)
+    assert spec
+    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    classes = {
+        name: value
+        for name, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, TmuxLauncher) and value is not TmuxLauncher
+    }
+    own = {kind for kind in classes.values() if kind.__module__ == _MODULE}
+    leaves = [kind for kind in own if not any(kind in other.__mro__[1:] for other in own)]
+    if "Launcher" in classes and (classes["Launcher"] in own or not own):
+        return classes["Launcher"]()
+    if len(leaves) == 1:
+        return leaves[0]()
+    if not leaves:
+        raise SnaketuneError(f"{file} defines no subclass of TmuxLauncher. Add one.")
+    names = ", ".join(sorted(kind.__name__ for kind in leaves))
+    raise SnaketuneError(f"{file} defines several launchers: {names}. Name one of them Launcher.")
