@@ -1,0 +1,32 @@
+# The demo: tune a network that predicts AC optimal power flow set points.
+# examples/power_flow/README.md defines the parameters and the metrics.
+name: opf
+objective: {metric: weighted, mode: min}
+
+search:
+  algorithm: tpe
+  trials: 24                # a total: raise it to extend a finished sweep
+  parallel: 2               # trials in flight
+  seed: 0
+
+space:
+  case: case30              # a plain value is a constant
+  epochs: {qloguniform: [50, 800, 10]}
+  layers: {quniform: [1, 3, 1]}
+  width: {loguniform: [4, 128], type: int}
+  activation: {choice: [relu, tanh, logistic]}
+  batch_size: {loguniform: [32, 256], type: int}
+  learning_rate: {loguniform: [0.0001, 0.03]}
+  weight_decay: {loguniform: [0.001, 10.0]}
+
+stages:
+  train:
+    command: "{python} examples/power_flow/train.py {trial_dir}"
+    gpus: 1                 # ignored, with a warning, on a machine without one
+    mem: 1GB
+    timeout: 10m
+  flows:                    # one AC power flow per validation example
+    function: "examples.power_flow.flow:solve"
+    shards: 1               # these flows take milliseconds, so one worker is enough
+  metric:
+    command: "{python} examples/power_flow/metric.py {trial_dir}"

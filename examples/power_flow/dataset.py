@@ -1,0 +1,75 @@
+"""Sample load profiles for an IEEE case and solve the AC optimal power flow of each."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+from ieee_cases import CASES, QUIET, Case, base_case, case_with_loads
+from pypower.idx_bus import PD, QD
+from pypower.idx_gen import PG, VG
+from pypower.opf import opf
+from regression import DATA_DIR
+
+# The upper end stays at the published load: case30 has little room above it.
+SYSTEM_SCALE = (0.7, 1.0)
+BUS_SCALE = (0.8, 1.2)
+
+
+def sample_loads(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Scale the loads by one shared factor and one per bus, keeping each power factor."""
+    bus = case["bus"]
+    scale = rng.uniform(*SYSTEM_SCALE) * rng.uniform(*BUS_SCALE, size=len(bus))
+    # Rounded before the solve, so the stored loads are exactly the solved ones.
+    return (bus[:, PD] * scale).astype(np.float32), (bus[:, QD] * scale).astype(np.float32)
+
+
+def solve_opf(case: Case) -> Case | None:
+    """Return the case at its cheapest feasible operating point, or None if none was found."""
+    solved = opf(case, QUIET)
+    return solved if solved["success"] else None
+
+
+def build(name: str, samples: int, seed: int) -> dict[str, np.ndarray]:
+    """Return arrays with one row per profile; a profile without a solution is drawn again."""
+    rng = np.random.default_rng(seed)
+    base = base_case(name)
+    rows: list[dict[str, np.ndarray]] = []
+    unsolved = 0
+    while len(rows) < samples:
+        pd, qd = sample_loads(base, rng)
+        solved = solve_opf(case_with_loads(name, pd, qd))
+        if solved is None:
+            unsolved += 1
+            if unsolved > len(rows) + 20:
+                raise RuntimeError(f"most {name} profiles have no solution; lower SYSTEM_SCALE")
+            continue
+        gen = solved["gen"]
+        rows.append({"pd": pd, "qd": qd, "pg": gen[:, PG], "vg": gen[:, VG], "cost": solved["f"]})
+        if len(rows) % 50 == 0 or len(rows) == samples:
+            print(f"{len(rows)}/{samples} solved, {unsolved} drawn again", file=sys.stderr)
+    return {key: np.array([row[key] for row in rows], dtype=np.float32) for key in rows[0]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", choices=CASES, default="case30", help="default: %(default)s")
+    parser.add_argument("--samples", type=int, default=1000, help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_argument("--output", type=Path, help="default: data/CASE.npz beside this script")
+    args = parser.parse_args()
+    if args.samples < 5:
+        parser.error(f"--samples is {args.samples}; at least 5 are needed to hold a fifth out")
+
+    output = args.output or DATA_DIR / f"{args.case}.npz"
+    output.parent.mkdir(parents=True, exist_ok=True)
+    arrays = build(args.case, args.samples, args.seed)
+    # A running sweep must never see half a file.
+    partial = output.with_suffix(".partial.npz")
+    np.savez_compressed(partial, **arrays)
+    partial.replace(output)
+    print(output)
+
+
+if __name__ == "__main__":
+    main()
