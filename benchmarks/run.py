@@ -1,0 +1,61 @@
+"""Runs each workload beside its peer or floor, several times, and prints the ratios.
+
+`make benchmarks` runs it as root with the test bed up. Name workloads to run only those.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from statistics import median
+
+import workloads
+from projects import REPO
+from workloads import Figure
+
+BY_NAME = {run.__name__: run for run in [*workloads.HERE, *workloads.ON_CLUSTERS]}
+AS_TEST_USER = [REPO / "tests/clusters/testbed", "run", sys.executable]
+
+
+def once(name: str) -> list[Figure]:
+    if BY_NAME[name] in workloads.HERE or os.geteuid():
+        return BY_NAME[name]()
+    output = subprocess.check_output([*AS_TEST_USER, __file__, "--json", name])
+    return [Figure(*fields) for fields in json.loads(output)]
+
+
+def line(rounds: tuple[Figure, ...]) -> str:
+    name, _, _, target, unit = rounds[0]
+    ours, peer = (median(getattr(figure, side) for figure in rounds) for side in ("ours", "peer"))
+    ratios = [figure.ours / figure.peer for figure in rounds]
+    verdict = "met" if median(ratios) <= target else "MISSED"
+    return (
+        f"{name:45}{ours:8.2f} /{peer:8.2f} {unit:2} = {median(ratios):.3f} "
+        f"({min(ratios):.3f}-{max(ratios):.3f}), target {target:.3g}: {verdict}"
+    )
+
+
+def main() -> None:
+    known = [*BY_NAME, "futures"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=known, help=", ".join(known))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--json", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"no workload {', '.join(unknown)}. Choose from: {', '.join(known)}")
+    for name in arguments.names:
+        if arguments.json:
+            print(json.dumps(once(name)))
+        elif name == "futures":
+            script = [REPO / "benchmarks/futures_map.py", f"--rounds={arguments.rounds}"]
+            subprocess.run([*AS_TEST_USER, *script], check=True)
+        else:
+            for rounds in zip(*(once(name) for _ in range(arguments.rounds)), strict=True):
+                print(line(rounds), flush=True)
+
+
+if __name__ == "__main__":
+    with workloads.KEPT:
+        main()

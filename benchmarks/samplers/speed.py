@@ -1,0 +1,47 @@
+"""How long one draw takes after a long sweep."""
+
+import time
+from random import Random
+from typing import Any
+
+from snaketune.search.proposals import Proposer
+from snaketune.search.samplers.base import Observation, Problem
+from snaketune.search.space import Point, Space
+from snaketune.search.syntax import parse_space
+
+IN_FLIGHT, DRAWS = 50, 5
+
+
+def space_of(axes: int) -> Space:
+    """Continuous, stepped and categorical axes in turn, and a choice with axes of its own."""
+    kinds = [{"loguniform": [1e-5, 1]}, {"randint": [1, 64]}, {"choice": list("abcde")}]
+    raw: dict[str, Any] = {f"x{index}": kinds[index % 3] for index in range(axes - 3)}
+    raw["solver"] = {"choice": [{"beta": {"uniform": [0, 1]}}, {"decay": {"uniform": [0, 1]}}]}
+    return parse_space(raw)
+
+
+def draw_seconds(algorithm: str, axes: int, objectives: int, trials: int) -> list[float]:
+    """CPU time, imports aside, after that many finished trials and a tenth as many failed."""
+    space, rng = space_of(axes), Random(0)
+
+    def point() -> Point:
+        return space.encode(space.decode({}, rng)) or {}
+
+    def finished(at: Point) -> Observation:
+        centres = [(index + 1) / (objectives + 1) for index in range(objectives)]
+        losses = [sum((x - centre) ** 2 for x in at.values()) + rng.random() for centre in centres]
+        return Observation(at, "done", tuple(losses))
+
+    history = [finished(point()) for _ in range(trials)]
+    history += [Observation(point(), "failed") for _ in range(trials // 10)]
+    rng.shuffle(history)
+    history += [Observation(point(), "open") for _ in range(IN_FLIGHT)]
+    proposer = Proposer(Problem(space, objectives, 2 * trials, IN_FLIGHT), algorithm, 0)
+    # The first draw of a driver imports the libraries and indexes the history.
+    proposer.propose(0, lambda: history)
+    seconds = []
+    for number in range(1, DRAWS + 1):
+        start = time.process_time()
+        proposer.propose(number, lambda: history)
+        seconds.append(time.process_time() - start)
+    return seconds

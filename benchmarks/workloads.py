@@ -1,0 +1,203 @@
+"""Each workload runs once beside its peer or floor, and returns its figures."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import uneven
+from projects import BIN, REPO, RESULT, Cost, measure, project, rows, scratch, sweep
+
+EMPTY = {"train": "true", "flows": {"command": ": {start} {end}", "range": 1}, "metric": RESULT}
+KEPT = ExitStack()
+
+
+class Figure(NamedTuple):
+    """`ours` over `peer` should not exceed `target`."""
+
+    name: str
+    ours: float
+    peer: float
+    target: float
+    unit: str = "s"
+
+
+def ray(workload: str, trials: int) -> Cost:
+    loopback_only = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    script = [sys.executable, REPO / "benchmarks/ray_tune.py", workload, str(trials)]
+    settings = ["env", "RAY_USAGE_STATS_ENABLED=0", f"PYTHONPATH={REPO / 'benchmarks'}"]
+    with scratch() as folder:
+        return measure([*loopback_only, *settings, *script], folder)
+
+
+def local() -> list[Figure]:
+    ours = uneven.with_snaketune(48, 8, 4, "--cores", "64")
+    return [
+        Figure("48 uneven trials / ideal", ours, uneven.ideal(48, 8), 1.15),
+        Figure("48 uneven trials / Ray Tune", ours, ray("uneven", 48).seconds, 1),
+    ]
+
+
+def slurm() -> list[Figure]:
+    floor = uneven.bare_loop(16, 4, 2, uneven.sbatch)
+    ours = uneven.with_snaketune(16, 4, 2, "--profile", "profiles/slurm")
+    return [Figure("16 uneven trials / sbatch loop", ours, floor, 1.12)]
+
+
+def htcondor() -> list[Figure]:
+    floor = uneven.bare_loop(16, 4, 2, uneven.condor_submit)
+    ours = uneven.with_snaketune(16, 4, 2, "--profile", "profiles/htcondor")
+    return [Figure("16 uneven trials / condor_submit loop", ours, floor, 1.15)]
+
+
+def empty_trials(trials: int) -> Cost:
+    with project(EMPTY, trials, 8) as folder:
+        return sweep(folder, "--cores", "8")
+
+
+def empty() -> list[Figure]:
+    ours = empty_trials(1000)
+    return [
+        Figure("1,000 empty trials / Ray Tune", ours.seconds, ray("empty", 1000).seconds, 1),
+        Figure("their driver / 300 MB", ours.megabytes, 300, 1, "MB"),
+    ]
+
+
+def more_trials() -> list[Figure]:
+    few, many = empty_trials(1000), empty_trials(10_000)
+    return [
+        Figure("10,000 trials / 1,000", many.seconds, few.seconds, 12),
+        Figure("their memory", many.megabytes, few.megabytes, 10, "MB"),
+    ]
+
+
+def write_inputs(folder: Path, count: int) -> None:
+    (folder / "inputs").mkdir()
+    for number in range(count):
+        (folder / f"inputs/{number}.json").write_text("{}")
+
+
+def many_flows(count: int, **form: str) -> Cost:
+    flows = {**(form or {"command": "cp {input} {output}"}), "shards": os.cpu_count()}
+    stages = {"train": "mv inputs {trial_dir}/flows", "flows": flows, "metric": RESULT}
+    with project(stages) as folder:
+        write_inputs(folder, count)
+        return sweep(folder)
+
+
+def flows() -> list[Figure]:
+    with scratch() as folder:
+        write_inputs(folder, 10_000)
+        (folder / "results").mkdir()
+        line = f"ls inputs | xargs -P {os.cpu_count()} -I @ cp inputs/@ results/@"
+        floor = measure(["bash", "-c", line], folder)
+    return [Figure("10,000 command flows / xargs -P", many_flows(10_000)[0], floor.seconds, 1.3)]
+
+
+def more_flows() -> list[Figure]:
+    few, many = many_flows(10_000), many_flows(100_000)
+    return [
+        Figure("100,000 flows / 10,000", many.seconds, few.seconds, 12),
+        Figure("their memory", many.megabytes, few.megabytes, 10, "MB"),
+    ]
+
+
+def million_flows() -> list[Figure]:
+    few, many = (many_flows(count, function="builtins:len") for count in (100_000, 1_000_000))
+    return [
+        Figure("1,000,000 function flows / 100,000", many.seconds, few.seconds, 12),
+        Figure("their memory", many.megabytes, few.megabytes, 10, "MB"),
+    ]
+
+
+def power_flows() -> list[Figure]:
+    def flows_stage(*overrides: str) -> float:
+        with project(EMPTY) as folder:
+            shutil.copytree(REPO / "examples/power_flow", folder / "examples/power_flow")
+            shutil.copy(REPO / "config/config.yaml", folder / "config")
+            sweep(folder, "--config", "search={trials: 1}", *overrides)
+            return float(rows(folder)[0]["flows_run_seconds"])
+
+    command = {"function": None, "command": "{python} examples/power_flow/flow.py {input} {output}"}
+    slow = flows_stage(f"stages={json.dumps({'flows': command})}")
+    return [Figure("power flows, function form / command form", flows_stage(), slow, 1 / 15)]
+
+
+@cache
+def finished_sweep() -> Path:
+    """Made once, for all rounds."""
+    folder = KEPT.enter_context(project(EMPTY, 5000, 8))
+    sweep(folder, "--cores", "8")
+    return folder
+
+
+def resume() -> list[Figure]:
+    with scratch() as folder:
+        (folder / "Snakefile").write_text("rule one:\n    output: 'a'\n    shell: 'touch a'\n")
+        floor = measure([BIN / "snakemake", "--cores", "1"], folder).seconds
+    folder = finished_sweep()
+    status = measure([BIN / "snaketune", "status"], folder).seconds
+    return [
+        Figure("resume, 5,000 trials / one rule", sweep(folder).seconds, floor, 4),
+        Figure("-n, 5,000 trials / one rule", sweep(folder, "-n").seconds, floor, 4),
+        Figure("status, 5,000 trials / 2 s", status, 2, 1),
+    ]
+
+
+def runner() -> list[Figure]:
+    """From the job record to the end record, for a command that does nothing."""
+    with project({"train": RESULT}, 50) as folder:
+        sweep(folder)
+        ends = [json.loads(path.read_text()) for path in folder.glob("tune/trials/*/*/*.end.json")]
+    each = sum(end["ended"] - end["submitted"] for end in ends) / len(ends)
+    return [Figure("an empty stage / 100 ms", 1000 * each, 100, 1, "ms")]
+
+
+def waiting_on(backend: str, programs: list[str]) -> list[Figure]:
+    """Over two minutes, starting half a minute after the last submission."""
+    with project({"train": "sleep 600"}, 50, 50) as folder:
+        (folder / "bin").mkdir()
+        for name in programs:
+            wrapper = f'#!/bin/sh\necho >> {folder}/queries\nexec {shutil.which(name)} "$@"\n'
+            (folder / "bin" / name).write_text(wrapper)
+            (folder / "bin" / name).chmod(0o755)
+        env = {**os.environ, "PATH": f"{folder}/bin:{os.environ['PATH']}"}
+        argv = [BIN / "snakemake", "--profile", f"profiles/{backend}"]
+        driver = psutil.Popen(argv, cwd=folder, env=env, stderr=subprocess.DEVNULL)
+        try:
+            while len(list(folder.glob("tune/trials/*/train.log"))) < 50 and not driver.poll():
+                time.sleep(1)
+            time.sleep(30)
+            (folder / "queries").write_text("")
+            before = sum(driver.cpu_times()[:4])
+            time.sleep(120)
+            share = (sum(driver.cpu_times()[:4]) - before) / 120
+            queries = len((folder / "queries").read_text()) / 2
+        finally:
+            measure([BIN / "snaketune", "stop"], folder)
+            driver.wait()
+    return [
+        Figure(f"waiting on 50 {backend} jobs / 2% of a core", 100 * share, 2, 1, "%"),
+        Figure("queries a minute / 3", queries, 3, 1, ""),
+    ]
+
+
+def waiting() -> list[Figure]:
+    return [
+        *waiting_on("slurm", ["squeue", "sacct", "scontrol"]),
+        *waiting_on("htcondor", ["condor_q", "condor_history", "condor_status"]),
+    ]
+
+
+Workload = Callable[[], list[Figure]]
+HERE: list[Workload] = [runner, local, empty, flows, power_flows, resume]
+HERE += [more_flows, million_flows, more_trials]
+ON_CLUSTERS: list[Workload] = [slurm, htcondor, waiting]
