@@ -1,0 +1,131 @@
+"""Imports point one way, and the public names change only on purpose."""
+
+import ast
+from collections import defaultdict
+from graphlib import TopologicalSorter
+from importlib import import_module
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).parents[1] / "src"
+PLUGIN = "snakemake_executor_plugin_snaketune"
+
+# From the bottom up. Below them all are the single modules at the top of the package.
+LAYERS = [
+    {"config", "search", "store", "devices", "backends"},
+    {"sweep", "dispatch", "runner", "results"},
+    {"rules", PLUGIN, "cli", "launchers"},
+]
+# These two hand over to the rest, which they import only when they are called.
+ENTRIES = {"__init__", "__main__"}
+
+PUBLIC = {
+    "snaketune": ["SnaketuneError", "__version__", "load", "snakefile"],
+    "snaketune.cli": ["main"],
+    "snaketune.launchers": [
+        "GinLauncher",
+        "HTCondorExecutor",
+        "Launcher",
+        "LocalExecutor",
+        "LocalGpuExecutor",
+        "Options",
+        "SlurmExecutor",
+        "TmuxLauncher",
+        "dict_hash",
+        "move_trials",
+        "process_in_parallel",
+        "torch_unpickle",
+    ],
+    PLUGIN: ["Executor", "common_settings"],
+}
+
+FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))
+PACKAGES = [".".join(file.parent.parts) for file in FILES if file.stem == "__init__"]
+
+
+def part_of(module):
+    top, *rest = module.split(".")
+    return rest[0] if top == "snaketune" and rest else top
+
+
+def part_of_file(file):
+    return part_of(".".join(file.with_suffix("").parts))
+
+
+PARTS = {part_of_file(file) for file in FILES}
+
+
+def imported_by(file):
+    """Wherever the statement stands: in a function, or for type checking only."""
+    for node in ast.walk(ast.parse((SOURCE / file).read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), ".".join(file.parts[:-1]))
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+@pytest.fixture(scope="module")
+def imports():
+    """(file, its part, the imported name, that name's part)"""
+    return [
+        (str(file), part_of_file(file), name, part_of(name))
+        for file in FILES
+        for name in imported_by(file)
+    ]
+
+
+def own(imports):
+    """Those between two parts of this project."""
+    for file, part, name, other in imports:
+        if name.startswith(("snaketune.", PLUGIN)) and other in PARTS - {part}:
+            if part not in ENTRIES:
+                yield file, part, name, other
+
+
+def height(part):
+    return next((index for index, layer in enumerate(LAYERS) if part in layer), -1)
+
+
+def test_each_package_has_a_layer():
+    assert {part_of(package) for package in PACKAGES} - {"snaketune"} == set().union(*LAYERS)
+
+
+def test_no_import_points_up(imports):
+    between = list(own(imports))
+    assert ("sweep", "store") in {(part, other) for _, part, _, other in between}
+    assert [(file, name) for file, a, name, b in between if height(b) > height(a)] == []
+
+
+def test_no_parts_import_each_other(imports):
+    needs = defaultdict(set)
+    for _, part, _, other in own(imports):
+        needs[part].add(other)
+    order = list(TopologicalSorter(needs).static_order())  # raises CycleError, naming the parts
+    assert order.index("store") < order.index("sweep") < order.index("rules")
+
+
+def test_only_the_rules_and_the_plugin_know_snakemake(imports):
+    users = {part for _, part, _, other in imports if other.startswith("snakemake")}
+    assert users == {"rules", PLUGIN}
+
+
+@pytest.mark.parametrize(
+    ("part", "others"),
+    [
+        ("backends", {"config", "search", "store"}),
+        ("search", {"config", "store", "backends", "devices"}),
+        ("runner", {"config", "search", "sweep", "dispatch", "results"}),
+    ],
+)
+def test_parts_that_know_nothing_of_their_neighbours(imports, part, others):
+    assert [(file, name) for file, a, name, b in own(imports) if a == part and b in others] == []
+
+
+@pytest.mark.parametrize("package", [name for name in PACKAGES if "._" not in name])
+def test_the_public_names(package):
+    module = import_module(package)
+    assert sorted(module.__all__) == PUBLIC.get(package, [])
+    assert [name for name in module.__all__ if not hasattr(module, name)] == []
