@@ -72,6 +72,7 @@ def last_line(text, key, fix):
         last_line(FLOWS + "{function: 'a:b', max_failed: 0.05}", "stages.flows.max_failed", "5%"),
         (FLOWS + "shards: 2", 3, "stages.flows", "Give one of 'command'"),
         last_line("space:\n  a:\n    loguniform: [0, 1]", "space.a.loguniform", "Replace 0"),
+        last_line("space:\n  a: {uniform: [0, 2e300]}", "space.a.uniform", "within ±1e300"),
         last_line("space:\n  a: {log_uniform: [1, 2]}", "space.a.log_uniform", "'loguniform'"),
         last_line("space:\n  a: {Choice: [1], b: 2}", "space.a.Choice", "Write 'choice'"),
         last_line("space:\n  a: {unifrom: [1, 2]}", "space.a.unifrom", "Write 'uniform'"),

@@ -122,9 +122,12 @@ def _numeric(kind: str, numbers: Any, type_name: Any, parent: KeyPath) -> Range 
     if (
         not isinstance(numbers, list)
         or len(numbers) != ARGUMENTS[kind].count(",") + 1
-        or not all(is_number(number) and abs(number) < 1e300 for number in numbers)
+        or not all(is_number(number) for number in numbers)
     ):
         raise BadKey(path, f"got {numbers!r:.80}. Write {kind}: {ARGUMENTS[kind]}, all numbers.")
+    for number in numbers:
+        if not abs(number) < 1e300:
+            raise BadKey(path, f"{number!r:.24} is out of range. Keep within ±1e300.")
     log = "log" in kind
     if kind.endswith("normal"):
         mean, sigma = numbers
