@@ -18,8 +18,6 @@ from snaketune.config.stages import Flows
 from snaketune.dispatch.scripts import LAUNCHER, stage_script
 from snaketune.errors import nearest
 from snaketune.params import Params, params_hash
-from snaketune.search.proposals import Proposer
-from snaketune.search.samplers.base import Problem
 from snaketune.store.records import listing
 from snaketune.store.trial import Draw
 
@@ -35,13 +33,10 @@ class Finding(NamedTuple):
 
 def sample_trials(config: Config, count: int) -> list[Params]:
     """The settings that a new sweep would start with."""
-    search = config.search
-    budget = config.total // search.repeats
-    problem = Problem(config.search_space, len(config.objective), budget, search.parallel)
-    proposer = Proposer(problem, search.algorithm, search.seed, search.initial, search.skip)
+    proposer = config.new_proposer()
     samples = []
-    for index in range(min(count, budget)):
-        if proposal := proposer.propose(index * search.repeats, list):
+    for number in range(0, config.total, config.search.repeats)[:count]:
+        if proposal := proposer.propose(number, list):
             proposer.tell(*proposal)
             samples.append(proposal.params)
     return samples

@@ -14,6 +14,8 @@ from snaketune.config.stages import Flows, Metric, Stages
 from snaketune.errors import BadKey, KeyPath, SnaketuneError
 from snaketune.search.entries import SkipRules, check_skip, matched_axes, pin
 from snaketune.search.grid import count_points
+from snaketune.search.proposals import Proposer
+from snaketune.search.samplers.base import Problem
 from snaketune.search.space import Space
 from snaketune.search.syntax import parse_space
 from snaketune.store.params_files import gin_line
@@ -76,6 +78,13 @@ class Config(Section):
             return -(-search.trials // search.repeats) * search.repeats
         most = MAX_TRIALS // search.repeats + 1
         return count_points(self.search_space, SkipRules(search.skip), most) * search.repeats
+
+    def new_proposer(self) -> Proposer:
+        """One that knows of no trial yet."""
+        search = self.search
+        budget = self.total // search.repeats
+        problem = Problem(self.search_space, len(self.objective), budget, search.parallel)
+        return Proposer(problem, search.algorithm, search.seed, search.initial, search.skip)
 
     @property
     def pruned_by(self) -> tuple[str, int]:

@@ -11,7 +11,7 @@ from snaketune.results.outcomes import Outcome, outcome_of
 from snaketune.results.ranking import Ranking, Setting
 from snaketune.results.view import View
 from snaketune.search.proposals import Proposer
-from snaketune.search.samplers.base import Observation, Problem
+from snaketune.search.samplers.base import Observation
 from snaketune.search.space import Point
 from snaketune.store.tree import Tree
 from snaketune.store.trial import Draw
@@ -91,10 +91,7 @@ class Sweep:
 
     @cached_property
     def _proposer(self) -> Proposer:
-        config, search = self.config, self.config.search
-        space, budget = config.search_space, config.total // search.repeats
-        problem = Problem(space, len(config.objective), budget, search.parallel)
-        proposer = Proposer(problem, search.algorithm, search.seed, search.initial, search.skip)
+        proposer = self.config.new_proposer()
         for setting in self.ranking.settings:
             origin = setting.trials[min(setting.trials)].trial.draw.origin
             proposer.tell(setting.params, origin)

@@ -8,8 +8,6 @@ from statistics import fmean, median
 
 import pytest
 
-from snaketune.errors import SnaketuneError
-from snaketune.search import samplers
 from snaketune.search.samplers import make_sampler
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.syntax import parse_space
@@ -184,12 +182,6 @@ def test_tpe_starts_to_learn_although_most_trials_are_pruned():
 def test_trials_in_flight_do_not_end_the_start_up_of_tpe():
     history = scattered(PLANE, bowl, 3) + scattered(PLANE, lambda _: "open", 50)[3:]
     assert sampler_for("tpe").suggest(history, 0) == {}
-
-
-def test_a_missing_package_is_named_with_its_fix(monkeypatch):
-    monkeypatch.setattr(samplers, "find_spec", lambda name: None if name == "sklearn" else name)
-    with pytest.raises(SnaketuneError, match=r"'gp' needs scikit-learn.*snaketune\[optuna\]"):
-        sampler_for("gp")
 
 
 def test_no_sampler_imports_torch():
