@@ -3,9 +3,11 @@
 import os
 import shutil
 
+import psutil
 import pytest
-from support.project import ALONE, FLOW, METRIC, REPO, RESULT, TRAIN, Project
+from support.project import ALONE, BLOCK, FLOW, METRIC, REPO, RESULT, TRAIN, Project
 from support.schedulers import BACKENDS, CLUSTERS
+from support.waiting import until
 
 slurm, htcondor = pytest.mark.cluster("slurm"), pytest.mark.cluster("htcondor")
 
@@ -154,27 +156,51 @@ def test_a_submit_files_jobs_show_as_running_and_are_adopted(project):
     assert project.statuses() == ["done"] and (project.trial(0) / "ran").read_text() == "\n\n"
 
 
-@pytest.mark.parametrize(
-    ("backend", "options"),
-    [
-        pytest.param("slurm", ["--slurm-init-seconds-before-status-checks=1"], marks=slurm),
-        pytest.param("htcondor", [], marks=htcondor),
-    ],
-)
-def test_the_official_plugins(tmp_path, monkeypatch, backend, options):
+@pytest.fixture(params=CLUSTERS)
+def on_plugin(request, tmp_path, monkeypatch):
+    """A project, its backend, and the arguments that run it under that official plugin."""
+    backend = request.param
     project = Project(tmp_path / "plain")  # the plugins cannot quote a path
-    if backend == "slurm":  # its job step drops SLURM_CONF, which the test bed depends on
-        project.wrap("srun", f'SLURM_CONF={os.environ["SLURM_CONF"]} exec $REAL "$@"', monkeypatch)
     shipped = project / f"profiles/{backend}-plugin/config.yaml"
     shipped.write_text(shipped.read_text().replace("getenv: true", "getenv: \"'PATH,HOME'\""))
+    arguments = ["--profile", shipped.parent, "--seconds-between-status-checks=1"]
+    if backend == "slurm":  # its job step drops SLURM_CONF, which the test bed depends on
+        project.wrap("srun", f'SLURM_CONF={os.environ["SLURM_CONF"]} exec $REAL "$@"', monkeypatch)
+        arguments.append("--slurm-init-seconds-before-status-checks=1")
+    yield project, backend, arguments
+    project.clean_up()
+
+
+def test_the_official_plugins(on_plugin):
+    project, backend, arguments = on_plugin
     # The first job dies with no record, as when a scheduler kills it.
     die = "touch died; kill $(ps -o ppid= $PPID) $PPID; sleep 9"
     die = f"[ {{number}} = 1 ] || [ -e died ] || {{ {die}; }}"
     train = f"{die}; echo {WHERE} >> where; [ {{number}} = 0 ] || exit 3; {TRAIN}"
     project.configure(train, {"command": FLOW, "shards": 2}, METRIC)
-    arguments = ["--profile", shipped.parent, "--seconds-between-status-checks=1", *options]
     project.run(*arguments)
     assert project.statuses() == ["done", "failed"]
     assert (project / "where").read_text().split() == [backend] * 2
     assert len(project.ran()) == 5
     assert "Nothing to be done" in project.run("-n", *arguments)
+
+
+def test_under_an_official_plugin_a_killed_drivers_job_is_awaited(on_plugin):
+    project, _, arguments = on_plugin
+    project.configure(f"{ALONE}; {BLOCK}", trials=1)
+    first = project.start(*arguments)
+    project.wait_for("started.0")
+    first.kill()
+    first.wait()
+    second = project.start(*arguments)
+    until(lambda: stage_jobs(project) == 2 or second.poll() is not None)
+    project.write("go", "")
+    project.finish(second)
+    assert project.statuses() == ["done"] and project.ran() == ["train 0"]
+
+
+def stage_jobs(project):
+    """How many runs of the driver have a job that has reached its stage."""
+    lines = [process.info["cmdline"] or () for process in psutil.process_iter(["cmdline"])]
+    words = {word for line in lines for word in line if word.startswith(str(project.path))}
+    return sum(word.endswith("/run.json") for word in words)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 
+import psutil
 import pytest
 from support.project import ALONE, BLOCK, FLOW, METRIC, RESULT, TRAIN, Project
 from support.schedulers import BACKENDS
@@ -37,6 +38,17 @@ def test_jobs_outlive_a_killed_driver_and_are_adopted(project, backend):
     project.finish(driver)
     assert project.ran() == ["train 0", "train 1", "train 2"]
     assert project.statuses() == ["done"] * 3
+
+
+def test_a_sweep_goes_on_when_its_fork_server_is_killed(project):
+    driver = project.configure(HELD, trials=4).start()
+    project.wait_for("started.0", "started.1")
+    (server,) = (p for p in psutil.Process(driver.pid).children() if p.cmdline()[-1] == "forks")
+    server.kill()
+    (project / "go").touch()
+    project.finish(driver)
+    assert project.ran() == [f"train {number}" for number in range(4)]
+    assert project.statuses() == ["done"] * 4
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
