@@ -40,11 +40,25 @@ def test_jobs_outlive_a_killed_driver_and_are_adopted(project, backend):
     assert project.statuses() == ["done"] * 3
 
 
+def fork_server(driver):
+    (server,) = (p for p in psutil.Process(driver.pid).children() if p.cmdline()[-1:] == ["forks"])
+    return server
+
+
+def test_the_fork_server_reaps_its_runners_and_keeps_their_cpu_time(project):
+    work = "[ {number} = 1 ] || {python} -c 'sum(range(10**7))'"
+    train = f"{work}; [ {{number}} = 0 ] || {{ {BLOCK}; }}; {RESULT}"
+    driver = project.configure(train, search={"parallel": 1}).start()
+    project.wait_for("started.1")
+    server = fork_server(driver)
+    until(lambda: len(server.children()) == 1)
+    assert server.cpu_times().children_user > 0
+
+
 def test_a_sweep_goes_on_when_its_fork_server_is_killed(project):
     driver = project.configure(HELD, trials=4).start()
     project.wait_for("started.0", "started.1")
-    (server,) = (p for p in psutil.Process(driver.pid).children() if p.cmdline()[-1] == "forks")
-    server.kill()
+    fork_server(driver).kill()
     (project / "go").touch()
     project.finish(driver)
     assert project.ran() == [f"train {number}" for number in range(4)]

@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import socket
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from snaketune.runner import shard, stage, task  # noqa: F401  (loaded once, for every fork)
@@ -18,7 +19,7 @@ _MOST_BYTES, _MOST_DESCRIPTORS = 1 << 20, 200
 
 def main() -> int:
     requests = socket.socket(fileno=0)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
+    signal.signal(signal.SIGCHLD, _reap)
     gc.freeze()
     while True:
         message, descriptors, _, _ = socket.recv_fds(requests, _MOST_BYTES, _MOST_DESCRIPTORS)
@@ -28,6 +29,13 @@ def main() -> int:
             _become_runner(json.loads(message), *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def _reap(*_: object) -> None:
+    """Ignoring the signal would leave no zombies either, but would lose the runners' CPU time."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _become_runner(request: Any, pipe: int, stdout: int, stderr: int, *_leases: int) -> NoReturn:
