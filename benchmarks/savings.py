@@ -6,24 +6,25 @@ Every sweep is a real one, run by Snakemake in a copy of the project. Linux only
 import argparse
 import csv
 import ctypes
-import json
+import math
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from bisect import bisect_right
+from itertools import accumulate
 from pathlib import Path
 from statistics import fmean, geometric_mean, median
-from typing import Any
+from typing import NamedTuple
 
 import yaml
+from scipy import stats
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = ["workflow", "profiles", "examples/power_flow"]
-# Chosen from the learning curves of seed 0, which is therefore not among the default seeds.
-PRUNE = {"metric": "val_loss", "grace_steps": 20, "reduction_factor": 4, "min_trials": 2}
-GATE = {"metric": "val_loss", "best_fraction": 0.25, "min_trials": 2}
+SAVINGS = yaml.safe_load((ROOT / "examples/power_flow/config_savings.yaml").read_text())
+PRUNE, GATE = SAVINGS["search"]["prune"], SAVINGS["stages"]["flows"]["only_if"]
 VARIANTS = {
     "plain": (None, None),
     "prune": (PRUNE, None),
@@ -31,6 +32,15 @@ VARIANTS = {
     "both": (PRUNE, GATE),
 }
 PR_SET_CHILD_SUBREAPER = 36
+
+
+class Sweep(NamedTuple):
+    cpu: float
+    rows: list[dict[str, str]]
+
+    @property
+    def losses(self) -> list[float]:
+        return [float(row["weighted"]) for row in self.rows if row["status"] == "done"]
 
 
 def make_project(folder: Path, variant: str, seed: int, trials: int) -> None:
@@ -67,68 +77,76 @@ def cpu_seconds(command: list[str], folder: Path) -> float:
             raise SystemExit(f"The sweep failed:\n{log_path.read_text()[-2000:]}")
 
 
-def measure(folder: Path, variant: str, seed: int, trials: int, cores: int) -> dict[str, Any]:
+def measure(folder: Path, variant: str, seed: int, trials: int, cores: int) -> Sweep:
     """A sweep that `folder` already holds whole is not run again."""
-    record = folder / "measured.json"
+    record = folder / "cpu_seconds"
     if not record.exists():
         if folder.exists():
             raise SystemExit(f"{folder} holds an unfinished sweep of unknown cost. Remove it.")
         make_project(folder, variant, seed, trials)
         seconds = cpu_seconds([sys.executable, "-m", "snakemake", "--cores", str(cores)], folder)
-        with (folder / "results/trials.csv").open() as file:
-            rows = list(csv.DictReader(file))
-        losses = [float(row["weighted"]) for row in rows if row["status"] == "done"]
-        first_half = [float(r["weighted"]) for r in rows[: trials // 2] if r["status"] == "done"]
-        result = {
-            "cpu": seconds,
-            "best": min(losses),
-            "best_at_half": min(first_half),
-            "median": median(losses),
-            "statuses": Counter(row["status"] for row in rows),
-        }
-        record.write_text(json.dumps(result))
-    return json.loads(record.read_text())
+        record.write_text(str(seconds))
+    with (folder / "results/trials.csv").open() as file:
+        return Sweep(float(record.read_text()), list(csv.DictReader(file)))
 
 
-def summary(results: dict[str, list[dict[str, Any]]]) -> str:
-    """Each ratio is to the plain sweep of the same seed."""
+def first_half(sweep: Sweep) -> Sweep:
+    """The other way to halve the compute: stop when half of the stages' run time is spent."""
+    seconds = [
+        sum(float(value or 0) for name, value in row.items() if name.endswith("_run_seconds"))
+        for row in sweep.rows
+    ]
+    count = bisect_right(list(accumulate(seconds)), sum(seconds) / 2)
+    return Sweep(sweep.cpu * sum(seconds[:count]) / sum(seconds), sweep.rows[:count])
+
+
+def ratio(ours: list[float], plain: list[float]) -> str:
+    """The geometric mean over the seeds, and its 95% confidence interval."""
+    logs = [math.log(a / b) for a, b in zip(ours, plain, strict=True)]
+    mean = fmean(logs)
+    if len(set(logs)) == 1:
+        return f"{math.exp(mean):.2f}"
+    reach = stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
+    return f"{math.exp(mean):.2f} ({math.exp(mean - reach):.2f}-{math.exp(mean + reach):.2f})"
+
+
+def summary(results: dict[str, list[Sweep]]) -> str:
+    plain = results["plain"]
     lines = [
-        "| sweep | ran to the end | CPU seconds | ratio | best, by seed | ratio |",
+        "| sweep | ran to the end | CPU seconds | ratio | best `weighted` | ratio |",
         "| --- | --- | --- | --- | --- | --- |",
     ]
-    for variant, runs in results.items():
-        pairs = list(zip(runs, results["plain"], strict=True))
+    for variant, runs in {**results, "plain, cut at half": list(map(first_half, plain))}.items():
+        cpu, best = [run.cpu for run in runs], [min(run.losses) for run in runs]
         cells = [
             variant,
-            f"{fmean(run['statuses']['done'] for run in runs):.1f}",
-            ", ".join(f"{run['cpu']:.0f}" for run in runs),
-            f"{geometric_mean(run['cpu'] / plain['cpu'] for run, plain in pairs):.2f}",
-            ", ".join(f"{run['best']:.3f}" for run in runs),
-            f"{geometric_mean(run['best'] / plain['best'] for run, plain in pairs):.2f}",
+            f"{fmean(len(run.losses) for run in runs):.0f}",
+            f"{geometric_mean(cpu):.0f}",
+            ratio(cpu, [run.cpu for run in plain]),
+            f"{geometric_mean(best):.3f}",
+            ratio(best, [min(run.losses) for run in plain]),
         ]
         lines.append(f"| {' | '.join(cells)} |")
-    halves = ", ".join(f"{run['best_at_half']:.3f}" for run in results["plain"])
-    ratio = geometric_mean(run["best_at_half"] / run["best"] for run in results["plain"])
-    lines.append(f"| plain, its first half | | | | {halves} | {ratio:.2f} |")
     return "\n".join(lines)
 
 
 def main() -> None:
     others = list(VARIANTS)[1:]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--trials", type=int, default=24)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 9))
+    parser.add_argument("--trials", type=int, default=SAVINGS["search"]["trials"])
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--variants", nargs="*", choices=others, default=others)
     parser.add_argument("--keep", type=Path, help="keep the sweeps here, and reuse those found")
     args = parser.parse_args()
-    results: dict[str, list[dict[str, Any]]] = {name: [] for name in ["plain", *args.variants]}
+    results: dict[str, list[Sweep]] = {name: [] for name in ["plain", *args.variants]}
     with tempfile.TemporaryDirectory() as scratch:
         for seed in args.seeds:
             for variant, runs in results.items():
                 folder = (args.keep or Path(scratch)) / f"{variant}-{args.trials}-{seed}"
-                runs.append(measure(folder, variant, seed, args.trials, args.cores))
-                print(variant, seed, json.dumps(runs[-1]), file=sys.stderr, flush=True)
+                runs.append(run := measure(folder, variant, seed, args.trials, args.cores))
+                found = f"best {min(run.losses):.3f}, median {median(run.losses):.3f}"
+                print(f"{variant}, seed {seed}: {run.cpu:.0f} s, {found}", file=sys.stderr)
     print(summary(results))
 
 

@@ -51,9 +51,13 @@ class Regression:
         self.x_train, self.x_val = x[:split], x[split:]
         self.y_train = ((set_points[:split] - self._mean) / self._spread).astype(np.float32)
 
-    def val_loss(self, outputs: np.ndarray) -> float:
-        """Return the mean absolute error, in per unit, of a network's outputs for `x_val`."""
-        return float(np.abs(self._set_points(outputs) - self._val_set_points).mean())
+    def val_errors(self, outputs: np.ndarray) -> dict[str, float]:
+        """Return the errors of a network's outputs for `x_val`: absolute, and scaled squared."""
+        errors = self._set_points(outputs) - self._val_set_points
+        return {
+            "val_loss": float(np.abs(errors).mean()),
+            "val_mse": float(np.square(errors / self._spread).mean()),
+        }
 
     def flow_inputs(self, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
         """Yield what `flow.solve` needs for each of a network's outputs for `x_val`."""

@@ -42,16 +42,15 @@ def train(trial_dir: Path) -> None:
     for epoch in range(1, params["epochs"] + 1):
         model.partial_fit(problem.x_train, problem.y_train)
         if epoch % REPORT_EVERY == 0 or epoch == params["epochs"]:
-            val_loss = problem.val_loss(model.predict(problem.x_val))
-            trial_folder.report_progress(trial_dir, epoch, val_loss)
-            print(f"epoch {epoch}: val_loss {val_loss:.6f}", flush=True)
+            errors = problem.val_errors(model.predict(problem.x_val))
+            trial_folder.report_progress(trial_dir, epoch, errors)
     training_time = time.perf_counter() - started
 
     outputs = model.predict(problem.x_val)
     (trial_dir / "model.pkl").write_bytes(pickle.dumps(model))
     trial_folder.write_flow_inputs(trial_dir, problem.flow_inputs(outputs))
     trial_folder.write_training_results(
-        trial_dir, training_time=training_time, val_loss=problem.val_loss(outputs), device="cpu"
+        trial_dir, training_time=training_time, device="cpu", **problem.val_errors(outputs)
     )
 
 

@@ -141,9 +141,8 @@ def train(trial_dir: Path, warned: threading.Event) -> None:
     while training.epoch < params["epochs"]:
         training.run_epoch()
         if training.epoch % REPORT_EVERY == 0 or training.epoch == params["epochs"]:
-            val_loss = problem.val_loss(training.validation_outputs())
-            trial_folder.report_progress(trial_dir, training.epoch, val_loss)
-            print(f"epoch {training.epoch}: val_loss {val_loss:.6f}", flush=True)
+            errors = problem.val_errors(training.validation_outputs())
+            trial_folder.report_progress(trial_dir, training.epoch, errors)
         # Carry on after a warning: an exit would be read as success or failure.
         if warned.is_set() or training.seconds - saved_at > CHECKPOINT_SECONDS:
             warned.clear()
@@ -157,8 +156,8 @@ def train(trial_dir: Path, warned: threading.Event) -> None:
     trial_folder.write_training_results(
         trial_dir,
         training_time=training.seconds,
-        val_loss=problem.val_loss(outputs),
         device=training.device,
+        **problem.val_errors(outputs),
     )
     # A forced rerun should start afresh.
     checkpoint.unlink(missing_ok=True)

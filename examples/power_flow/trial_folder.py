@@ -25,9 +25,11 @@ def rewind_progress(trial_dir: Path, step: int) -> None:
         path.write_text("".join(line for line in whole if json.loads(line)["step"] <= step))
 
 
-def report_progress(trial_dir: Path, step: int, val_loss: float) -> None:
+def report_progress(trial_dir: Path, step: int, errors: dict[str, float]) -> None:
     with (trial_dir / "progress.jsonl").open("a") as file:
-        file.write(json.dumps({"step": step, "val_loss": val_loss}) + "\n")
+        file.write(json.dumps({"step": step, **errors}) + "\n")
+    shown = ", ".join(f"{name} {value:.6f}" for name, value in errors.items())
+    print(f"epoch {step}: {shown}", flush=True)
 
 
 def write_flow_inputs(trial_dir: Path, inputs: Iterable[dict[str, Any]]) -> None:

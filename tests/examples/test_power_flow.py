@@ -5,6 +5,7 @@ import json
 import math
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -150,6 +151,25 @@ def test_train_then_flows_then_metric(load, tmp_path):
     assert metrics["l1_loss"] == pytest.approx(reports[-1]["val_loss"])
 
 
+def test_val_mse_weighs_each_set_point_by_its_spread(load):
+    problem = load("regression").Regression("case30")
+    predicting_the_mean = np.zeros((len(problem.x_val), problem.y_train.shape[1]))
+    assert problem.val_errors(predicting_the_mean)["val_mse"] == pytest.approx(1, abs=0.2)
+
+
+def test_the_savings_config_goes_on_top_of_the_demos(project):
+    shutil.copytree(EXAMPLE, project / "examples/power_flow")
+    files = ROOT / "config/config.yaml", EXAMPLE / "config_savings.yaml"
+    # The last is too slow a learner to pass the gate, and too short to be pruned.
+    initial = [{"learning_rate": rate, "width": 32} for rate in (0.01, 0.02, 0.0001)]
+    search = json.dumps({"trials": 3, "parallel": 1, "initial": initial})
+    output = project.run(
+        "--configfile", *files, "--config", f"search={search}", "space={epochs: 20}"
+    )
+    assert "trial 2 pruned in flows: val_mse" in output and "Warning: search.prune" not in output
+    assert (project / "results/savings/best.json").exists()
+
+
 def test_the_seed_decides_the_result_and_a_retry_repeats_no_step(load, tmp_path):
     def trained(**params):
         load("train").train(new_trial(tmp_path, epochs=2, **params))
@@ -194,7 +214,7 @@ def test_torch_trains_with_every_choice_in_its_config(load):
         for value in space[name]["choice"]:
             training = trainer.Training(trainer.DEFAULTS | {name: value}, problem)
             training.run_epoch()
-            losses.add(problem.val_loss(training.validation_outputs()))
+            losses.add(problem.val_errors(training.validation_outputs())["val_loss"])
         assert len(losses) == len(space[name]["choice"]), name
 
 
