@@ -110,11 +110,21 @@ def more_flows() -> list[Figure]:
     ]
 
 
+def bare_flows(count: int) -> float:
+    with scratch() as folder:
+        write_inputs(folder, count)
+        return measure([sys.executable, REPO / "benchmarks/bare_flows.py"], folder).seconds
+
+
 def million_flows() -> list[Figure]:
-    few, many = (many_flows(count, function="builtins:len") for count in (100_000, 1_000_000))
+    """The bare loop shows how much of the growth is the file system's."""
+    counts = (100_000, 1_000_000)
+    few, many = (many_flows(count, function="builtins:len") for count in counts)
+    bare_few, bare_many = map(bare_flows, counts)
     return [
         Figure("1,000,000 function flows / 100,000", many.seconds, few.seconds, 12),
         Figure("their memory", many.megabytes, few.megabytes, 10, "MB"),
+        Figure("the same in a bare loop", bare_many, bare_few, 12),
     ]
 
 
