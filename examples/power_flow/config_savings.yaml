@@ -8,10 +8,10 @@ results_dir: results/savings
 
 search:
   trials: 100
-  # Of the trainings that reach epoch 30, 60, 120 and so on, the better half goes on.
-  prune: {metric: val_mse, grace_steps: 30, reduction_factor: 2, min_trials: 2}
+  # Of the trainings that reach epoch 30, 45, 68 and so on, the best two thirds go on.
+  prune: {metric: est_weighted, grace_steps: 30, reduction_factor: 1.5, min_trials: 2}
 
 stages:
   flows:
-    # Of those that finish, the best quarter gets its power flows.
-    only_if: {metric: val_mse, best_fraction: 0.25, min_trials: 2}
+    # Of those that finish, the best tenth gets its power flows.
+    only_if: {metric: est_weighted, best_fraction: 0.1, min_trials: 2}

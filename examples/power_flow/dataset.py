@@ -5,15 +5,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from ieee_cases import CASES, QUIET, Case, base_case, case_with_loads
+import screening
+from ieee_cases import CASES, QUIET, Case, base_case, case_with_loads, dispatchable
 from pypower.idx_bus import PD, QD
 from pypower.idx_gen import PG, VG
 from pypower.opf import opf
+from pypower.runpf import runpf
 from regression import DATA_DIR
 
 # The upper end stays at the published load: case30 has little room above it.
 SYSTEM_SCALE = (0.7, 1.0)
 BUS_SCALE = (0.8, 1.2)
+NUDGE = 1e-4  # per unit
 
 
 def sample_loads(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -51,6 +54,30 @@ def build(name: str, samples: int, seed: int) -> dict[str, np.ndarray]:
     return {key: np.array([row[key] for row in rows], dtype=np.float32) for key in rows[0]}
 
 
+def flow_state(
+    name: str, pd: np.ndarray, qd: np.ndarray, pg: np.ndarray, vg: np.ndarray
+) -> np.ndarray:
+    case = case_with_loads(name, pd, qd)
+    case["gen"][:, PG], case["gen"][:, VG] = pg, vg
+    solved, _ = runpf(case, QUIET)
+    return screening.state(solved)
+
+
+def linearise(name: str, data: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return each optimum's state, and how each set point moves the state at the mean optimum."""
+    optima = [data[key].astype(float) for key in ("pd", "qd", "pg", "vg")]
+    states = [flow_state(name, *optimum) for optimum in zip(*optima, strict=True)]
+
+    case = base_case(name)
+    pd, qd, pg, vg = (column.mean(axis=0) for column in optima)
+    nudges = NUDGE * np.eye(len(pg))
+    powers = pg + nudges[dispatchable(case)] * case["baseMVA"]
+    moved = [flow_state(name, pd, qd, each, vg) for each in powers]
+    moved += [flow_state(name, pd, qd, pg, each) for each in vg + nudges]
+    sensitivity = (np.array(moved) - flow_state(name, pd, qd, pg, vg)) / NUDGE
+    return {"state": np.array(states, np.float32), "sensitivity": sensitivity.astype(np.float32)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", choices=CASES, default="case30", help="default: %(default)s")
@@ -64,6 +91,7 @@ def main() -> None:
     output = args.output or DATA_DIR / f"{args.case}.npz"
     output.parent.mkdir(parents=True, exist_ok=True)
     arrays = build(args.case, args.samples, args.seed)
+    arrays |= linearise(args.case, arrays)
     # A running sweep must never see half a file.
     partial = output.with_suffix(".partial.npz")
     np.savez_compressed(partial, **arrays)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import screening
 from ieee_cases import base_case, dispatchable
 from pypower.idx_bus import BUS_I, VMAX, VMIN
 from pypower.idx_gen import GEN_BUS, PMAX, PMIN
@@ -30,7 +31,7 @@ class Regression:
             raise SystemExit(f"{path} is missing; make it: python {script} --case {case_name}")
         with np.load(path) as file:
             self._data = {key: file[key].astype(float) for key in file.files}
-        self._case_name = case_name
+        self._case, self._case_name = case, case_name
         self._base_mva = case["baseMVA"]
         self._dispatchable = dispatchable(case)
 
@@ -52,12 +53,16 @@ class Regression:
         self.y_train = ((set_points[:split] - self._mean) / self._spread).astype(np.float32)
 
     def val_errors(self, outputs: np.ndarray) -> dict[str, float]:
-        """Return the errors of a network's outputs for `x_val`: absolute, and scaled squared."""
+        """Judge a network's outputs for `x_val`, without a power flow."""
         errors = self._set_points(outputs) - self._val_set_points
-        return {
+        found = {
             "val_loss": float(np.abs(errors).mean()),
             "val_mse": float(np.square(errors / self._spread).mean()),
         }
+        # A data set without sensitivities still serves for all else.
+        if "sensitivity" in self._data:
+            found["est_weighted"] = screening.estimate(self._case, self._data, errors)
+        return found
 
     def flow_inputs(self, outputs: np.ndarray) -> Iterator[dict[str, Any]]:
         """Yield what `flow.solve` needs for each of a network's outputs for `x_val`."""

@@ -149,6 +149,7 @@ def test_train_then_flows_then_metric(load, tmp_path):
     assert all(type(value) is float and math.isfinite(value) for value in metrics.values())
     assert metrics["flow_convergence"] == 1
     assert metrics["l1_loss"] == pytest.approx(reports[-1]["val_loss"])
+    assert metrics["weighted"] == pytest.approx(reports[-1]["est_weighted"], rel=0.05)
 
 
 def test_val_mse_weighs_each_set_point_by_its_spread(load):
@@ -166,7 +167,8 @@ def test_the_savings_config_goes_on_top_of_the_demos(project):
     output = project.run(
         "--configfile", *files, "--config", f"search={search}", "space={epochs: 20}"
     )
-    assert "trial 2 pruned in flows: val_mse" in output and "Warning: search.prune" not in output
+    assert "trial 2 pruned in flows: est_weighted" in output
+    assert "Warning: search.prune" not in output
     assert (project / "results/savings/best.json").exists()
 
 
@@ -193,8 +195,51 @@ def test_remaking_the_data_set_gives_the_committed_profiles(tmp_path):
     run("dataset.py", "--samples", 5, "--output", "remade.npz", cwd=tmp_path)
     with np.load(tmp_path / "remade.npz") as remade, np.load(EXAMPLE / "data/case30.npz") as stored:
         assert remade.files == stored.files
-        for key in stored.files:
+        for key in ("pd", "qd", "pg", "vg", "cost"):
             np.testing.assert_allclose(remade[key], stored[key][:5], rtol=1e-3)
+
+
+def test_the_committed_linearisation_is_that_of_the_committed_profiles(load):
+    with np.load(EXAMPLE / "data/case30.npz") as stored:
+        for key, remade in load("dataset").linearise("case30", dict(stored)).items():
+            np.testing.assert_allclose(remade, stored[key], atol=1e-5)
+
+
+@pytest.mark.parametrize("case", ["case14", "case30", "case118"])
+def test_the_sensitivities_foretell_a_small_move(load, case):
+    dataset, grid = load("dataset"), load("ieee_cases").base_case(case)
+    data = dataset.build(case, 1, seed=0)
+    pd, qd, pg, vg = (data[key][0].astype(float) for key in ("pd", "qd", "pg", "vg"))
+    linear = dataset.linearise(case, data)
+    errors = np.random.default_rng(0).normal(0, 1e-5, len(linear["sensitivity"]))
+    pg[load("ieee_cases").dispatchable(grid)] += errors[: -len(vg)] * grid["baseMVA"]
+    moved = dataset.flow_state(case, pd, qd, pg, vg + errors[-len(vg) :]) - linear["state"][0]
+    assert np.linalg.norm(errors @ linear["sensitivity"] - moved) < 0.02 * np.linalg.norm(moved)
+
+
+def test_given_the_true_state_the_estimate_is_the_score(load, example):
+    example["predicted"] = {"pg": [0.0] * 5, "vg": [0.95, 1.1] * 3}
+    flow = load("flow").solve(example)
+    state = load("dataset").flow_state(
+        "case30", example["pd"], example["qd"], [0.0] * 6, example["predicted"]["vg"]
+    )
+    optima = {
+        "state": np.array([state]),
+        "cost": np.array([example["optimal"]["cost"]]),
+        "sensitivity": np.zeros((11, len(state))),
+    }
+    grid = load("ieee_cases").base_case("case30")
+    estimate = load("screening").estimate(grid, optima, np.zeros((1, 11)))
+    assert estimate == pytest.approx(100 * (flow["tot_viol"] + flow["obj_diff"]))
+
+
+def test_a_data_set_without_sensitivities_trains_and_gives_no_estimate(load, tmp_path, monkeypatch):
+    with np.load(EXAMPLE / "data/case30.npz") as stored:
+        profiles = {key: stored[key] for key in ("pd", "qd", "pg", "vg", "cost")}
+    np.savez(tmp_path / "case30.npz", **profiles)
+    monkeypatch.setattr(load("regression"), "DATA_DIR", tmp_path)
+    load("train").train(new_trial(tmp_path, epochs=1))
+    assert progress(tmp_path)[0].keys() == {"step", "val_loss", "val_mse"}
 
 
 def test_the_demo_tunes_only_what_its_trainer_takes(load):
