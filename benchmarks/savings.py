@@ -31,6 +31,8 @@ VARIANTS = {
     "gate": (None, GATE),
     "both": (PRUNE, GATE),
 }
+# Not those that the rules were chosen on.
+SEEDS = range(11, 23)
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -48,7 +50,8 @@ def make_project(folder: Path, variant: str, seed: int, trials: int) -> None:
         shutil.copytree(ROOT / part, folder / part, symlinks=True)
     shutil.copy(ROOT / "Snakefile", folder)
     config = yaml.safe_load((ROOT / "config/config.yaml").read_text())
-    config["search"] |= {"seed": seed, "trials": trials}
+    # One at a time, sweeps of one seed draw alike until a rule changes which trials lead.
+    config["search"] |= {"seed": seed, "trials": trials, "parallel": 1}
     prune, gate = VARIANTS[variant]
     if prune:
         config["search"]["prune"] = prune
@@ -133,7 +136,7 @@ def summary(results: dict[str, list[Sweep]]) -> str:
 def main() -> None:
     others = list(VARIANTS)[1:]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 9))
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--trials", type=int, default=SAVINGS["search"]["trials"])
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--variants", nargs="*", choices=others, default=others)
