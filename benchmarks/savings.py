@@ -6,6 +6,7 @@ Every sweep is a real one, run by Snakemake in a copy of the project. Linux only
 import argparse
 import csv
 import ctypes
+import json
 import math
 import os
 import shutil
@@ -31,27 +32,35 @@ VARIANTS = {
     "gate": (None, GATE),
     "both": (PRUNE, GATE),
 }
+STAGES = ["train", "flows", "metric"]
 # Not those that the rules were chosen on.
 SEEDS = range(11, 23)
 PR_SET_CHILD_SUBREAPER = 36
 
 
 class Sweep(NamedTuple):
+    folder: Path
     cpu: float
     rows: list[dict[str, str]]
 
     @property
+    def done(self) -> list[dict[str, str]]:
+        return [row for row in self.rows if row["status"] == "done"]
+
+    @property
     def losses(self) -> list[float]:
-        return [float(row["weighted"]) for row in self.rows if row["status"] == "done"]
+        return [float(row["weighted"]) for row in self.done]
+
+    def seconds(self, stage: str) -> float:
+        return sum(float(row[f"{stage}_run_seconds"] or 0) for row in self.rows)
 
 
-def make_project(folder: Path, variant: str, seed: int, trials: int) -> None:
+def make_project(folder: Path, variant: str, search: dict[str, int]) -> None:
     for part in PROJECT:
         shutil.copytree(ROOT / part, folder / part, symlinks=True)
     shutil.copy(ROOT / "Snakefile", folder)
     config = yaml.safe_load((ROOT / "config/config.yaml").read_text())
-    # One at a time, sweeps of one seed draw alike until a rule changes which trials lead.
-    config["search"] |= {"seed": seed, "trials": trials, "parallel": 1}
+    config["search"] |= search
     prune, gate = VARIANTS[variant]
     if prune:
         config["search"]["prune"] = prune
@@ -80,17 +89,17 @@ def cpu_seconds(command: list[str], folder: Path) -> float:
             raise SystemExit(f"The sweep failed:\n{log_path.read_text()[-2000:]}")
 
 
-def measure(folder: Path, variant: str, seed: int, trials: int, cores: int) -> Sweep:
+def measure(folder: Path, variant: str, search: dict[str, int], cores: int) -> Sweep:
     """A sweep that `folder` already holds whole is not run again."""
     record = folder / "cpu_seconds"
     if not record.exists():
         if folder.exists():
             raise SystemExit(f"{folder} holds an unfinished sweep of unknown cost. Remove it.")
-        make_project(folder, variant, seed, trials)
+        make_project(folder, variant, search)
         seconds = cpu_seconds([sys.executable, "-m", "snakemake", "--cores", str(cores)], folder)
         record.write_text(str(seconds))
     with (folder / "results/trials.csv").open() as file:
-        return Sweep(float(record.read_text()), list(csv.DictReader(file)))
+        return Sweep(folder, float(record.read_text()), list(csv.DictReader(file)))
 
 
 def first_half(sweep: Sweep) -> Sweep:
@@ -100,7 +109,7 @@ def first_half(sweep: Sweep) -> Sweep:
         for row in sweep.rows
     ]
     count = bisect_right(list(accumulate(seconds)), sum(seconds) / 2)
-    return Sweep(sweep.cpu * sum(seconds[:count]) / sum(seconds), sweep.rows[:count])
+    return Sweep(sweep.folder, sweep.cpu * sum(seconds[:count]) / sum(seconds), sweep.rows[:count])
 
 
 def ratio(ours: list[float], plain: list[float]) -> str:
@@ -133,11 +142,35 @@ def summary(results: dict[str, list[Sweep]]) -> str:
     return "\n".join(lines)
 
 
+def by_stage(results: dict[str, list[Sweep]]) -> str:
+    lines = [f"| sweep | {' | '.join(STAGES)} |", "| --- " * (len(STAGES) + 1) + "|"]
+    for variant, runs in results.items():
+        means = (f"{fmean(run.seconds(stage) for run in runs):.0f} s" for stage in STAGES)
+        lines.append(f"| {variant} | {' | '.join(means)} |")
+    return "\n".join(lines)
+
+
+def agreement(sweeps: list[Sweep]) -> str:
+    """How well each figure that a training reports last ranks the trials of the plain sweeps."""
+    found: dict[str, list[float]] = {}
+    for sweep in sweeps:
+        trials = [sweep.folder / "tune/trials" / row["hash"] for row in sweep.done]
+        curves = [(trial / "progress.jsonl").read_text().splitlines() for trial in trials]
+        reports = [json.loads(curve[-1]) for curve in curves]
+        for name in sorted(reports[0].keys() - {"step"}):
+            values = [report[name] for report in reports]
+            found.setdefault(name, []).append(stats.spearmanr(values, sweep.losses).statistic)
+    ranges = (f"{name} {min(each):.3f} to {max(each):.3f}" for name, each in found.items())
+    return f"Rank correlation with `weighted`: {', '.join(ranges)}"
+
+
 def main() -> None:
     others = list(VARIANTS)[1:]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--trials", type=int, default=SAVINGS["search"]["trials"])
+    # One at a time, sweeps of one seed draw alike until a rule changes which trials lead.
+    parser.add_argument("--parallel", type=int, default=1)
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--variants", nargs="*", choices=others, default=others)
     parser.add_argument("--keep", type=Path, help="keep the sweeps here, and reuse those found")
@@ -145,12 +178,13 @@ def main() -> None:
     results: dict[str, list[Sweep]] = {name: [] for name in ["plain", *args.variants]}
     with tempfile.TemporaryDirectory() as scratch:
         for seed in args.seeds:
+            search = {"seed": seed, "trials": args.trials, "parallel": args.parallel}
             for variant, runs in results.items():
                 folder = (args.keep or Path(scratch)) / f"{variant}-{args.trials}-{seed}"
-                runs.append(run := measure(folder, variant, seed, args.trials, args.cores))
+                runs.append(run := measure(folder, variant, search, args.cores))
                 found = f"best {min(run.losses):.3f}, median {median(run.losses):.3f}"
                 print(f"{variant}, seed {seed}: {run.cpu:.0f} s, {found}", file=sys.stderr)
-    print(summary(results))
+        print(summary(results), by_stage(results), agreement(results["plain"]), sep="\n\n")
 
 
 if __name__ == "__main__":
