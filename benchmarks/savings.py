@@ -34,7 +34,7 @@ VARIANTS = {
 }
 STAGES = ["train", "flows", "metric"]
 # Not those that the rules were chosen on.
-SEEDS = range(11, 23)
+SEEDS = range(11, 31)
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -102,14 +102,15 @@ def measure(folder: Path, variant: str, search: dict[str, int], cores: int) -> S
         return Sweep(folder, float(record.read_text()), list(csv.DictReader(file)))
 
 
-def first_half(sweep: Sweep) -> Sweep:
-    """The other way to halve the compute: stop when half of the stages' run time is spent."""
+def cut(sweep: Sweep, cpu: float) -> Sweep:
+    """The first trials, as many as fit in `cpu` seconds. Each costs its share of the run time."""
     seconds = [
         sum(float(value or 0) for name, value in row.items() if name.endswith("_run_seconds"))
         for row in sweep.rows
     ]
-    count = bisect_right(list(accumulate(seconds)), sum(seconds) / 2)
-    return Sweep(sweep.folder, sweep.cpu * sum(seconds[:count]) / sum(seconds), sweep.rows[:count])
+    spent = [sweep.cpu * so_far / sum(seconds) for so_far in accumulate(seconds)]
+    count = bisect_right(spent, cpu)
+    return Sweep(sweep.folder, spent[count - 1], sweep.rows[:count])
 
 
 def ratio(ours: list[float], plain: list[float]) -> str:
@@ -124,14 +125,19 @@ def ratio(ours: list[float], plain: list[float]) -> str:
 
 def summary(results: dict[str, list[Sweep]]) -> str:
     plain = results["plain"]
+    halves = {
+        f"{variant}, cut at half": [cut(a, b.cpu / 2) for a, b in zip(runs, plain, strict=True)]
+        for variant, runs in results.items()
+    }
     lines = [
-        "| sweep | ran to the end | CPU seconds | ratio | best `weighted` | ratio |",
-        "| --- | --- | --- | --- | --- | --- |",
+        "| sweep | trials | ran to the end | CPU seconds | ratio | best `weighted` | ratio |",
+        "| --- | --- | --- | --- | --- | --- | --- |",
     ]
-    for variant, runs in {**results, "plain, cut at half": list(map(first_half, plain))}.items():
+    for variant, runs in (results | halves).items():
         cpu, best = [run.cpu for run in runs], [min(run.losses) for run in runs]
         cells = [
             variant,
+            f"{fmean(len(run.rows) for run in runs):.0f}",
             f"{fmean(len(run.losses) for run in runs):.0f}",
             f"{geometric_mean(cpu):.0f}",
             ratio(cpu, [run.cpu for run in plain]),
