@@ -54,6 +54,12 @@ class Sweep(NamedTuple):
     def seconds(self, stage: str) -> float:
         return sum(float(row[f"{stage}_run_seconds"] or 0) for row in self.rows)
 
+    @property
+    def start_up(self) -> float:
+        """Seconds of train outside its loop. Only finished trials say, so scale their median."""
+        each = (float(row["train_run_seconds"]) - float(row["training_time"]) for row in self.done)
+        return median(each) * len(self.rows)
+
 
 def make_project(folder: Path, variant: str, search: dict[str, int]) -> None:
     for part in PROJECT:
@@ -149,9 +155,11 @@ def summary(results: dict[str, list[Sweep]]) -> str:
 
 
 def by_stage(results: dict[str, list[Sweep]]) -> str:
-    lines = [f"| sweep | {' | '.join(STAGES)} |", "| --- " * (len(STAGES) + 1) + "|"]
+    names = ["sweep", *STAGES, "start-up, within train"]
+    lines = [f"| {' | '.join(names)} |", "| --- " * len(names) + "|"]
     for variant, runs in results.items():
-        means = (f"{fmean(run.seconds(stage) for run in runs):.0f} s" for stage in STAGES)
+        seconds = [[*map(run.seconds, STAGES), run.start_up] for run in runs]
+        means = (f"{fmean(column):.0f} s" for column in zip(*seconds, strict=True))
         lines.append(f"| {variant} | {' | '.join(means)} |")
     return "\n".join(lines)
 
