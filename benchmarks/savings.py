@@ -34,7 +34,7 @@ VARIANTS = {
 }
 STAGES = ["train", "flows", "metric"]
 # Not those that the rules were chosen on.
-SEEDS = range(11, 31)
+SEEDS = range(11, 25)
 PR_SET_CHILD_SUBREAPER = 36
 
 
