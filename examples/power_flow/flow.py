@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ieee_cases import QUIET, Case, case_with_loads, dispatchable
-from pypower.idx_brch import PF, PT, QF, QT, RATE_A
+from ieee_cases import QUIET, Case, case_with_loads, dispatchable, line_loading
+from pypower.idx_brch import RATE_A
 from pypower.idx_bus import VM, VMAX, VMIN
 from pypower.idx_gen import PG, PMAX, PMIN, QG, QMAX, QMIN, VG
 from pypower.runpf import runpf
@@ -56,7 +56,7 @@ def violations(solved: Case) -> dict[str, float]:
     bus, gen, base_mva = solved["bus"], solved["gen"], solved["baseMVA"]
     # A rating of zero means no limit.
     line = solved["branch"][solved["branch"][:, RATE_A] > 0]
-    loading = np.maximum(np.hypot(line[:, PF], line[:, QF]), np.hypot(line[:, PT], line[:, QT]))
+    loading = line_loading(line)
     return {
         "voltage": beyond(bus[:, VM], bus[:, VMIN], bus[:, VMAX]),
         "active_power": beyond(gen[:, PG], gen[:, PMIN], gen[:, PMAX]) / base_mva,

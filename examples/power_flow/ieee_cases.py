@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from pypower.case14 import case14
 from pypower.case30 import case30
 from pypower.case118 import case118
+from pypower.idx_brch import PF, PT, QF, QT
 from pypower.idx_bus import BUS_I, BUS_TYPE, PD, QD, REF
 from pypower.idx_gen import GEN_BUS
 from pypower.ppoption import ppoption
@@ -36,3 +37,9 @@ def dispatchable(case: Case) -> np.ndarray:
     """Mark the generators whose power is a set point: the slack's follows from the others."""
     bus = case["bus"]
     return ~np.isin(case["gen"][:, GEN_BUS], bus[bus[:, BUS_TYPE] == REF, BUS_I])
+
+
+def line_loading(line: np.ndarray) -> np.ndarray:
+    """Return each solved line's apparent power in MVA, at the end where it is larger."""
+    loading: np.ndarray = np.hypot(line[:, [PF, PT]], line[:, [QF, QT]]).max(axis=1)
+    return loading

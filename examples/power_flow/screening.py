@@ -7,8 +7,8 @@ sensitivities. The data set holds both.
 from collections.abc import Mapping
 
 import numpy as np
-from ieee_cases import Case
-from pypower.idx_brch import PF, PT, QF, QT, RATE_A
+from ieee_cases import Case, line_loading
+from pypower.idx_brch import RATE_A
 from pypower.idx_bus import VM, VMAX, VMIN
 from pypower.idx_cost import COST
 from pypower.idx_gen import PG, PMAX, PMIN, QG, QMAX, QMIN
@@ -16,8 +16,7 @@ from pypower.idx_gen import PG, PMAX, PMIN, QG, QMAX, QMIN
 
 def state(solved: Case) -> np.ndarray:
     """Return all that has a limit, in per unit: powers, line loadings, then voltages."""
-    gen, line = solved["gen"], solved["branch"]
-    loading = np.maximum(np.hypot(line[:, PF], line[:, QF]), np.hypot(line[:, PT], line[:, QT]))
+    gen, loading = solved["gen"], line_loading(solved["branch"])
     return _row(solved, gen[:, PG], gen[:, QG], loading, solved["bus"][:, VM])
 
 
