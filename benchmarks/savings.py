@@ -38,6 +38,10 @@ SEEDS = range(11, 25)
 PR_SET_CHILD_SUBREAPER = 36
 
 
+def run_seconds(row: dict[str, str], stage: str) -> float:
+    return float(row[f"{stage}_run_seconds"] or 0)
+
+
 class Sweep(NamedTuple):
     folder: Path
     cpu: float
@@ -52,12 +56,12 @@ class Sweep(NamedTuple):
         return [float(row["weighted"]) for row in self.done]
 
     def seconds(self, stage: str) -> float:
-        return sum(float(row[f"{stage}_run_seconds"] or 0) for row in self.rows)
+        return sum(run_seconds(row, stage) for row in self.rows)
 
     @property
     def start_up(self) -> float:
         """Seconds of train outside its loop. Only finished trials say, so scale their median."""
-        each = (float(row["train_run_seconds"]) - float(row["training_time"]) for row in self.done)
+        each = (run_seconds(row, "train") - float(row["training_time"]) for row in self.done)
         return median(each) * len(self.rows)
 
 
@@ -110,10 +114,7 @@ def measure(folder: Path, variant: str, search: dict[str, int], cores: int) -> S
 
 def cut(sweep: Sweep, cpu: float) -> Sweep:
     """The first trials, as many as fit in `cpu` seconds. Each costs its share of the run time."""
-    seconds = [
-        sum(float(value or 0) for name, value in row.items() if name.endswith("_run_seconds"))
-        for row in sweep.rows
-    ]
+    seconds = [sum(run_seconds(row, stage) for stage in STAGES) for row in sweep.rows]
     spent = [sweep.cpu * so_far / sum(seconds) for so_far in accumulate(seconds)]
     count = bisect_right(spent, cpu)
     return Sweep(sweep.folder, spent[count - 1], sweep.rows[:count])
@@ -129,16 +130,26 @@ def ratio(ours: list[float], plain: list[float]) -> str:
     return f"{math.exp(mean):.2f} ({math.exp(mean - reach):.2f}-{math.exp(mean + reach):.2f})"
 
 
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
 def summary(results: dict[str, list[Sweep]]) -> str:
     plain = results["plain"]
     halves = {
         f"{variant}, cut at half": [cut(a, b.cpu / 2) for a, b in zip(runs, plain, strict=True)]
         for variant, runs in results.items()
     }
-    lines = [
-        "| sweep | trials | ran to the end | CPU seconds | ratio | best `weighted` | ratio |",
-        "| --- | --- | --- | --- | --- | --- | --- |",
+    names = [
+        "sweep",
+        "trials",
+        "ran to the end",
+        "CPU seconds",
+        "ratio",
+        "best `weighted`",
+        "ratio",
     ]
+    rows = []
     for variant, runs in (results | halves).items():
         cpu, best = [run.cpu for run in runs], [min(run.losses) for run in runs]
         cells = [
@@ -150,18 +161,17 @@ def summary(results: dict[str, list[Sweep]]) -> str:
             f"{geometric_mean(best):.3f}",
             ratio(best, [min(run.losses) for run in plain]),
         ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        rows.append(cells)
+    return table(names, rows)
 
 
 def by_stage(results: dict[str, list[Sweep]]) -> str:
-    names = ["sweep", *STAGES, "start-up, within train"]
-    lines = [f"| {' | '.join(names)} |", "| --- " * len(names) + "|"]
+    rows = []
     for variant, runs in results.items():
         seconds = [[*map(run.seconds, STAGES), run.start_up] for run in runs]
         means = (f"{fmean(column):.0f} s" for column in zip(*seconds, strict=True))
-        lines.append(f"| {variant} | {' | '.join(means)} |")
-    return "\n".join(lines)
+        rows.append([variant, *means])
+    return table(["sweep", *STAGES, "start-up, within train"], rows)
 
 
 def agreement(sweeps: list[Sweep]) -> str:
@@ -187,7 +197,11 @@ def main() -> None:
     parser.add_argument("--parallel", type=int, default=1)
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--variants", nargs="*", choices=others, default=others)
-    parser.add_argument("--keep", type=Path, help="keep the sweeps here, and reuse those found")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        help="keep the sweeps here, and reuse those found, whatever their rules or --parallel",
+    )
     args = parser.parse_args()
     results: dict[str, list[Sweep]] = {name: [] for name in ["plain", *args.variants]}
     with tempfile.TemporaryDirectory() as scratch:
