@@ -115,6 +115,12 @@ class Gate(Section):
             raise fault(("below",), "it is less than 'above', so nothing passes. Swap them.")
         return self
 
+    @property
+    def sign(self) -> int:
+        """Turns the metric into a loss. A threshold alone says which end is best."""
+        higher_is_better = self.mode == "max" if self.best_fraction else self.below is None
+        return -1 if higher_is_better else 1
+
 
 class Flows(Stage):
     """Many small tasks for each trial."""

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 
 from snaketune.config.search import Prune
 from snaketune.config.stages import Gate
-from snaketune.params import is_number
 from snaketune.runner.verdicts import verdict
 from snaketune.search import pruning
 from snaketune.search.pruning import LossCurve
 from snaketune.store.progress import ProgressReader, read_curve
 from snaketune.store.trial import Trial
+from snaketune.sweep.signs import loss_curve, training_value
 from snaketune.sweep.state import Sweep
 
 
@@ -33,11 +33,7 @@ class Pruner:
                 curve = read_curve(path)
             else:
                 continue
-            self._curves[number] = pruning.best_so_far(
-                (step, self._sign * values[self._metric])
-                for step, values in curve
-                if self._metric in values
-            )
+            self._curves[number] = loss_curve(curve, self._metric, self._sign)
             if not self._curves[number] and "train" in outcome.trial.position.done:
                 self._warn(path)
         for number in training:
@@ -81,7 +77,7 @@ def _request_halt(trial: Trial, reason: str) -> None:
 
 def why_gated(sweep: Sweep, trial: Trial, gate: Gate, say: Callable[[str], None]) -> str | None:
     """Why the trial's flows are not worth running, if they are not."""
-    value = _training_value(trial, gate.metric)
+    value = training_value(trial, gate.metric)
     if value is None:
         where = "train's results file or progress.jsonl"
         say(f"Warning: trial {trial.draw.number} has no '{gate.metric}' in {where}: its flows run.")
@@ -94,21 +90,11 @@ def why_gated(sweep: Sweep, trial: Trial, gate: Gate, say: Callable[[str], None]
     if gate.above is not None and value < gate.above:
         return f"{shown} is below {gate.above:g}"
     if gate.best_fraction:
-        sign = 1 if gate.mode == "min" else -1
+        sign = gate.sign
         peers = (o.trial for o in list(sweep.outcomes.values()) if o.number != trial.draw.number)
-        values = (_training_value(peer, gate.metric) for peer in peers)
+        values = (training_value(peer, gate.metric) for peer in peers)
         others = [sign * other for other in values if other is not None and math.isfinite(other)]
         enough = len(others) >= gate.min_trials
         if enough and not pruning.in_best_share(sign * value, others, gate.best_fraction):
             return f"{shown} is outside the best {gate.best_fraction:.0%} of {len(others) + 1}"
-    return None
-
-
-def _training_value(trial: Trial, name: str) -> float | None:
-    end = trial.position.done.get("train", {})
-    for source in (end, end.get("progress", {})):
-        if is_number(value := source.get("metrics", {}).get(name)):
-            return float(value)
-        if source.get("unusable", {}).get(name) in ("nan", "inf", "-inf"):
-            return float(source["unusable"][name])
     return None

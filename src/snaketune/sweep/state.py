@@ -12,9 +12,9 @@ from snaketune.results.ranking import Ranking, Setting
 from snaketune.results.view import View
 from snaketune.search.proposals import Proposer
 from snaketune.search.samplers.base import Observation
-from snaketune.search.space import Point
 from snaketune.store.tree import Tree
 from snaketune.store.trial import Draw
+from snaketune.sweep.history import History
 
 
 class Sweep:
@@ -28,9 +28,7 @@ class Sweep:
         self.outcomes: dict[int, Outcome] = {}
         self.ranking = Ranking(self.config)
         self._lock = threading.RLock()
-        self._points: dict[int, Point | None] = {}
-        self._observations: dict[int, Observation] = {}
-        self._changed: dict[int, Setting] = {}
+        self._history = History(self.config)
         for draw in self.scan.draws.values():
             self.refresh(draw)
         self._short = [s for s in self.ranking.settings if len(s.trials) < s.repeats]
@@ -39,8 +37,7 @@ class Sweep:
         with self._lock:
             outcome = outcome_of(self.tree.trial(draw, self.stages), self.config)
             self.outcomes[draw.number] = outcome
-            setting = self.ranking.update(outcome)
-            self._changed[id(setting)] = setting
+            self._history.changed(self.ranking.update(outcome))
             return outcome
 
     def view(self) -> View:
@@ -66,7 +63,7 @@ class Sweep:
 
     def misfits(self) -> list[Setting]:
         """Settings outside today's space. They stay in the table, and teach the search nothing."""
-        return [setting for setting in self.ranking.settings if self._point(setting) is None]
+        return [s for s in self.ranking.settings if self._history.point(s) is None]
 
     def draw(self, number: int) -> bool:
         """Give `number` its trial, unless it has one. False if the space is exhausted."""
@@ -75,7 +72,7 @@ class Sweep:
         if self._short:
             params, origin = self._short[0].params, "repeat"
             seeds = [o.trial.draw.params.get("seed") for o in self._short[0].trials.values()]
-        elif proposal := self._proposer.propose(number, self._history):
+        elif proposal := self._proposer.propose(number, self.observations):
             params, origin = proposal
             seeds = []
             self._proposer.tell(params, origin)
@@ -97,15 +94,6 @@ class Sweep:
             proposer.tell(setting.params, origin)
         return proposer
 
-    def _history(self) -> list[Observation]:
+    def observations(self) -> list[Observation]:
         with self._lock:
-            for key, setting in self._changed.items():
-                if (point := self._point(setting)) is not None:
-                    self._observations[key] = Observation(point, setting.state, setting.losses)
-            self._changed.clear()
-            return list(self._observations.values())
-
-    def _point(self, setting: Setting) -> Point | None:
-        if id(setting) not in self._points:
-            self._points[id(setting)] = self.config.search_space.encode(setting.params)
-        return self._points[id(setting)]
+            return self._history.observations()

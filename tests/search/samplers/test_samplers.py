@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from random import Random
 from statistics import fmean, median
 
@@ -71,6 +72,14 @@ def test_it_avoids_a_region_without_results(algorithm, state):
     history, sampler = scattered(PLANE, judge, 60), sampler_for(algorithm)
     # Half of all blind draws would fall there.
     assert sum(sampler.suggest(history, seed)["x"] > 0.5 for seed in range(20)) <= 4
+
+
+@every_sampler
+def test_a_guess_steers_it_as_a_result_would(algorithm):
+    history, sampler = scattered(PLANE, bowl, 40), sampler_for(algorithm)
+    guessed = history[:2] + [replace(seen, state="pruned") for seen in history[2:]]
+    for seed in range(4):
+        assert sampler.suggest(guessed, seed) == sampler.suggest(history, seed) != {}
 
 
 @every_sampler

@@ -24,7 +24,7 @@ class Observation:
     point: Point
     state: Literal["done", "failed", "pruned", "open"]
     losses: Losses = ()
-    """Finite, lower is better, one per objective. Empty unless the state is `done`."""
+    """Finite, lower is better, one per objective. A pruned trial may have a guess."""
 
 
 class Sampler(Protocol):

@@ -66,7 +66,7 @@ class CmaEs:
             generation = ended[first : first + size]
             # Seeded by position, so that every draw replays the same past.
             rng = Random(first)
-            if any(seen.state == "done" for seen in generation):
+            if any(seen.losses for seen in generation):
                 # A trial drawn from an older generation, or given by the user, may lie so far
                 # out that the step size would explode. Its step is shortened.
                 steps = self._rows(generation) - strategy.mean

@@ -49,13 +49,15 @@ class Gp:
 
     def _evidence(self, history: Sequence[Observation], rng: np.random.Generator) -> Evidence:
         def rows(state: str) -> Array:
-            return self._layout.rows([seen.point for seen in history if seen.state == state])
+            return self._layout.rows(
+                [s.point for s in history if s.state == state and not s.losses]
+            )
 
-        done, pruned = rows("done"), rows("pruned")
-        losses = _scalarised(np.array([s.losses for s in history if s.state == "done"]), rng)
+        with_losses, pruned = [seen for seen in history if seen.losses], rows("pruned")
+        losses = _scalarised(np.array([seen.losses for seen in with_losses]), rng)
         losses = np.append(losses, np.full(len(pruned), losses.max()))
         order = np.argsort(losses, kind="stable")
-        scored = np.vstack([done, pruned])[order]
+        scored = np.vstack([self._layout.rows([s.point for s in with_losses]), pruned])[order]
         return Evidence(scored, losses[order], rows("failed"), rows("open")[-_MOST_OPEN:])
 
     def _everywhere(

@@ -1,7 +1,7 @@
 """What the samplers ask of a history: its order of merit, its useful part, whether it suffices."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from random import Random
 
@@ -14,16 +14,13 @@ _KEEP_BEST, _KEEP_LATEST = 50, 250
 
 
 def ranks(history: Sequence[Observation], rng: Random) -> list[float]:
-    """Lower is better: the results by Pareto rank, then the pruned, the open and the failed.
+    """Lower is better: losses by Pareto rank, then the pruned without one, the open, the failed.
 
     Ties fall at random, so that no part of a front or a plateau is always preferred.
     """
-    fronts = iter(pareto_ranks([seen.losses for seen in history if seen.state == "done"]))
+    fronts = iter(pareto_ranks([seen.losses for seen in history if seen.losses]))
     last = {"pruned": len(history), "open": len(history) + 1, "failed": len(history) + 2}
-    return [
-        (next(fronts) if seen.state == "done" else last[seen.state]) + rng.random() / 2
-        for seen in history
-    ]
+    return [(next(fronts) if s.losses else last[s.state]) + rng.random() / 2 for s in history]
 
 
 def shortened(history: Sequence[Observation], rng: Random) -> list[Observation]:
@@ -39,11 +36,11 @@ def shortened(history: Sequence[Observation], rng: Random) -> list[Observation]:
     return [history[index] for index in sorted({*best, *latest})]
 
 
-def informative(history: Sequence[Observation], ended: int, done: int = 2) -> bool:
-    """Whether that many trials have ended, and that many of them with a result to compare."""
+def informative(history: Sequence[Observation], ended: int, scored: int = 2) -> bool:
+    """Whether that many trials have ended, and that many of them with a loss to compare."""
 
-    def holds(count: int, *states: str) -> bool:
-        found = (seen for seen in history if seen.state in states)
+    def holds(count: int, found: Iterator[Observation]) -> bool:
         return len(list(islice(found, count))) == count
 
-    return holds(ended, "done", "pruned", "failed") and holds(done, "done")
+    enough = holds(ended, (seen for seen in history if seen.state != "open"))
+    return enough and holds(scored, (seen for seen in history if seen.losses))

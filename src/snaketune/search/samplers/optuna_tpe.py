@@ -16,8 +16,7 @@ _STARTUP, _BRANCH_STARTUP = 10, 4
 # Optuna splits a front by hypervolume, whose cost explodes with the number of objectives.
 _MOST_OBJECTIVES = 3
 # Optuna ignores failed trials. It ranks pruned ones last, which is what keeps draws away.
-_STATES = {
-    "done": TrialState.COMPLETE,
+_WITHOUT_LOSSES = {
     "open": TrialState.RUNNING,
     "pruned": TrialState.PRUNED,
     "failed": TrialState.PRUNED,
@@ -58,7 +57,7 @@ class OptunaTpe:
 
 def _draw(axes: Sequence[Axis], history: Sequence[Observation], seed: int) -> Point:
     distributions = {axis.label: _distribution(axis) for axis in axes}
-    results = [seen.losses for seen in history if seen.state == "done"]
+    results = [seen.losses for seen in history if seen.losses]
     study = optuna.create_study(
         directions=["minimize"] * len(results[0]),
         sampler=optuna.samplers.TPESampler(
@@ -66,7 +65,7 @@ def _draw(axes: Sequence[Axis], history: Sequence[Observation], seed: int) -> Po
         ),
     )
     # The best tenth count as good. Without a cap, failures would fill what results cannot.
-    losers = [seen for seen in history if seen.state in ("failed", "pruned")]
+    losers = [seen for seen in history if seen.state != "open" and not seen.losses]
     dropped = {id(seen) for seen in losers[: -9 * len(results)]}
     study.add_trials(_trial(seen, distributions) for seen in history if id(seen) not in dropped)
     return {label: float(value) for label, value in study.ask(distributions).params.items()}
@@ -80,7 +79,7 @@ def _distribution(axis: Axis) -> BaseDistribution:
 
 def _trial(seen: Observation, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
     return optuna.trial.create_trial(
-        state=_STATES[seen.state],
+        state=TrialState.COMPLETE if seen.losses else _WITHOUT_LOSSES[seen.state],
         values=seen.losses or None,
         params={label: seen.point[label] for label in distributions},
         distributions=distributions,
