@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -45,7 +46,8 @@ class Driver:
             self.tree.save_config(self._raw)
         self.plan = make_plan(self.sweep, forced)
         self.results = ResultFiles(Path(self.config.results_dir))
-        self.training: set[int] = set()
+        self.training: dict[int, float] = {}
+        """When this driver took up each training that is open, on the monotonic clock."""
         self.workdir = os.getcwd()
         self._stopping = StoppingRules(self.sweep)
         self._stop_reason = self.plan.stop_reason
@@ -122,7 +124,7 @@ class Driver:
         elif trial is not self.sweep.outcomes[number].trial:
             self.sweep.refresh(trial.draw)
         if is_open and stage == "train":
-            self.training.add(number)
+            self.training[number] = time.monotonic()
         return is_open
 
     def dispatch(
@@ -133,7 +135,7 @@ class Driver:
 
     def stage_ended(self, number: int) -> None:
         with self._lock:
-            self.training.discard(number)
+            self.training.pop(number, None)
             if number in self._ended:
                 return
             outcome = self.sweep.refresh(self.sweep.outcomes[number].trial.draw)

@@ -20,6 +20,14 @@ _TICK = 0.25
 _TABLE_SECONDS = 10.0
 
 
+def _pruning_pause(age: float, cost: float) -> float:
+    """Short trainings need a prompt look, however old the sweep. Long ones spare the file server.
+
+    `age` is that of the oldest training, and `cost` the time that the last look took.
+    """
+    return max(min(age / 20, 5), min(10 * cost, 60))
+
+
 class Minder:
     """`quiesce(cancel)` must keep any further job from starting."""
 
@@ -57,7 +65,7 @@ class Minder:
     def _loop(self) -> None:
         tree, pruner = self._driver.tree, self._driver.pruner
         began = time.monotonic()
-        next_look = next_prune = 0.0
+        next_look = pruned_at = prune_cost = 0.0
         next_table = began + _TABLE_SECONDS
         while not self._closed.wait(_TICK):
             now = time.monotonic()
@@ -71,10 +79,11 @@ class Minder:
                     next_look = now + 1
                     if tree.stop_requested():
                         self._end(signal.SIGINT)
-                if pruner and now >= next_prune:
-                    pruner.look(set(self._driver.training))
-                    cost = time.monotonic() - now
-                    next_prune = now + max(min((now - began) / 600, 5), min(10 * cost, 60))
+                training = dict(self._driver.training)
+                age = now - min(training.values(), default=began)
+                if pruner and now >= pruned_at + _pruning_pause(age, prune_cost):
+                    pruner.look(training)
+                    pruned_at, prune_cost = now, time.monotonic() - now
                 if now >= next_table:
                     next_table = now + _TABLE_SECONDS
                     self._driver.collect_so_far()
