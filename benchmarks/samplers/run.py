@@ -4,11 +4,12 @@ import argparse
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import geometric_mean, median
 
 from bbob import bbob, failing
+from rules import ASHA, GATE
 from sklearn_tasks import TASKS
 from speed import draw_seconds
 from sweeps import Task, sweep
@@ -48,6 +49,8 @@ SUITES = {
     "long": Suite([bbob(function, 6, 3) for function in FEW], 300, 8),
     "mixed": Suite([bbob(function, 7, 6, mixed=True) for function in FEW], 100, 10),
     "failing": Suite([failing(bbob(function, 8, 5)) for function in FEW], 100, 10),
+    "gated": Suite([replace(bbob(f, 10, 5), rule=GATE) for f in FEW], 100, 10, seeds=7),
+    "pruned": Suite([replace(bbob(f, 11, 5), rule=ASHA) for f in FEW], 100, 10, seeds=7),
 }
 
 

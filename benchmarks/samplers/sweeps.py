@@ -8,11 +8,14 @@ from typing import Any
 
 import hyperopt
 import optuna
+from rules import Rule
 
 from snaketune.params import Params
 from snaketune.search.distributions import Range
+from snaketune.search.guesses import guesses
 from snaketune.search.pareto import Losses
 from snaketune.search.proposals import Proposer
+from snaketune.search.pruning import LossCurve
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.space import Choice, Constant, Group, Node, member_label, option_label
 from snaketune.search.syntax import parse_space
@@ -25,6 +28,7 @@ class Task:
     evaluate: Callable[[Params], Losses]
     """Returns no losses for a trial that fails."""
     objectives: int = 1
+    rule: Rule | None = None
 
 
 class Snaketune:
@@ -32,8 +36,14 @@ class Snaketune:
         self._space = problem.space
         self._proposer = Proposer(problem, algorithm, seed)
         self._history: list[Observation] = []
+        self._finished: list[tuple[float, LossCurve]] = []
+        self._stopped: dict[int, LossCurve] = {}
 
     def ask(self) -> Params:
+        found = guesses(self._finished, list(self._stopped.values()))
+        for number, guess in zip(self._stopped, found, strict=True):
+            losses = () if guess is None else (guess,)
+            self._history[number] = Observation(self._history[number].point, "pruned", losses)
         proposal = self._proposer.propose(len(self._history), lambda: self._history)
         assert proposal, "the task has fewer settings than the sweep has trials"
         self._proposer.tell(*proposal)
@@ -42,9 +52,14 @@ class Snaketune:
         self._history.append(Observation(point, "open"))
         return proposal.params
 
-    def tell(self, number: int, losses: Losses) -> None:
+    def tell(self, number: int, losses: Losses, curve: LossCurve) -> None:
+        """A curve without losses is that of a pruned trial."""
         point = self._history[number].point
         self._history[number] = Observation(point, "done" if losses else "failed", losses)
+        if losses:
+            self._finished.append((losses[0], curve))
+        elif curve:
+            self._stopped[number] = curve
 
 
 class OptunaDefault:
@@ -53,18 +68,24 @@ class OptunaDefault:
     def __init__(self, problem: Problem, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._root = problem.space.root
+        self._trials: list[optuna.Trial] = []
         self._study = optuna.create_study(
             directions=["minimize"] * problem.objectives,
             sampler=optuna.samplers.TPESampler(seed=seed),
         )
 
     def ask(self) -> Params:
-        params: Params = _suggest(self._study.ask(), self._root, "")
+        self._trials.append(self._study.ask())
+        params: Params = _suggest(self._trials[-1], self._root, "")
         return params
 
-    def tell(self, number: int, losses: Losses) -> None:
+    def tell(self, number: int, losses: Losses, curve: LossCurve) -> None:
+        for step, value in curve:
+            self._trials[number].report(value, int(step))
         if losses:
             self._study.tell(number, losses)
+        elif curve:
+            self._study.tell(number, state=optuna.trial.TrialState.PRUNED)
         else:
             self._study.tell(number, state=optuna.trial.TrialState.FAIL)
 
@@ -105,7 +126,7 @@ class HyperoptDefault:
         trials.refresh()
         return {label: float(values[0]) for label, values in drawn["misc"]["vals"].items()}
 
-    def tell(self, number: int, losses: Losses) -> None:
+    def tell(self, number: int, losses: Losses, _: LossCurve) -> None:
         result = {"status": "ok", "loss": losses[0]} if losses else {"status": "fail"}
         self._trials.trials[number].update(state=hyperopt.JOB_STATE_DONE, result=result)
 
@@ -121,14 +142,18 @@ def sweep(task: Task, algorithm: str, trials: int, parallel: int, seed: int) -> 
         if algorithm in PEERS
         else Snaketune(problem, algorithm, seed)
     )
-    durations = Random(seed)
+    durations, errors = Random(seed), Random(f"errors/{seed}")
     running: list[tuple[float, int]] = []
     results: list[Losses] = []
+    curves: list[LossCurve] = []
     now = 0.0
     for number in range(trials):
         if len(running) == parallel:
             now, ended = heapq.heappop(running)
-            searcher.tell(ended, results[ended])
-        results.append(task.evaluate(searcher.ask()))
+            searcher.tell(ended, results[ended], curves[ended])
+        losses = task.evaluate(searcher.ask())
+        curve, passed = task.rule.judge(losses[0], curves, errors) if task.rule else ((), True)
+        results.append(losses if passed else ())
+        curves.append(curve)
         heapq.heappush(running, (now + durations.lognormvariate(0, 0.5), number))
     return results
