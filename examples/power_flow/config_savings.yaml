@@ -8,10 +8,10 @@ results_dir: results/savings
 
 search:
   trials: 100
-  # Of the trainings that reach epoch 30, 45, 68 and so on, the best two thirds go on.
-  prune: {metric: est_weighted, grace_steps: 30, reduction_factor: 1.5, min_trials: 2}
+  # Of the trainings that reach epoch 50, 100, 200 and so on, the better half goes on.
+  prune: {metric: est_weighted, grace_steps: 50, reduction_factor: 2, min_trials: 2}
 
 stages:
   flows:
-    # Of those that finish, the best tenth gets its power flows.
-    only_if: {metric: est_weighted, best_fraction: 0.1, min_trials: 2}
+    # Of those that finish, only the best so far gets its power flows: the metric is that good.
+    only_if: {metric: est_weighted, best_fraction: 0.02, min_trials: 2}
