@@ -1,6 +1,7 @@
 """The sweep as its sampler sees it."""
 
 from snaketune.config.model import Config
+from snaketune.results.outcomes import Outcome
 from snaketune.results.ranking import Setting
 from snaketune.search.samplers.base import Observation
 from snaketune.search.space import Point
@@ -8,18 +9,18 @@ from snaketune.sweep.signs import Signs
 
 
 class History:
-    """Nothing is worked out until a sampler asks, and then only for what has changed."""
+    """Nothing is worked out until a sampler asks. Only guesses are redone for every draw."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         self._signs = Signs(config)
         self._points: dict[int, Point | None] = {}
         self._observations: dict[int, Observation] = {}
-        self._changed: dict[int, Setting] = {}
+        self._changed: dict[int, tuple[Outcome, Setting]] = {}
         self._pruned: dict[int, Setting] = {}
 
-    def changed(self, setting: Setting) -> None:
-        self._changed[id(setting)] = setting
+    def changed(self, outcome: Outcome, setting: Setting) -> None:
+        self._changed[outcome.number] = outcome, setting
 
     def point(self, setting: Setting) -> Point | None:
         """None for a setting outside today's space."""
@@ -28,12 +29,12 @@ class History:
         return self._points[id(setting)]
 
     def observations(self) -> list[Observation]:
-        for key, setting in self._changed.items():
+        for outcome, setting in self._changed.values():
             if (point := self.point(setting)) is None:
                 continue
+            key = id(setting)
             self._observations[key] = Observation(point, setting.state, setting.losses)
-            for outcome in setting.trials.values():
-                self._signs.note(outcome)
+            self._signs.note(outcome)
             if setting.state == "pruned":
                 self._pruned[key] = setting
             else:

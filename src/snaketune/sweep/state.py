@@ -37,7 +37,7 @@ class Sweep:
         with self._lock:
             outcome = outcome_of(self.tree.trial(draw, self.stages), self.config)
             self.outcomes[draw.number] = outcome
-            self._history.changed(self.ranking.update(outcome))
+            self._history.changed(outcome, self.ranking.update(outcome))
             return outcome
 
     def view(self) -> View:
