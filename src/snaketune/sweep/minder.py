@@ -79,11 +79,12 @@ class Minder:
                     next_look = now + 1
                     if tree.stop_requested():
                         self._end(signal.SIGINT)
-                training = dict(self._driver.training)
-                age = now - min(training.values(), default=began)
-                if pruner and now >= pruned_at + _pruning_pause(age, prune_cost):
-                    pruner.look(training)
-                    pruned_at, prune_cost = now, time.monotonic() - now
+                if pruner:
+                    training = dict(self._driver.training)
+                    age = now - min(training.values(), default=began)
+                    if now >= pruned_at + _pruning_pause(age, prune_cost):
+                        pruner.look(training)
+                        pruned_at, prune_cost = now, time.monotonic() - now
                 if now >= next_table:
                     next_table = now + _TABLE_SECONDS
                     self._driver.collect_so_far()
