@@ -48,17 +48,20 @@ class Gp:
         return novelty.near(self._layout.point(row), Random(seed))
 
     def _evidence(self, history: Sequence[Observation], rng: np.random.Generator) -> Evidence:
-        def rows(state: str) -> Array:
-            return self._layout.rows(
-                [s.point for s in history if s.state == state and not s.losses]
-            )
+        def rows(trials: Sequence[Observation]) -> Array:
+            return self._layout.rows([seen.point for seen in trials])
 
-        with_losses, pruned = [seen for seen in history if seen.losses], rows("pruned")
-        losses = _scalarised(np.array([seen.losses for seen in with_losses]), rng)
+        scored = [seen for seen in history if seen.losses]
+        pruned, failed, running = (
+            [seen for seen in history if seen.state == state and not seen.losses]
+            for state in ("pruned", "failed", "open")
+        )
+        losses = _scalarised(np.array([seen.losses for seen in scored]), rng)
         losses = np.append(losses, np.full(len(pruned), losses.max()))
         order = np.argsort(losses, kind="stable")
-        scored = np.vstack([self._layout.rows([s.point for s in with_losses]), pruned])[order]
-        return Evidence(scored, losses[order], rows("failed"), rows("open")[-_MOST_OPEN:])
+        return Evidence(
+            rows(scored + pruned)[order], losses[order], rows(failed), rows(running[-_MOST_OPEN:])
+        )
 
     def _everywhere(
         self, known: Evidence, rng: np.random.Generator
