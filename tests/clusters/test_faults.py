@@ -160,7 +160,8 @@ def test_a_requeued_job_finds_its_checkpoint_and_uses_no_retry(project, backend)
     if backend == "slurm":
         scheduler("scontrol", "requeue", job)
         until(lambda: scheduler("squeue", "-h", "-o", "%T", "-j", job).strip() == "PENDING")
-        scheduler("scontrol", "update", f"JobId={job}", "StartTime=now")
+        # Restarted within the second of its requeue, SLURM kills it: "Job credential revoked".
+        scheduler("scontrol", "update", f"JobId={job}", "StartTime=now+3")
     else:
         scheduler("condor_vacate_job", job)
     project.finish(driver)
