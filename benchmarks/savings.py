@@ -34,7 +34,7 @@ VARIANTS = {
 }
 STAGES = ["train", "flows", "metric"]
 # Not those that the rules were chosen on.
-SEEDS = range(31, 43)
+SEEDS = range(43, 55)
 PR_SET_CHILD_SUBREAPER = 36
 
 

@@ -8,8 +8,8 @@ results_dir: results/savings
 
 search:
   trials: 100
-  # Of the trainings that reach epoch 50, 100, 200 and so on, the better half goes on.
-  prune: {metric: est_weighted, grace_steps: 50, reduction_factor: 2, min_trials: 2}
+  # Of the trainings that reach epoch 100, 200, 400 and so on, the better half goes on.
+  prune: {metric: est_weighted, grace_steps: 100, reduction_factor: 2, min_trials: 2}
 
 stages:
   flows:
