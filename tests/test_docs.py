@@ -7,9 +7,9 @@ import pytest
 from support.docs import DOCS, run_example, sections
 from support.project import BIN, REPO
 
-from snaketune.backends.resources import SITE_KEYS
 from snaketune.cli.lifecycle import init
-from snaketune.config import placeholders
+from snaketune.model import placeholders
+from snaketune.model.resources import SITE_KEYS
 
 ON_CLUSTERS = {"A profile": [pytest.mark.cluster("slurm", "htcondor")]}
 EXAMPLES = [

@@ -14,8 +14,8 @@ PLUGIN = "snakemake_executor_plugin_snaketune"
 
 # From the bottom up. Below them all are the single modules at the top of the package.
 LAYERS = [
-    {"config", "search", "store", "devices", "backends"},
-    {"sweep", "dispatch", "runner", "results"},
+    {"model", "config", "search", "store", "devices", "jobs"},
+    {"policy", "sweep", "dispatch", "runner", "report"},
     {"rules", PLUGIN, "cli", "launchers"},
 ]
 # These two hand over to the rest, which they import only when they are called.
@@ -115,9 +115,9 @@ def test_only_the_rules_and_the_plugin_know_snakemake(imports):
 @pytest.mark.parametrize(
     ("part", "others"),
     [
-        ("backends", {"config", "search", "store"}),
-        ("search", {"config", "store", "backends", "devices"}),
-        ("runner", {"config", "search", "sweep", "dispatch", "results"}),
+        ("jobs", {"config", "search", "store"}),
+        ("search", {"config", "store", "jobs", "devices"}),
+        ("runner", {"config", "search", "sweep", "dispatch", "report"}),
     ],
 )
 def test_parts_that_know_nothing_of_their_neighbours(imports, part, others):

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from random import Random
 
-from snaketune.search.pruning import LossCurve, in_best_share, loss_at
+from snaketune.search.curves import LossCurve, in_best_share, loss_at
 
 LAST_STEP = 81
 

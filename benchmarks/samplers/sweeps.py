@@ -11,11 +11,11 @@ import optuna
 from rules import Rule
 
 from snaketune.params import Params
+from snaketune.search.curves import LossCurve
 from snaketune.search.distributions import Range
-from snaketune.search.guesses import guesses
 from snaketune.search.pareto import Losses
 from snaketune.search.proposals import Proposer
-from snaketune.search.pruning import LossCurve
+from snaketune.search.pruned_losses import guesses
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.space import Choice, Constant, Group, Node, member_label, option_label
 from snaketune.search.syntax import parse_space

@@ -7,7 +7,7 @@ TYPE_CHECKING = False  # importing typing would slow every job's start
 if TYPE_CHECKING:
     from os import PathLike
 
-    from snaketune.results.notebook import Results
+    from snaketune.report.notebook import Results
 
 __all__ = ["SnaketuneError", "__version__", "load", "snakefile"]
 
@@ -19,7 +19,7 @@ def load(path: "str | PathLike[str]" = ".") -> "Results":
 
     The result has `table` (a DataFrame), `best` (a dict, or None) and `folder(trial)`.
     """
-    from snaketune.results.notebook import Results
+    from snaketune.report.notebook import Results
 
     return Results(path)
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 from support.project import ALONE
 
-from snaketune.cli import checking
+from snaketune.cli import findings
 from snaketune.config.load import validate
 
 
@@ -28,8 +28,8 @@ def faults(tmp_path, monkeypatch):
             "space": {"x": {"choice": [1]}},
             "stages": {"train": {"command": command, "setup": setup}, **stages},
         }
-        findings = checking.commands(validate(raw, {}))
-        return [f"{level}: {message}" for level, _, message in findings if level != "ok"]
+        found = findings.commands(validate(raw, {}))
+        return [f"{level}: {message}" for level, _, message in found if level != "ok"]
 
     return find
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from snaketune.config.search import MAX_TRIALS
 from snaketune.config.yaml12 import MAX_BYTES
+from snaketune.model.search import MAX_TRIALS
 
 PROGRAM = """
 import resource, sys

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from snaketune.config import model, yaml12
+from snaketune.config import yaml12
 from snaketune.config.load import load, validate
 from snaketune.errors import SnaketuneError
+from snaketune.model import config as model
 
 TRAIN = "stages:\n  train:\n    command: x\n    "
 FLOWS = "stages:\n  train: {command: x}\n  flows:\n    "

@@ -6,11 +6,11 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from snaketune.config import reference, yaml12
-from snaketune.config.fields import sections_in
 from snaketune.config.load import load
-from snaketune.config.model import Config
-from snaketune.config.search import MAX_TRIALS
-from snaketune.config.stages import MAX_SHARDS
+from snaketune.model.config import Config
+from snaketune.model.fields import sections_in
+from snaketune.model.search import MAX_TRIALS
+from snaketune.model.stages import MAX_SHARDS
 from snaketune.store.folder import MAX_FLOWS
 
 ROOT = Path(__file__).parents[2]

@@ -1,11 +1,11 @@
 import pytest
 
-from snaketune.backends.local import LocalBackend
-from snaketune.backends.registry import all_backends
 from snaketune.config.load import load
 from snaketune.dispatch.context import Context, Profile
 from snaketune.dispatch.dispatcher import see_through
 from snaketune.dispatch.stage_run import StageRun
+from snaketune.jobs.local import LocalBackend
+from snaketune.jobs.registry import all_backends
 from snaketune.sweep.state import Sweep
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from snaketune import __version__
-from snaketune.cli import launchers, lifecycle, looking
+from snaketune.cli import launchers, lifecycle, monitoring
 from snaketune.decoding import printable
 from snaketune.errors import SnaketuneError
 
@@ -36,10 +36,10 @@ def _top(
 
 
 app.command()(lifecycle.init)
-app.command()(looking.check)
-app.command()(looking.status)
-app.command()(looking.best)
-app.command()(looking.logs)
+app.command()(monitoring.check)
+app.command()(monitoring.status)
+app.command()(monitoring.best)
+app.command()(monitoring.logs)
 app.command()(lifecycle.stop)
 app.command()(lifecycle.retry)
 app.command()(lifecycle.archive)

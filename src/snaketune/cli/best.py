@@ -8,9 +8,9 @@ from rich.text import Text
 from snaketune.cli.terminal import console, fitting_width, line, show, table
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten, spell
-from snaketune.results.phrases import brief, measured, shortened, tally, trials_of
-from snaketune.results.ranking import Setting
-from snaketune.results.view import View
+from snaketune.policy.ranking import Setting
+from snaketune.report.phrases import brief, measured, shortened, tally, trials_of
+from snaketune.report.view import View
 
 
 def show_best(view: View, as_json: bool) -> None:

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from rich.text import Text
 
-from snaketune.backends.resources import Resources
-from snaketune.cli import checking
-from snaketune.cli.checking import Finding
+from snaketune.cli import findings
+from snaketune.cli.findings import Finding
 from snaketune.cli.terminal import console, line, show, table
 from snaketune.config.load import load
-from snaketune.config.model import Config
 from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.model.resources import Resources
 from snaketune.params import flatten
-from snaketune.results.phrases import brief, counted, shortened
+from snaketune.report.phrases import brief, counted, shortened
 from snaketune.rules.profiles import read_invocation
 from snaketune.units import format_duration, format_size
 
@@ -40,18 +40,18 @@ def show_check(
     lines += [line("Resources for each task", "bold"), *_resources(resources), line()]
     show(screen, [*lines, line("Checks", "bold")])
 
-    findings = [Finding("ok", "config", "it is valid")]
-    findings += [Finding("warning", "config", hint) for hint in hints]
-    findings += [*checking.folders(config), *checking.commands(config)]
+    found = [Finding("ok", "config", "it is valid")]
+    found += [Finding("warning", "config", hint) for hint in hints]
+    found += [*findings.folders(config), *findings.commands(config)]
     if invocation.can_ask_scheduler:
-        findings += checking.schedulers(resources)
+        found += findings.schedulers(resources)
     else:
         unknown = f"the executor '{invocation.executor}' cannot be asked what it would take"
-        findings.append(Finding("warning", "profile", unknown))
-    for level, subject, message in findings:
+        found.append(Finding("warning", "profile", unknown))
+    for level, subject, message in found:
         mark = Text(f"  {level:<7}  ", _COLOURS[level])
         show(screen, [Text.assemble(mark, line(f"{subject}: {message}"))])
-    if errors := sum(finding.level == "error" for finding in findings):
+    if errors := sum(finding.level == "error" for finding in found):
         raise SnaketuneError(f"{counted(errors, 'problem')} found. Nothing was queued.")
     show(screen, [line(), line("Ready to run. Nothing was queued.")])
 
@@ -67,7 +67,7 @@ def _outline(config: Config, jobs: int | None) -> str:
 
 def _samples(config: Config) -> list[Text]:
     """A column a trial, since a space may have more parameters than a terminal has room for."""
-    samples = [flatten(params) for params in checking.sample_trials(config, _SAMPLES)]
+    samples = [flatten(params) for params in findings.sample_trials(config, _SAMPLES)]
     rows = [
         [name, *(shortened(brief(own[name]), 24) if name in own else "-" for own in samples)]
         for name in dict.fromkeys(name for own in samples for name in own)

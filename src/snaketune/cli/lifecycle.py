@@ -46,7 +46,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="New or exis
 
 def stop(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:
     """End the driver and cancel this sweep's jobs. Run snakemake again to go on."""
-    from snaketune.results.view import open_view
+    from snaketune.report.view import open_view
     from snaketune.sweep import lifecycle
 
     jobs = lifecycle.stop(open_view(directory, configfile or ()), _say)
@@ -62,7 +62,7 @@ def retry(
     configfile: ConfigFiles = None,
 ) -> None:
     """Reopen failed trials at the stage that failed. The next snakemake runs them."""
-    from snaketune.results.view import open_view
+    from snaketune.report.view import open_view
     from snaketune.sweep import lifecycle
 
     view = open_view(directory, configfile or ())
@@ -75,7 +75,7 @@ def retry(
 
 def archive(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:
     """Move all trials to tune/old/, so that the next run starts afresh. Nothing is deleted."""
-    from snaketune.results.view import open_view
+    from snaketune.report.view import open_view
     from snaketune.sweep import lifecycle
 
     view = open_view(directory, configfile or ())

@@ -10,8 +10,8 @@ from contextlib import suppress
 from snaketune.cli.terminal import console, line, show
 from snaketune.decoding import printable
 from snaketune.errors import SnaketuneError, alternatives
-from snaketune.results.outcomes import INTERRUPTED, Outcome, outcome_of
-from snaketune.results.view import View
+from snaketune.policy.outcomes import INTERRUPTED, Outcome, outcome_of
+from snaketune.report.view import View
 
 _KINDS = ("log", "out", "err")
 _CHUNK = 2**20

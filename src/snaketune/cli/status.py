@@ -13,11 +13,11 @@ from rich.text import Text
 from snaketune.cli.best import leaders
 from snaketune.cli.terminal import console, fitting_width, line, show, table
 from snaketune.config.load import Loaded
-from snaketune.results.activity import expected_trials, seconds_left
-from snaketune.results.outcomes import INTERRUPTED, Outcome
-from snaketune.results.phrases import listed, shortened, tally
-from snaketune.results.table import columns_and_rows
-from snaketune.results.view import locate
+from snaketune.policy.outcomes import INTERRUPTED, Outcome
+from snaketune.report.activity import expected_trials, seconds_left
+from snaketune.report.phrases import listed, shortened, tally
+from snaketune.report.table import columns_and_rows
+from snaketune.report.view import locate
 from snaketune.sweep.state import Sweep
 from snaketune.sweep.stopping import StoppingRules
 from snaketune.units import format_duration

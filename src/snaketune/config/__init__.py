@@ -1,3 +1,3 @@
-"""YAML in, one validated and frozen model out."""
+"""YAML and profiles in, a validated model out."""
 
 __all__: list[str] = []

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from snaketune.config.model import Config
 from snaketune.errors import BadKey, KeyPath
+from snaketune.model.config import Config
 from snaketune.params import flatten
 from snaketune.search.entries import idle_skips
 from snaketune.search.syntax import ARGUMENTS

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from snaketune.config import yaml12
 from snaketune.config.hints import hints
-from snaketune.config.model import Config
 from snaketune.decoding import printable
 from snaketune.errors import BadKey, KeyPath, SnaketuneError, dotted, nearest
+from snaketune.model.config import Config
 from snaketune.search.syntax import ARGUMENTS
 
 DEFAULT_FILE = Path("config/config.yaml")

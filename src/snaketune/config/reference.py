@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from snaketune.config.fields import Section
-from snaketune.config.model import Config, Snapshot
-from snaketune.config.search import Objective, Prune, Search, Stop
-from snaketune.config.stages import Flows, Gate, Metric, Results, Stage, Stages, Train
+from snaketune.model.config import Config, Snapshot
+from snaketune.model.fields import Section
+from snaketune.model.search import Objective, Prune, Search, Stop
+from snaketune.model.stages import Flows, Gate, Metric, Results, Stage, Stages, Train
 from snaketune.params import spell
 from snaketune.search.syntax import ARGUMENTS
 

@@ -7,12 +7,12 @@ import time
 from dataclasses import asdict, replace
 from itertools import takewhile
 
-from snaketune.backends.base import new_token
-from snaketune.backends.resources import Resources
-from snaketune.config.stages import Flows, Metric, Train
 from snaketune.dispatch.context import Context
 from snaketune.dispatch.flows import NoFlows, plan_flows, record_what_runs
 from snaketune.dispatch.scripts import results_pattern, stage_script
+from snaketune.jobs.backend import new_token
+from snaketune.model.resources import Resources
+from snaketune.model.stages import Flows, Metric, Train
 from snaketune.runner.verdicts import OUT_OF_MEMORY, TIMEOUT, conclude, verdict
 from snaketune.store import records
 from snaketune.store.folder import FLAG, STAGES, TrialFolder, results_among

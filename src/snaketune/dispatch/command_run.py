@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
-from snaketune.backends.base import Backend, Handle, Job, Rejected, Status, Unavailable, exited
 from snaketune.dispatch.backoff import Backoff
+from snaketune.jobs.backend import Backend, Handle, Job, Rejected, Status, Unavailable, exited
 from snaketune.store.records import listing
 
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from snaketune.backends.base import Backend, Rejected, Unavailable
-from snaketune.backends.local import LocalBackend
-from snaketune.backends.resources import Resources
-from snaketune.config.model import Config
-from snaketune.config.stages import Stage
+from snaketune.jobs.backend import Backend, Rejected, Unavailable
+from snaketune.jobs.local import LocalBackend
+from snaketune.model.config import Config
+from snaketune.model.resources import Resources
+from snaketune.model.stages import Stage
 
 CLUSTER_FILE_TIMEOUT, LOCAL_FILE_TIMEOUT = 60.0, 2.0
 

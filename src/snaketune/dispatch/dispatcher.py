@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from snaketune.backends.base import Backend, Unavailable
 from snaketune.dispatch.backoff import Backoff
 from snaketune.dispatch.command_run import CommandRun
 from snaketune.dispatch.context import Context
 from snaketune.dispatch.stage_run import StageRun
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.backend import Backend, Unavailable
 from snaketune.store.trial import Trial
 
 Run = StageRun | CommandRun

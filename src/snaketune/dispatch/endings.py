@@ -1,6 +1,6 @@
 """What it means for a trial that a task ended, or is stuck, and its runner did not say why."""
 
-from snaketune.backends.base import Status
+from snaketune.jobs.backend import Status
 from snaketune.runner.task import EXIT_UNRECORDED
 from snaketune.runner.verdicts import OUT_OF_MEMORY, out_of_time, verdict
 from snaketune.store.records import Record

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from snaketune.backends.base import Backend
-from snaketune.backends.htcondor import HTCondorBackend
-from snaketune.backends.submit_files import item_scripts
-from snaketune.config import placeholders
-from snaketune.config.stages import Flows
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.backend import Backend
+from snaketune.jobs.htcondor import HTCondorBackend
+from snaketune.jobs.submit_files import item_scripts
+from snaketune.model import placeholders
+from snaketune.model.stages import Flows
 from snaketune.ranges import split_range
 from snaketune.store import records
 from snaketune.store.folder import MAX_FLOWS, SUBMIT_RECORD, TrialFolder

@@ -8,9 +8,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from snaketune.backends.base import Job
-from snaketune.backends.local import Child, spawn
 from snaketune.dispatch.scripts import RUNNER
+from snaketune.jobs.backend import Job
+from snaketune.jobs.local import Child, spawn
 
 
 class _Fork:

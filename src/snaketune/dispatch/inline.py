@@ -5,13 +5,13 @@ import signal
 import sys
 from dataclasses import replace
 
-from snaketune.backends.local import LocalBackend
-from snaketune.backends.registry import all_backends
 from snaketune.config.load import validate
 from snaketune.dispatch.context import Context, Profile
 from snaketune.dispatch.dispatcher import see_through
 from snaketune.dispatch.stage_run import StageRun
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.local import LocalBackend
+from snaketune.jobs.registry import all_backends
 from snaketune.store import records
 from snaketune.store.tree import Tree
 

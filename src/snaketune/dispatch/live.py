@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from snaketune.backends.base import Handle, Job, Rejected, Status, Unavailable
-from snaketune.backends.resources import Resources
 from snaketune.dispatch import endings
 from snaketune.dispatch.attempts import place_of
 from snaketune.dispatch.backoff import Backoff
 from snaketune.dispatch.context import Context
 from snaketune.dispatch.scripts import RUNNER
+from snaketune.jobs.backend import Handle, Job, Rejected, Status, Unavailable
+from snaketune.model.resources import Resources
 from snaketune.runner.verdicts import OUT_OF_MEMORY, conclude, verdict
 from snaketune.store.folder import STAGES, AttemptFiles
 from snaketune.store.records import CannotWrite, Record

@@ -3,10 +3,10 @@
 import time
 from pathlib import Path
 
-from snaketune.backends.base import Handle, Status
-from snaketune.backends.htcondor import HTCondorBackend
 from snaketune.dispatch import endings
 from snaketune.dispatch.live import LiveAttempt
+from snaketune.jobs.backend import Handle, Status
+from snaketune.jobs.htcondor import HTCondorBackend
 from snaketune.runner.verdicts import verdict
 from snaketune.store import records
 from snaketune.store.records import Record

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from snaketune.config import placeholders
-from snaketune.config.model import Config
-from snaketune.config.stages import Flows
+from snaketune.model import placeholders
+from snaketune.model.config import Config
+from snaketune.model.stages import Flows
 from snaketune.params import flatten, spell
 from snaketune.store.trial import Draw
 

@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from snaketune.backends.base import Backend, Handle, Job, Status
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.backend import Backend, Handle, Job, Status
 from snaketune.launchers._watching import Watcher
 
 

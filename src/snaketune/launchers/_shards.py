@@ -8,16 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from snaketune.backends.base import Backend, Handle, Job, Status
-from snaketune.backends.resources import Resources
 from snaketune.devices.gpus import visible_gpus
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.backend import Backend, Handle, Job, Status
 from snaketune.launchers._arguments import StrPath, words
 from snaketune.launchers._choice import CLUSTERS, BackendChoice, choose_backend
 from snaketune.launchers._logs import Follower, last_lines
 from snaketune.launchers._watching import FILE_DELAY, Watcher
+from snaketune.model.params_files import yaml_text
+from snaketune.model.resources import Resources
 from snaketune.ranges import split_range
-from snaketune.store.params_files import yaml_text
 
 _LONGEST_STOP = 30.0
 

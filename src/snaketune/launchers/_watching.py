@@ -3,9 +3,9 @@
 import time
 from collections.abc import Sequence
 
-from snaketune.backends.base import Backend, Handle, Status, Unavailable
-from snaketune.backends.resources import Resources
+from snaketune.jobs.backend import Backend, Handle, Status, Unavailable
 from snaketune.launchers._choice import CLUSTERS
+from snaketune.model.resources import Resources
 
 FILE_DELAY = 60.0
 """How long a shared file system may take to show a file that another node wrote."""

@@ -7,10 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from snaketune.backends.resources import Resources
-from snaketune.config.model import Config
 from snaketune.dispatch.context import Profile
 from snaketune.errors import SnaketuneError, alternatives
+from snaketune.model.config import Config
+from snaketune.model.resources import Resources
 from snaketune.rules.scratch import job_resources
 
 _OWN_EXECUTORS = ("local", "snaketune")

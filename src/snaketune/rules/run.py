@@ -11,7 +11,7 @@ from typing import Any
 from snaketune.config.load import load
 from snaketune.dispatch.dispatcher import Dispatcher
 from snaketune.errors import SnaketuneError
-from snaketune.results.view import View, open_view
+from snaketune.report.view import View, open_view
 from snaketune.rules import scratch, unofficial
 from snaketune.store.folder import STAGES
 from snaketune.store.tree import Tree
@@ -120,14 +120,14 @@ class Run:
         return View.read(config, self.loaded.raw, Tree(Path(config.tune_dir)))
 
     def plot(self, folder: str) -> None:
-        from snaketune.results.report.gallery import write_plots
+        from snaketune.report.plots.gallery import write_plots
 
         with self.failing():
             write_plots(self.view(), Path(folder))
             say(f"The plots are in {folder}.")
 
     def report(self, path: Path) -> None:
-        from snaketune.results.report.page import write_report
+        from snaketune.report.page import write_report
 
         try:
             write_report(self.view(), path)

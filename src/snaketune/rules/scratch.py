@@ -11,7 +11,7 @@ from snaketune.store import records
 from snaketune.units import mebibytes
 
 if TYPE_CHECKING:
-    from snaketune.config.model import Config
+    from snaketune.model.config import Config
 
 ROOT = ".snakemake/snaketune"
 VARIABLE = "SNAKETUNE_RUN"

@@ -18,9 +18,9 @@ from snakemake.scheduling.job_scheduler import JobScheduler
 from snakemake_interface_executor_plugins.settings import ExecMode
 from snakemake_interface_scheduler_plugins.registry import SchedulerPluginRegistry
 
-from snaketune.backends.resources import KNOWN_KEYS
 from snaketune.dispatch.context import Profile, unquoted
 from snaketune.errors import SnaketuneError
+from snaketune.model.resources import KNOWN_KEYS
 from snaketune.store.folder import STAGES
 
 if TYPE_CHECKING:

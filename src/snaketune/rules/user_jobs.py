@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from snaketune.backends.base import Job, new_token
-from snaketune.backends.local import LocalBackend
-from snaketune.backends.registry import all_backends
 from snaketune.dispatch.command_run import CommandRun
 from snaketune.dispatch.dispatcher import Dispatcher
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.backend import Job, new_token
+from snaketune.jobs.local import LocalBackend
+from snaketune.jobs.registry import all_backends
 from snaketune.rules import unofficial
 from snaketune.sweep.console import say
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from snaketune.model import params_files
 from snaketune.params import Params
-from snaketune.store import params_files, records
+from snaketune.store import records
 from snaketune.store.folder import TrialFolder, free_name
 from snaketune.store.locks import Lock
 from snaketune.store.records import Record

@@ -4,13 +4,13 @@ import os
 import sys
 from contextlib import suppress
 
-from snaketune.config.model import Config
 from snaketune.decoding import printable
+from snaketune.model.config import Config
 from snaketune.params import flatten, spell
-from snaketune.results.outcomes import Outcome
-from snaketune.results.phrases import counted, measured, tally
-from snaketune.results.ranking import Ranking, Setting
-from snaketune.results.view import View
+from snaketune.policy.outcomes import Outcome
+from snaketune.policy.ranking import Ranking, Setting
+from snaketune.report.phrases import counted, measured, tally
+from snaketune.report.view import View
 
 
 def say(text: str) -> None:

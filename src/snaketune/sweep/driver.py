@@ -8,17 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from snaketune.backends.local import LocalBackend
-from snaketune.backends.registry import all_backends
 from snaketune.config.load import Loaded
 from snaketune.dispatch.context import Context, Profile
 from snaketune.dispatch.dispatcher import Dispatcher
 from snaketune.dispatch.forks import Forks
 from snaketune.dispatch.stage_run import StageRun
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.local import LocalBackend
+from snaketune.jobs.registry import all_backends
 from snaketune.params import params_hash
-from snaketune.results.files import ResultFiles
-from snaketune.results.view import View
+from snaketune.report.files import ResultFiles
+from snaketune.report.view import View
 from snaketune.runner.verdicts import verdict
 from snaketune.store import snapshots
 from snaketune.store.tree import Tree

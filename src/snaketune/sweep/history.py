@@ -1,8 +1,8 @@
 """The sweep as its sampler sees it."""
 
-from snaketune.config.model import Config
-from snaketune.results.outcomes import Outcome
-from snaketune.results.ranking import Setting
+from snaketune.model.config import Config
+from snaketune.policy.outcomes import Outcome
+from snaketune.policy.ranking import Setting
 from snaketune.search.samplers.base import Observation
 from snaketune.search.space import Point
 from snaketune.sweep.signs import Signs

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Sequence
 
-from snaketune.backends.registry import all_backends
 from snaketune.dispatch.context import Context
 from snaketune.dispatch.dispatcher import stop_trials
 from snaketune.errors import SnaketuneError
-from snaketune.results.outcomes import Outcome
-from snaketune.results.view import View
+from snaketune.jobs.registry import all_backends
+from snaketune.policy.outcomes import Outcome
+from snaketune.report.view import View
 from snaketune.store.trial import DAMAGED
 from snaketune.sweep.locking import take_lock
 

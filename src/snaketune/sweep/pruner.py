@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Collection
 
-from snaketune.config.search import Prune
-from snaketune.config.stages import Gate
+from snaketune.model.search import Prune
+from snaketune.model.stages import Gate
 from snaketune.runner.verdicts import verdict
-from snaketune.search import pruning
-from snaketune.search.pruning import LossCurve
+from snaketune.search import curves as pruning
+from snaketune.search.curves import LossCurve
 from snaketune.store.progress import ProgressReader, read_curve
 from snaketune.store.trial import Trial
 from snaketune.sweep.signs import loss_curve, training_value

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from snaketune.config.model import Config
+from snaketune.model.config import Config
 from snaketune.runner.stage import training_summary
 from snaketune.runner.verdicts import verdict
 from snaketune.store import records

@@ -1,10 +1,10 @@
 """The early signs that pruning and gates judge a trial by, and the losses that they suggest."""
 
-from snaketune.config.model import Config
+from snaketune.model.config import Config
 from snaketune.params import is_number
-from snaketune.results.outcomes import Outcome
-from snaketune.search.guesses import guesses
-from snaketune.search.pruning import LossCurve, best_so_far
+from snaketune.policy.outcomes import Outcome
+from snaketune.search.curves import LossCurve, best_so_far
+from snaketune.search.pruned_losses import guesses
 from snaketune.store.progress import Curve, read_curve
 from snaketune.store.trial import Trial
 

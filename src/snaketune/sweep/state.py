@@ -7,9 +7,9 @@ from pathlib import Path
 
 from snaketune.config.load import Loaded
 from snaketune.params import params_hash
-from snaketune.results.outcomes import Outcome, outcome_of
-from snaketune.results.ranking import Ranking, Setting
-from snaketune.results.view import View
+from snaketune.policy.outcomes import Outcome, outcome_of
+from snaketune.policy.ranking import Ranking, Setting
+from snaketune.report.view import View
 from snaketune.search.proposals import Proposer
 from snaketune.search.samplers.base import Observation
 from snaketune.store.tree import Tree

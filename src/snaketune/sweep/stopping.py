@@ -2,7 +2,7 @@
 
 import time
 
-from snaketune.results.outcomes import Outcome
+from snaketune.policy.outcomes import Outcome
 from snaketune.sweep.state import Sweep
 from snaketune.units import format_duration
 

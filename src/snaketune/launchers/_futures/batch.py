@@ -5,8 +5,8 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from snaketune.backends.base import Job, Status, new_token
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.backend import Job, Status, new_token
 from snaketune.launchers._futures.base import Call
 from snaketune.launchers._futures.settings import Settings
 from snaketune.launchers._logs import Follower, last_lines

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from snaketune.backends.resources import Resources
 from snaketune.errors import SnaketuneError
+from snaketune.model.resources import Resources
 
 _LETTERS = {
     **{"a": "array", "c": "cpus-per-task", "D": "chdir", "e": "error", "J": "job-name"},

@@ -12,11 +12,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from snaketune.backends.base import Job
-from snaketune.backends.hosts import Host
-from snaketune.backends.resources import Resources
 from snaketune.config.yaml12 import read_file
 from snaketune.errors import SnaketuneError
+from snaketune.jobs.backend import Job
+from snaketune.jobs.hosts import Host
 from snaketune.launchers._arguments import StrPath, words
 from snaketune.launchers._choice import CLUSTERS, BackendChoice, choose_backend, choose_host
 from snaketune.launchers._grid.folders import OWN_FOLDER, folder_name, make_folders, usual_root
@@ -24,7 +23,8 @@ from snaketune.launchers._grid.points import Grid, variants
 from snaketune.launchers._grid.staging import stage
 from snaketune.launchers._runs import Run
 from snaketune.launchers._scratch import scratch_path
-from snaketune.store.params_files import gin_line, yaml_text
+from snaketune.model.params_files import gin_line, yaml_text
+from snaketune.model.resources import Resources
 
 Paths = StrPath | Iterable[StrPath] | None
 

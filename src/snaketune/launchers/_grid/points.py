@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from snaketune.errors import SnaketuneError, alternatives
+from snaketune.model.params_files import plain
 from snaketune.params import identity
 from snaketune.search.entries import SkipRules
 from snaketune.search.grid import grid_points
 from snaketune.search.space import Choice, Constant, Group, Space
-from snaketune.store.params_files import plain
 
 
 class Grid:

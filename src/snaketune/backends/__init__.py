@@ -1,3 +1,0 @@
-"""Submit, poll, cancel: each scheduler's syntax and states, and nothing of trials."""
-
-__all__: list[str] = []

@@ -1,0 +1,103 @@
+"""The commands that only look: check, status, best and logs. None takes the driver's lock."""
+
+import gc
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from snaketune.cli.options import ConfigFiles, Directory
+
+
+def check(
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="As given to snakemake, such as slurm.")
+    ] = None,
+    config: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="As given to snakemake; repeat it for each key."),
+    ] = None,
+    directory: Annotated[
+        Path, typer.Option("--directory", "-d", help="The project's folder.")
+    ] = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Find what would go wrong, without queueing anything.
+
+    Validates the config, looks for the programs and scripts that the commands name, and asks the
+    scheduler whether it would take each stage. Shows sample trials and each stage's resources.
+    Exits with 1 if there is a problem.
+    """
+    from snaketune.cli.check import show_check
+
+    show_check(directory, configfile or [], config or [], profile)
+
+
+def status(
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep it up to date until the sweep ends.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the rows of trials.csv as a JSON list.")
+    ] = False,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many top trials to list.")] = 5,
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Show how far the sweep is, and its top trials.
+
+    Counts trials by state and stage, says why jobs wait and trials failed, and estimates the time
+    left. It reads the sweep's files only, so it is safe at any time.
+    """
+    from snaketune.cli.status import show_status
+
+    _collect_seldom()
+    show_status(directory, configfile or [], watch, as_json, top)
+
+
+def best(
+    as_json: Annotated[bool, typer.Option("--json", help="Print it as best.json has it.")] = False,
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Show the best trial so far: parameters, metrics, folder.
+
+    With search.repeats, metrics are the mean and standard deviation over the seeds. With several
+    objectives, the Pareto front follows. Exits with 1 if there is no best trial yet.
+    """
+    from snaketune.cli.best import show_best
+    from snaketune.report.view import open_view
+
+    _collect_seldom()
+    show_best(open_view(directory, configfile or ()), as_json)
+
+
+def logs(
+    trial: Annotated[str, typer.Argument(metavar="TRIAL", help="A number or a hash prefix.")],
+    stage: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[STAGE]", help="train, flows or metric. Default: where the trial is or ended."
+        ),
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Print new lines until the trial or STAGE ends.")
+    ] = False,
+    lines: Annotated[
+        int | None,
+        typer.Option("--lines", "-n", min=0, metavar="N", help="Only each file's last N lines."),
+    ] = None,
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Print a stage's job events, output and errors."""
+    from snaketune.cli.logs import show_logs
+    from snaketune.report.view import open_view
+
+    _collect_seldom()
+    show_logs(open_view(directory, configfile or ()), trial, stage, follow, lines)
+
+
+def _collect_seldom() -> None:
+    """Records hold no cycles, and looking for some takes a fifth of the time on a large sweep."""
+    gc.set_threshold(1_000_000)

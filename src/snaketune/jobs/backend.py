@@ -1,0 +1,126 @@
+"""What every backend takes, returns and promises."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from snaketune.errors import SnaketuneError
+from snaketune.model.resources import Resources
+
+
+class Rejected(SnaketuneError):
+    """The backend will not take this job, now or later. The message has the scheduler's words."""
+
+
+class Unavailable(SnaketuneError):
+    """The scheduler is busy or out of reach. A submission may have got through all the same."""
+
+
+def new_token() -> str:
+    return os.urandom(6).hex()
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Enough to find a job again, from any process. Without `ids`, the token alone serves."""
+
+    token: str
+    folder: Path
+    tasks: int = 1
+    ids: tuple[str, ...] = ()
+    cluster: str = ""
+    """The scheduler that has the job, where a site runs several."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One command, run `tasks` times with SNAKETUNE_TASK (from 0) and SNAKETUNE_JOB set."""
+
+    argv: Sequence[str]
+    cwd: Path
+    folder: Path
+    """For the backend's own files, whose names start with the token. Nodes must see it."""
+    stdout: Path
+    stderr: Path
+    """Both are appended to."""
+    name: str = "snaketune"
+    token: str = field(default_factory=new_token)
+    tasks: int = 1
+    resources: Resources = field(default_factory=Resources)
+    env: Mapping[str, str] = field(default_factory=dict)
+    """On top of the submitter's environment, which every job inherits."""
+    priority: int = 0
+    """Among local jobs that wait, the highest starts first."""
+
+    def handle(self, ids: Sequence[str] = ()) -> Handle:
+        cluster = self.resources.site.get("clusters", "")
+        return Handle(self.token, self.folder, self.tasks, tuple(ids), cluster)
+
+
+State = Literal["queued", "running", "held", "stuck", "unknown", "ended"]
+Cause = Literal["completed", "failed", "timeout", "oom", "preempted", "cancelled", "lost"]
+
+
+@dataclass(frozen=True)
+class Status:
+    """Of one task. `stuck` is queued and can never start; `unknown` runs on another host."""
+
+    state: State
+    cause: Cause | None = None
+    """Why it ended. A task that is `held` for its memory or its time has one too."""
+    reason: str = ""
+    """The scheduler's words."""
+    exit_code: int | None = None
+    """Negative for a signal."""
+    seconds: float | None = None
+    """How long it ran, where the backend knows that without asking."""
+
+
+def exited(code: int, seconds: float | None = None) -> Status:
+    reason = f"signal {-code}" if code < 0 else f"exit code {code}"
+    return Status("ended", "failed" if code else "completed", reason, code, seconds)
+
+
+LOST = Status("ended", "lost", "the scheduler no longer knows the job")
+
+
+class Backend(ABC):
+    """All methods that talk to a scheduler may raise Unavailable, and none hangs."""
+
+    name: str
+    on_change: Callable[[str], None] | None = None
+    """Called from any thread with a job's token, by backends that learn of its end at once."""
+
+    @abstractmethod
+    def submit(self, job: Job, again: bool = False) -> Handle:
+        """With `again`, an earlier call may have got through: submit only what is missing."""
+
+    @abstractmethod
+    def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
+        """Each task's status by token, from one batched query."""
+
+    @abstractmethod
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        """End these jobs. Those that have ended already are passed over."""
+
+    @abstractmethod
+    def check(self, resources: Resources) -> None:
+        """Raise Rejected if a job with these needs could never run. Submits nothing."""
+
+    def peek(self, handle: Handle) -> list[Status] | None:
+        """What can be known without asking the scheduler, if anything."""
+        return None
+
+    def remarks(self, handle: Handle) -> str:
+        """What the scheduler itself wrote about an ended job."""
+        logs = [*handle.folder.glob(f"{handle.token}.*.slurm")]
+        logs += handle.folder.glob(f"{handle.token}.*.condor")
+        return " ".join(" ".join(log.read_text(errors="replace") for log in logs).split())[:2000]
+
+    def forget(self, handle: Handle) -> None:
+        """Remove the files that this backend kept for an ended job."""
+        for path in handle.folder.glob(f"{handle.token}.*"):
+            path.unlink(missing_ok=True)

@@ -1,0 +1,257 @@
+"""HTCondor, through condor_submit, its event logs, condor_q, condor_history and condor_rm."""
+
+import fnmatch
+import json
+import math
+import os
+import re
+import subprocess
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from snaketune.jobs import commands
+from snaketune.jobs.backend import (
+    LOST,
+    Backend,
+    Handle,
+    Job,
+    Rejected,
+    Status,
+    Unavailable,
+    exited,
+)
+from snaketune.jobs.condor_events import held, read_events
+from snaketune.model.resources import Resources
+from snaketune.units import mebibytes
+
+_INSTALL = "Run this on an HTCondor access point, or choose another backend."
+_TOKEN = "SnaketuneToken"
+_ATTRIBUTES = (
+    f"{_TOKEN},ClusterId,ProcId,JobStatus,HoldReason,HoldReasonCode,ExitCode,ExitSignal,"
+    "RemoveReason,LastRejMatchReason"
+)
+_PASSED_ON = (
+    *("requirements", "rank", "request_disk", "require_gpus"),
+    *("gpus_minimum_capability", "gpus_minimum_memory"),
+)
+_PASSING = re.compile(
+    r"(?i)MAX_JOBS_(PER_OWNER|SUBMITTED)|failed to connect|can't find address|timed out|timeout"
+    r"|CEDAR:|temporarily|couldn't find"
+)
+_SET_BY_THE_SLOT = ("TMPDIR", "TMP", "TEMP")
+
+
+class HTCondorBackend(Backend):
+    """Jobs carry their token as a ClassAd attribute. A shared file system is required."""
+
+    name = "htcondor"
+
+    def submit(self, job: Job, again: bool = False) -> Handle:
+        if again and (cluster := self._find(job.handle())):
+            return job.handle([cluster])
+        # The script carries the environment, since some pools refuse getenv = true.
+        script = commands.job_script(job, '"$1"', '"$2"', {**_environment(job), **job.env})
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        with open(os.open(job.folder / f"{job.token}.sh", flags, 0o600), "wb") as file:
+            file.write(os.fsencode(script))
+        # Names are relative to the folder, so no path of the user's meets HTCondor's quoting.
+        lines = [
+            f"arguments = {job.token}.sh $(Process) $(Cluster)",
+            f"log = {job.token}.events",
+            f"error = {job.token}.$(Process).condor",
+            *_labels(job),
+            *description(job.resources),
+            f"queue {job.tasks}",
+        ]
+        return job.handle([_submit(["-"], "\n".join(lines) + "\n", job.folder)])
+
+    def submit_file(self, job: Job, file: Path, done: Collection[int], again: bool) -> Handle:
+        """Submit a user's own file from `job.cwd`. The processes in `done` do not run again."""
+        if again and (cluster := self._find(job.handle())):
+            return job.handle([cluster])
+        log = os.path.relpath(job.folder / f"{job.token}.events", job.cwd)
+        # DAGMan's second event log leaves the file's own `log` alone.
+        lines = ["dagman_log = $Ff(snaketune_log)", f"snaketune_log = {log}", *_labels(job)]
+        if limit := job.resources.timeout:
+            lines.append(f"allowed_execute_duration = {math.ceil(limit)}")
+        if done:
+            spans = " || ".join(f"(ProcId >= {a} && ProcId <= {b})" for a, b in _spans(done))
+            lines.append(f"noop_job = {spans}")
+        arguments = [word for line in lines for word in ("-append", line)]
+        return job.handle([_submit([*arguments, "-file", str(file)], "", job.cwd)])
+
+    def count_items(self, file: Path, cwd: Path) -> int:
+        """How many processes a user's submit file queues."""
+        argv = ["condor_submit", "-dry-run", "-", "-file", str(file)]
+        env = {**commands.inherited_environment(), "PWD": str(cwd)}
+        result = commands.run(argv, install=_INSTALL, cwd=cwd, env=env)
+        if result.returncode:
+            raise Rejected(f"HTCondor refused {file}: {commands.words(result)}")
+        return len(re.findall(r"(?m)^ProcId\s*=\s*\d", result.stdout))
+
+    def peek(self, handle: Handle) -> list[Status] | None:
+        events = _events(handle)
+        return [events.get(task, Status("queued")) for task in range(handle.tasks)]
+
+    def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
+        known = {handle.token: _ended(handle) for handle in handles}
+        if waiting := [h for h in handles if len(known[h.token]) < h.tasks]:
+            for ad in _ads("condor_q", waiting):
+                if ad["JobStatus"] != 4:
+                    known[ad[_TOKEN]].setdefault(ad["ProcId"], _status(ad))
+        for handle in waiting:  # it may have left the queue since the log was read
+            known[handle.token] = {**_ended(handle), **known[handle.token]}
+        if gone := [h for h in waiting if len(known[h.token]) < h.tasks]:
+            for ad in self._history(gone):
+                known[ad[_TOKEN]].setdefault(ad["ProcId"], _status(ad))
+        return {h.token: [known[h.token].get(t, LOST) for t in range(h.tasks)] for h in handles}
+
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        if handles:
+            result = _run("condor_rm", "-constraint", _constraint(handles))
+            said = commands.words(result)
+            if result.returncode and "find/remove" not in said and _PASSING.search(said):
+                raise Unavailable(said)
+
+    def check(self, resources: Resources) -> None:
+        text = "\n".join([*description(resources), "queue\n"])
+        _submit(["-dry-run", os.devnull, "-"], text, Path.cwd())
+        _ads("condor_q", [Handle("none", Path())])
+        result = _run("condor_status", "-af", "TotalCpus", "TotalMemory", "TotalGpus")
+        machines = [
+            [float(cell) if cell[0].isdigit() else 0 for cell in line.split()]
+            for line in result.stdout.splitlines()
+            if len(line.split()) == 3
+        ]
+        needs = (resources.cpus, mebibytes(resources.mem or 0), math.ceil(resources.gpus))
+        if machines and not any(all(map(lambda a, b: a >= b, has, needs)) for has in machines):
+            raise Rejected(
+                "No machine in the HTCondor pool has {} CPUs, {} MiB and {} GPUs. "
+                "Ask for less.".format(*needs)
+            )
+
+    def _find(self, handle: Handle) -> str | None:
+        try:
+            log = (handle.folder / f"{handle.token}.events").read_text(errors="replace")
+        except FileNotFoundError:
+            log = ""
+        # The log may hold a submit event of a transaction that was then undone; a start is proof.
+        if started := re.search(r"(?m)^00[159] \((\d+)\.", log):
+            return str(int(started.group(1)))
+        return next((str(ad["ClusterId"]) for ad in _ads("condor_q", [handle])), None)
+
+    def _history(self, handles: Sequence[Handle]) -> list[dict[str, Any]]:
+        most = str(sum(handle.tasks for handle in handles))
+        try:
+            return _ads("condor_history", handles, "-match", most, "-scanlimit", "20000")
+        except (Rejected, Unavailable):
+            return []
+
+
+def description(resources: Resources) -> list[str]:
+    """The submit commands for these needs. Those of `htcondor_extra` come last, and so win."""
+    site = resources.site
+    lines = [
+        "executable = /bin/bash",
+        "transfer_executable = false",
+        "should_transfer_files = NO",
+        f"request_cpus = {resources.cpus}",
+    ]
+    if resources.mem:
+        lines.append(f"request_memory = {mebibytes(resources.mem)}")
+    if resources.gpus:
+        lines.append(f"request_gpus = {math.ceil(resources.gpus)}")
+    lines += [f"{key} = {site[key]}" for key in _PASSED_ON if site.get(key)]
+    for key, value in site.items():
+        if key.startswith("classad_"):
+            lines.append(f"+{key.removeprefix('classad_')} = {_literal(value)}")
+    return [*lines, *site.get("htcondor_extra", "").splitlines()]
+
+
+def _literal(value: str) -> str:
+    if re.fullmatch(r'(?i)true|false|-?\d+(\.\d+)?|".*"', value):
+        return value
+    return json.dumps(value, ensure_ascii=False).replace("$", "$(DOLLAR)")
+
+
+def _labels(job: Job) -> list[str]:
+    return [f'+{_TOKEN} = "{job.token}"', f"batch_name = {commands.safe_name(job.name)}"]
+
+
+def _environment(job: Job) -> dict[str, str]:
+    wanted = job.resources.site.get("getenv", "true")
+    patterns = ["*"] if wanted.lower() == "true" else re.split(r"[,;\s]+", wanted)
+    return {
+        name: value
+        for name, value in commands.inherited_environment().items()
+        if name not in _SET_BY_THE_SLOT and any(fnmatch.fnmatchcase(name, p) for p in patterns)
+    }
+
+
+def _run(*argv: str) -> subprocess.CompletedProcess[str]:
+    return commands.run(argv, install=_INSTALL)
+
+
+def _submit(arguments: Sequence[str], text: str, cwd: Path) -> str:
+    # condor_submit takes its folder from PWD where that is set.
+    env = {**commands.inherited_environment(), "PWD": str(cwd)}
+    argv = ["condor_submit", "-terse", *arguments]
+    result = commands.run(argv, install=_INSTALL, stdin=text, cwd=cwd, env=env)
+    said = commands.words(result)
+    if result.returncode and not _PASSING.search(said):
+        raise Rejected(f"HTCondor refused it: {said}")
+    cluster = re.search(r"(?m)^(\d+)\.\d+ - ", result.stdout)
+    if result.returncode or not (cluster or "-dry-run" in arguments):
+        raise Unavailable(said or "condor_submit printed no job id")
+    return cluster.group(1) if cluster else ""
+
+
+def _constraint(handles: Sequence[Handle]) -> str:
+    tokens = ",".join(handle.token for handle in handles)
+    return f'isString({_TOKEN}) && stringListMember({_TOKEN}, "{tokens}")'
+
+
+def _ads(program: str, handles: Sequence[Handle], *more: str) -> list[dict[str, Any]]:
+    query = ["-constraint", _constraint(handles), "-json", "-attributes", _ATTRIBUTES, *more]
+    result = _run(program, *query)
+    try:
+        if not result.returncode:
+            return list(json.loads(result.stdout.strip() or "[]"))
+    except ValueError:
+        pass
+    raise Unavailable(commands.words(result))
+
+
+def _events(handle: Handle) -> dict[int, Status]:
+    try:
+        return read_events((handle.folder / f"{handle.token}.events").read_text(errors="replace"))
+    except OSError:
+        return {}
+
+
+def _ended(handle: Handle) -> dict[int, Status]:
+    return {task: status for task, status in _events(handle).items() if status.state == "ended"}
+
+
+def _status(ad: dict[str, Any]) -> Status:
+    state = ad["JobStatus"]
+    if state == 1:
+        return Status("queued", reason=ad.get("LastRejMatchReason", "").strip())
+    if state == 3:
+        return Status("ended", "cancelled", f"removed {ad.get('RemoveReason', '')}".strip())
+    if state == 4:
+        return exited(-ad["ExitSignal"] if ad.get("ExitSignal") else ad.get("ExitCode", 0))
+    if state == 5:
+        return held(ad.get("HoldReasonCode", 0), ad.get("HoldReason", ""))
+    return Status("running")
+
+
+def _spans(numbers: Collection[int]) -> list[list[int]]:
+    spans: list[list[int]] = []
+    for number in sorted(numbers):
+        if spans and spans[-1][1] == number - 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    return spans

@@ -1,0 +1,206 @@
+"""This machine. Tasks wait in the submitter for their leases, then run detached from it."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import count
+from typing import Protocol
+
+from snaketune.devices.gpus import Gpu, visible_gpus
+from snaketune.devices.leases import Lease, lease_cpus
+from snaketune.devices.nesting import lease_environment, take_gpus
+from snaketune.errors import SnaketuneError
+from snaketune.jobs.backend import (
+    Backend,
+    Handle,
+    Job,
+    Rejected,
+    Status,
+    exited,
+    new_token,
+)
+from snaketune.model.resources import Resources
+from snaketune.processes import Process, identify, is_alive
+
+_LEASE_RETRY = 0.2
+_KILL_AFTER = 15.0
+_GONE = Status("ended", "lost", "its process is gone")
+_CANCELLED = Status("ended", "cancelled", "cancelled")
+
+
+class Child(Protocol):
+    pid: int
+
+    def wait(self) -> int: ...
+
+
+def spawn(job: Job, env: Mapping[str, str], descriptors: Sequence[int]) -> Child:
+    """`descriptors` are its stdout, its stderr and then its leases."""
+    return subprocess.Popen(
+        job.argv,
+        cwd=job.cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=descriptors[0],
+        stderr=descriptors[1],
+        pass_fds=descriptors[2:],
+        start_new_session=True,
+    )
+
+
+class LocalBackend(Backend):
+    """`pool` (hexadecimal) names the `cores` CPUs that jobs share, also with earlier submitters'.
+
+    With `lease_gpus` off, a scheduler has assigned the GPUs and they are left alone.
+    """
+
+    name = "local"
+
+    def __init__(self, cores: int | None = None, pool: str = "", lease_gpus: bool = True) -> None:
+        self._cores = cores or len(os.sched_getaffinity(0))
+        self._pool = pool or new_token()
+        self._lease_gpus = lease_gpus
+        self.spawn: Callable[[Job, Mapping[str, str], Sequence[int]], Child] = spawn
+        self._lock = threading.RLock()
+        self._order = count()
+        self._waiting: list[tuple[int, int, int, Job]] = []
+        self._statuses: dict[str, list[Status]] = {}
+        self._cancelled: set[str] = set()
+        self._retry: threading.Timer | None = None
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        return visible_gpus() if self._lease_gpus else []
+
+    def submit(self, job: Job, again: bool = False) -> Handle:
+        self.check(job.resources)
+        with self._lock:
+            if not (again and (job.token in self._statuses or _processes(job.handle()))):
+                self._statuses[job.token] = [Status("queued")] * job.tasks
+                order = next(self._order)
+                self._waiting += [(-job.priority, order, task, job) for task in range(job.tasks)]
+                self._waiting.sort(key=lambda entry: entry[:3])
+                self._start_what_fits()
+        return job.handle([job.token])
+
+    def peek(self, handle: Handle) -> list[Status]:
+        with self._lock:
+            if handle.token in self._statuses:
+                return list(self._statuses[handle.token])
+        processes = _processes(handle)
+        states = {True: Status("running"), False: _GONE, None: Status("unknown")}
+        return [
+            states[task in processes and is_alive(processes[task])] for task in range(handle.tasks)
+        ]
+
+    def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
+        return {handle.token: self.peek(handle) for handle in handles}
+
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        tokens = {handle.token for handle in handles}
+        with self._lock:
+            self._cancelled |= tokens & self._statuses.keys()
+            for _, _, task, job in self._waiting:
+                if job.token in tokens:
+                    self._statuses[job.token][task] = _CANCELLED
+            self._waiting = [entry for entry in self._waiting if entry[3].token not in tokens]
+        processes = [process for handle in handles for process in _processes(handle).values()]
+        _signal(processes, signal.SIGTERM)
+        _timer(_KILL_AFTER, lambda: _signal(processes, signal.SIGKILL))
+
+    def check(self, resources: Resources) -> None:
+        required = resources.site.get("must_have_gpu", "").lower() in ("true", "1", "yes")
+        if resources.gpus and resources.gpus > len(self.gpus) and (self.gpus or required):
+            shown = os.environ.get("CUDA_VISIBLE_DEVICES")
+            where = "on this machine" if shown is None else f"with CUDA_VISIBLE_DEVICES='{shown}'"
+            raise Rejected(
+                f"It needs {resources.gpus:g} GPU(s), and there are {len(self.gpus)} {where}. "
+                "Lower 'gpus', or run where nvidia-smi lists enough."
+            )
+
+    def forget(self, handle: Handle) -> None:
+        with self._lock:
+            self._statuses.pop(handle.token, None)
+            self._cancelled.discard(handle.token)
+        (handle.folder / f"{handle.token}.pids").unlink(missing_ok=True)
+
+    def _start_what_fits(self) -> None:
+        """In order. A task that waits for a GPU holds back those for GPUs only."""
+        no_gpu = False
+        for entry in list(self._waiting):
+            _, _, task, job = entry
+            needs = job.resources
+            wants_gpu = bool(needs.gpus and self.gpus)
+            if wants_gpu and no_gpu:
+                continue
+            cpus = gpus = None
+            try:
+                if (cpus := lease_cpus(self._pool, self._cores, needs.cpus)) is None:
+                    self._statuses[job.token][task] = Status("queued", reason="waiting for CPUs")
+                    break
+                if (gpus := take_gpus(self.gpus, needs.gpus) if wants_gpu else Lease()) is None:
+                    self._statuses[job.token][task] = Status("queued", reason="waiting for a GPU")
+                    no_gpu = True
+                    continue
+                self._start(job, task, Lease(cpus.descriptors + gpus.descriptors, gpus.gpus))
+            except (OSError, SnaketuneError) as error:
+                self._statuses[job.token][task] = Status("ended", "failed", str(error), 127)
+            finally:
+                for lease in filter(None, (cpus, gpus)):
+                    lease.release()
+            self._waiting.remove(entry)
+        # Leases are also freed by other processes, which send no word of it.
+        if self._waiting and self._retry is None:
+            self._retry = _timer(_LEASE_RETRY, self._try_again)
+
+    def _try_again(self) -> None:
+        with self._lock:
+            self._retry = None
+            self._start_what_fits()
+
+    def _start(self, job: Job, task: int, lease: Lease) -> None:
+        env = {**os.environ, **job.env, "SNAKETUNE_TASK": str(task), "SNAKETUNE_JOB": job.token}
+        env.update(lease_environment(lease))
+        with open(job.stdout, "ab") as stdout, open(job.stderr, "ab") as stderr:
+            child = self.spawn(job, env, [stdout.fileno(), stderr.fileno(), *lease.descriptors])
+        self._statuses[job.token][task] = Status("running")
+        threading.Thread(target=self._await, args=(job, task, child), daemon=True).start()
+        with suppress(OSError), open(job.folder / f"{job.token}.pids", "a") as file:
+            file.write(json.dumps([task, identify(child.pid)]) + "\n")
+
+    def _await(self, job: Job, task: int, child: Child) -> None:
+        code = child.wait()
+        with self._lock:
+            if job.token in self._statuses:
+                cancelled = code and job.token in self._cancelled
+                self._statuses[job.token][task] = _CANCELLED if cancelled else exited(code)
+            self._start_what_fits()
+        if self.on_change:
+            self.on_change(job.token)
+
+
+def _processes(handle: Handle) -> dict[int, Process]:
+    processes = {}
+    with suppress(OSError):
+        for line in (handle.folder / f"{handle.token}.pids").read_text().splitlines():
+            with suppress(ValueError):
+                task, processes[task] = json.loads(line)
+    return processes
+
+
+def _signal(processes: Sequence[Process], number: int) -> None:
+    for process in filter(is_alive, processes):
+        with suppress(ProcessLookupError):
+            os.killpg(process["pid"], number)
+
+
+def _timer(seconds: float, action: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()
+    return timer

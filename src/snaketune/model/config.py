@@ -1,0 +1,174 @@
+"""The whole config, and the checks that span its sections."""
+
+import re
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from snaketune.errors import BadKey, KeyPath, SnaketuneError
+from snaketune.model import placeholders
+from snaketune.model.fields import AnyCase, Duration, Folder, Section, Text, listed, switch
+from snaketune.model.params_files import gin_line
+from snaketune.model.search import MAX_TRIALS, Objective, Search
+from snaketune.model.stages import Flows, Metric, Stages
+from snaketune.search.entries import SkipRules, check_skip, matched_axes, pin
+from snaketune.search.grid import count_points
+from snaketune.search.proposals import Proposer
+from snaketune.search.samplers.base import Problem
+from snaketune.search.space import Space
+from snaketune.search.syntax import parse_space
+
+Paths = Annotated[list[Text], BeforeValidator(listed)]
+
+
+class Snapshot(Section):
+    """Code to freeze at each start of the driver. Commands run in the copy."""
+
+    paths: Paths = Field(["."], description="Files and folders inside the project.")
+    ignore: Paths = Field([], description="Patterns such as `*.ckpt`, linked instead of copied.")
+
+
+def _snapshot(value: Any) -> Any:
+    if (on := switch(value)) is not None:
+        return {} if on else None
+    return {"paths": value} if isinstance(value, str | list) else value
+
+
+class Config(Section):
+    name: Text = Field("sweep", description="Names the jobs and the report.")
+    objective: Annotated[list[Objective], BeforeValidator(listed)] = Field(
+        min_length=1,
+        examples=[{"metric": "loss", "mode": "min"}],
+        description="What to optimise: `{metric: loss, mode: min}` alone, or several.",
+    )
+    search: Search = Field(examples=[{"trials": 50}], description="How settings are drawn.")
+    space: dict[str, Any] = Field(
+        min_length=1,
+        examples=[{"lr": {"loguniform": [0.0001, 0.1]}}],
+        description="The parameters: constants, distributions and mappings.",
+    )
+    stages: Stages = Field(
+        examples=[{"train": {"command": "{python} train.py {trial_dir}"}}],
+        description="What a trial runs.",
+    )
+    tune_dir: Folder = Field("tune", description="Where the trials are kept.")
+    results_dir: Folder = Field("results", description="Where the table is written.")
+    file_timeout: Duration | None = Field(
+        None, description="How long a file may take to show. Default: 60s on a cluster, else 2s."
+    )
+    params_format: Annotated[Literal["json", "yaml", "gin"], AnyCase] = Field(
+        "json", description="A second copy of the parameters, which `{params_file}` then names."
+    )
+    snapshot: Annotated[Snapshot | None, BeforeValidator(_snapshot)] = Field(
+        None, description="Freeze code, so that editing it during a sweep is safe."
+    )
+    extra: dict[str, Any] = Field({}, description="Free for your own rules and YAML anchors.")
+
+    @cached_property
+    def search_space(self) -> Space:
+        return parse_space(self.space, self.search.zip)
+
+    @cached_property
+    def total(self) -> int:
+        """How many trials the sweep aims for: whole settings, each with all its repeats."""
+        search = self.search
+        if search.trials is not None:
+            return -(-search.trials // search.repeats) * search.repeats
+        most = MAX_TRIALS // search.repeats + 1
+        return count_points(self.search_space, SkipRules(search.skip), most) * search.repeats
+
+    def new_proposer(self) -> Proposer:
+        """One that knows of no trial yet."""
+        search = self.search
+        budget = self.total // search.repeats
+        problem = Problem(self.search_space, len(self.objective), budget, search.parallel)
+        return Proposer(problem, search.algorithm, search.seed, search.initial, search.skip)
+
+    @property
+    def pruned_by(self) -> tuple[str, int]:
+        """The metric that pruning reads, and the sign that turns it into a loss."""
+        prune = self.search.prune
+        metric = (prune and prune.metric) or self.objective[0].metric
+        modes = {objective.metric: objective.mode for objective in self.objective}
+        return metric, -1 if ((prune and prune.mode) or modes.get(metric)) == "max" else 1
+
+    def check(self) -> None:
+        """Raise BadKey where sections do not agree."""
+        self._check_search()
+        metrics = [objective.metric for objective in self.objective]
+        if len(set(metrics)) < len(metrics):
+            raise BadKey(("objective",), "it names one metric twice. Remove one.")
+        for name, stage in self.stages.by_name.items():
+            own = stage.placeholders if isinstance(stage, Flows) else ()
+            self._check_text(("stages", name, "setup"), stage.setup, ())
+            self._check_text(("stages", name, "command"), stage.command, own)
+            if isinstance(stage, Metric) and stage.results:
+                path = ("stages", name, "results")
+                self._check_text((*path, "csv"), stage.results.csv, ())
+                if stage.results.regex and name == self.stages.results_stage:
+                    groups = re.compile(stage.results.regex).groupindex
+                    for metric in (metric for metric in metrics if metric not in groups):
+                        fix = rf"Add (?P<{metric}>\S+)."
+                        raise BadKey((*path, "regex"), f"no group gives the objective. {fix}")
+        self._check_flows()
+        self._check_gin_names()
+
+    def check_installed(self) -> None:
+        """Apart from `check`, since a sweep can be looked at where it cannot be run."""
+        algorithm = self.search.algorithm
+        if algorithm in ("tpe", "random", "grid"):
+            return
+        for module in ("optuna", "cmaes", "sklearn"):
+            if not find_spec(module):
+                fix = "Install snaketune with its 'optuna' extra, or use 'tpe'."
+                raise BadKey(("search", "algorithm"), f"'{algorithm}' needs {module}. {fix}")
+
+    def _check_search(self) -> None:
+        search, space = self.search, self.search_space
+        for index, entry in enumerate(search.skip):
+            check_skip(space, entry, ("search", "skip", index))
+        skip = SkipRules(search.skip)
+        if space.finite and not count_points(space, skip, 1):
+            raise BadKey(("search", "skip"), "it rules out every setting. Remove an entry.")
+        rules = skip.on_axes(space)
+        for index, entry in enumerate(search.initial):
+            fixed = pin(space, entry, ("search", "initial", index))
+            if any(matched_axes(rule, fixed) is not None for rule in rules):
+                raise BadKey(("search", "initial", index), "search.skip rules it out. Drop one.")
+        if search.repeats > 1 and "seed" in self.space:
+            raise BadKey(("space", "seed"), "search.repeats sets 'seed' itself. Remove it here.")
+        if search.algorithm == "grid":
+            for axis in space.axes:
+                if axis.distribution.size is None:
+                    fix = "Use choice, randint, quniform or qloguniform."
+                    raise BadKey(("space", axis.name), f"a grid must be finite. {fix}")
+        elif search.trials is None:
+            raise BadKey(("search", "trials"), "it is missing. Say how many, like 'trials: 50'.")
+        if search.trials is None and self.total > MAX_TRIALS:
+            fix = "Make it smaller, or set 'trials'."
+            raise BadKey(("search",), f"the grid makes over {MAX_TRIALS:,} trials. {fix}")
+
+    def _check_text(self, path: KeyPath, text: str | None, own: tuple[str, ...]) -> None:
+        names = [*self.search_space.names, *(["seed"] if self.search.repeats > 1 else [])]
+        try:
+            placeholders.check(text or "", (*placeholders.COMMON, *own), names)
+        except ValueError as error:
+            raise BadKey(path, str(error)) from None
+
+    def _check_gin_names(self) -> None:
+        for name in self.search_space.leaves if self.params_format == "gin" else ():
+            try:
+                gin_line(name, None)
+            except SnaketuneError as error:
+                raise BadKey(("space", name), str(error)) from None
+
+    def _check_flows(self) -> None:
+        flows = self.stages.flows
+        if flows and flows.command:
+            used = placeholders.names_in(flows.command)
+            for name in flows.placeholders[:-1]:
+                if name not in used:
+                    problem = f"without {{{name}}} every flow would do the same. Add it."
+                    raise BadKey(("stages", "flows", "command"), problem)

@@ -1,0 +1,85 @@
+"""Placeholders in commands.
+
+Each one becomes a reference to a shell variable, so a value is never read as shell code.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+
+from snaketune.errors import alternatives, nearest
+from snaketune.model.shell_syntax import Literal, scan
+
+COMMON = (
+    *("python", "trial_dir", "params_file", "hash", "number", "attempt"),
+    *("flags", "overrides", "cluster", "process"),
+)
+FLOW_ONLY = ("input", "output", "start", "end")
+
+_Edit = tuple[int, int, str]
+_REFERENCES = {"'": "'\"%s\"'", "$'": "'\"%s\"$'", '"': "%s", "<<": "%s", "((": "%s"}
+# Python's own braces: f"..." and "...".format(, also with their quotes escaped for the shell.
+_PYTHON_TEMPLATE = re.compile(
+    r"""(?<![\w./-])(?i:fr?|rf)\\?(\"{3}|'{3}|"|')(?:(?s:.*?)\1)|(["'])[^"'\n]*\2\.format\("""
+)
+
+
+def names_in(command: str) -> list[str]:
+    return [braces.name for braces in scan(command)[0]]
+
+
+def check(command: str, allowed: Collection[str], parameters: Collection[str]) -> None:
+    """Raise ValueError for what looks like a placeholder and is none."""
+    templates = [match.span() for match in _PYTHON_TEMPLATE.finditer(command)]
+    for name, start, _, context in scan(command)[0]:
+        if name in allowed or (name.startswith("params.") and name[7:] in parameters):
+            continue
+        if context and any(left < start < right for left, right in templates):
+            continue
+        if name.startswith("params."):
+            raise ValueError(
+                f"{{{name}}} is not in the space. {alternatives(name[7:], parameters)}"
+            )
+        if name in FLOW_ONLY:
+            raise ValueError(f"{{{name}}} has no value in this command. Remove it.")
+        known = [*allowed, *(f"params.{key}" for key in parameters)]
+        guess = nearest(name, known, cutoff=0.78) or _reordered(name, allowed)
+        # In single quotes, {lr} may well be awk or jq.
+        if (key := name.removeprefix("config.")) in parameters and (context != "'" or key != name):
+            guess = f"params.{key}"
+        if guess:
+            raise ValueError(f"{{{name}}} is not a placeholder. Did you mean {{{guess}}}?")
+
+
+def _reordered(name: str, allowed: Collection[str]) -> str | None:
+    return next((known for known in allowed if sorted(known) == sorted(name.lower())), None)
+
+
+def substitute(command: str, variable: Callable[[str], str | None]) -> str:
+    """Replace each placeholder for which `variable` names a shell variable."""
+    found, literals = scan(command)
+    edits = []
+    for name, start, end, context in found:
+        if shell_name := variable(name):
+            edits.append((start, end, _REFERENCES.get(context, '"%s"') % f"${{{shell_name}}}"))
+    for literal in literals:
+        if inside := [edit for edit in edits if edit[0] in literal.body]:
+            edits += _unquote(command, literal, inside)
+    pieces = []
+    done = 0
+    for start, end, text in sorted(edits):
+        pieces += [command[done:start], text]
+        done = end
+    return "".join([*pieces, command[done:]])
+
+
+def _unquote(command: str, literal: Literal, filled: list[_Edit]) -> Iterator[_Edit]:
+    """Nothing expands after <<'EOF'. So drop those quotes, and escape the body's own text."""
+    word = "END"
+    while word in command:
+        word += "_"
+    yield literal.opening.start, literal.opening.stop, word
+    if literal.closing:
+        yield literal.closing.start, literal.closing.stop, word
+    for at in literal.body:
+        if command[at] in "\\$`" and not any(start <= at < end for start, end, _ in filled):
+            yield at, at, "\\"

@@ -1,0 +1,99 @@
+"""The `objective:` and `search:` sections."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from snaketune.model.fields import (
+    AnyCase,
+    AsMode,
+    Duration,
+    Number,
+    Section,
+    Text,
+    Whole,
+    listed,
+    switch,
+)
+
+MAX_TRIALS = 100_000
+
+Mode = Annotated[Literal["min", "max"], AsMode]
+Algorithm = Literal["tpe", "random", "grid", "optuna-tpe", "cmaes", "gp", "auto"]
+Entries = Annotated[list[dict[str, Any]], BeforeValidator(listed)]
+
+
+class Objective(Section):
+    """What to optimise. A list of these gives a Pareto front."""
+
+    metric: Text = Field(examples=["loss"], description="A key of the results file.")
+    mode: Mode = Field(examples=["min"], description="Whether less or more is better.")
+
+    @property
+    def sign(self) -> int:
+        """Turns the metric into a loss."""
+        return 1 if self.mode == "min" else -1
+
+
+class Prune(Section):
+    """Stops poor trainings by the lines of their `progress.jsonl`."""
+
+    algorithm: Annotated[Literal["asha", "median"], AnyCase] = Field(
+        "asha", description="The rule that judges a training."
+    )
+    metric: Text | None = Field(None, description="A key of those lines. Default: the objective.")
+    mode: Mode | None = Field(None, description="Default: the objective's if it is one, or min.")
+    grace_steps: Number = Field(1, gt=0, description="Nothing is pruned before this step.")
+    reduction_factor: Number = Field(
+        3, gt=1, description="For `asha`: one in this many goes on at each rung."
+    )
+    min_trials: Whole = Field(
+        3, ge=1, description="How many other trainings must have reached a step to prune there."
+    )
+
+
+class Stop(Section):
+    """Any of these ends the drawing of trials. Those in flight run to their end."""
+
+    time: Duration | None = Field(None, description="Wall-clock time with a job queued or running.")
+    gpu_hours: Number | None = Field(None, gt=0, description="GPU time, over all attempts.")
+    target: Number | None = Field(None, description="A value of the (first) objective to reach.")
+    patience: Whole | None = Field(None, ge=1, description="Settings in a row with no new best.")
+
+
+def _groups(value: Any) -> Any:
+    flat = isinstance(value, list) and value and all(isinstance(name, str) for name in value)
+    return [value] if flat else value
+
+
+def _named(value: Any) -> Any:
+    if (on := switch(value)) is not None:
+        return {} if on else None
+    return {"algorithm": value} if isinstance(value, str) else value
+
+
+class Search(Section):
+    """How settings are drawn."""
+
+    algorithm: Annotated[Algorithm, AnyCase] = Field("tpe", description="The sampler.")
+    trials: Whole | None = Field(
+        None,
+        ge=1,
+        le=MAX_TRIALS,
+        description="A total: raise it to extend a sweep. Only a grid may leave it out.",
+    )
+    parallel: Whole = Field(1, ge=1, description="Trials in flight.")
+    seed: Whole = Field(0, description="Seeds the draws.")
+    initial: Entries = Field([], description="Settings to run first; missing keys are drawn.")
+    skip: Entries = Field([], description="A setting that matches every key of one is never run.")
+    zip: Annotated[list[list[str]], BeforeValidator(_groups)] = Field(
+        [], description="Finite parameters that move together instead of multiplying."
+    )
+    repeats: Whole = Field(1, ge=1, le=1000, description="Trials of each setting, a `seed` each.")
+    max_initial_failures: Whole = Field(
+        5, ge=0, description="Stop if this many first trials have all failed; 0 never stops."
+    )
+    prune: Annotated[Prune | None, BeforeValidator(_named)] = Field(
+        None, description="Stop poor trainings early."
+    )
+    stop: Stop = Field(default_factory=Stop, description="Budgets and other reasons to end early.")

@@ -1,0 +1,188 @@
+"""The `stages:` section."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from snaketune.model import placeholders
+from snaketune.model.fields import (
+    AsMode,
+    Duration,
+    Lines,
+    Number,
+    Section,
+    Size,
+    Text,
+    Tolerance,
+    Whole,
+    fault,
+)
+
+MAX_SHARDS = 100_000
+
+
+class Results(Section):
+    """Stands in for the results file of a script that cannot be edited."""
+
+    regex: Text | None = Field(
+        None, description="Each named group is a metric; the last match in the output counts."
+    )
+    csv: Text | None = Field(
+        None,
+        description="A table whose columns' last values are the metrics. The path is relative to "
+        "the trial's folder, or else the project's, and may hold placeholders and `*`.",
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.regex is None) == (self.csv is None):
+            raise ValueError("it takes one source. Give either 'regex' or 'csv'.")
+        if self.regex is not None:
+            try:
+                groups = re.compile(self.regex).groupindex
+            except (re.error, OverflowError, RecursionError) as error:
+                raise fault(("regex",), f"{error}. Write a Python regular expression.") from None
+            if not groups:
+                raise fault(("regex",), r"it has no named group. Write one like (?P<loss>\S+).")
+        return self
+
+
+class Stage(Section):
+    command: Text | None = Field(None, description="Run by bash in the project folder.")
+    setup: Lines = Field("", description="Shell lines that run first, such as `module load`.")
+    cpus: Whole = Field(1, ge=1, description="CPUs for each task.")
+    gpus: Number = Field(0, ge=0, description="GPUs for each task; a fraction shares a local one.")
+    mem: Size | None = Field(None, description="Memory to ask a scheduler for.")
+    max_mem: Size | None = Field(
+        None, description="A retry after running out of memory doubles `mem`, up to this."
+    )
+    timeout: Duration | None = Field(None, description="Running time; for flows, of one shard.")
+    queue_timeout: Duration | None = Field(None, description="Fail a job that waits longer.")
+    retries: Whole = Field(0, ge=0, description="Further attempts after a failure.")
+
+    @model_validator(mode="after")
+    def _sensible_needs(self) -> Self:
+        if self.gpus > 1 and self.gpus % 1:
+            raise fault(("gpus",), f"got {self.gpus}. Give a whole number, or a fraction below 1.")
+        if self.max_mem and self.max_mem < (self.mem or float("inf")):
+            raise fault(("max_mem",), "it needs a 'mem' that is no larger. Set one.")
+        return self
+
+
+class Metric(Stage):
+    """Folds the flows' results into numbers."""
+
+    command: Text = Field(
+        examples=["{python} script.py {trial_dir}"],
+        description="Run by bash in the project folder.",
+    )
+    results: Results | None = Field(None, description="Where the metrics are, if in no file.")
+
+
+class Train(Metric):
+    """Fits the model, and writes the flows' inputs."""
+
+    require_flag: bool = Field(
+        False, description="The script writes `training_done`, and that alone decides success."
+    )
+
+
+class Gate(Section):
+    """Runs the flows only for trainings that look good. Every condition given must hold."""
+
+    metric: Text = Field(
+        examples=["val_loss"], description="From train's results file, or its `progress.jsonl`."
+    )
+    below: Number | None = Field(None, description="Pass at or below this value.")
+    above: Number | None = Field(None, description="Pass at or above this value.")
+    best_fraction: Number | None = Field(
+        None, gt=0, le=1, description="Pass if among this share of the best trainings so far."
+    )
+    mode: Annotated[Literal["min", "max"], AsMode] = Field(
+        "min", description="Which end is best, for `best_fraction`."
+    )
+    min_trials: Whole = Field(
+        4, ge=0, description="`best_fraction` passes all until this many others have trained."
+    )
+
+    @model_validator(mode="after")
+    def _some_condition(self) -> Self:
+        if self.below is None and self.above is None and self.best_fraction is None:
+            raise ValueError("it has no condition. Add 'below', 'above' or 'best_fraction'.")
+        if self.below is not None and self.above is not None and self.below < self.above:
+            raise fault(("below",), "it is less than 'above', so nothing passes. Swap them.")
+        return self
+
+    @property
+    def sign(self) -> int:
+        """Turns the metric into a loss. A threshold alone says which end is best."""
+        higher_is_better = self.mode == "max" if self.best_fraction else self.below is None
+        return -1 if higher_is_better else 1
+
+
+class Flows(Stage):
+    """Many small tasks for each trial."""
+
+    function: Text | None = Field(
+        None, description="`module:name` or `file.py:name`, called with each input's JSON."
+    )
+    range: Whole | None = Field(
+        None, ge=1, description="Split 0 to this between the shards, as `{start}` and `{end}`."
+    )
+    submit_file: Text | None = Field(
+        None, description="An HTCondor submit file that train writes in the trial's folder."
+    )
+    shards: Whole = Field(1, ge=1, le=MAX_SHARDS, description="How many tasks share the inputs.")
+    max_failed: Tolerance = Field(0, description="How many flows may fail: a count, or `5%`.")
+    only_if: Gate | None = Field(None, description="Skip the flows of poor trainings.")
+
+    @property
+    def form(self) -> Literal["command", "function", "range", "submit_file"]:
+        if self.submit_file:
+            return "submit_file"
+        if self.function:
+            return "function"
+        return "range" if self.range else "command"
+
+    @property
+    def placeholders(self) -> tuple[str, ...]:
+        """Those that this form's command takes, beside the common ones."""
+        return ("start", "end", "output") if self.range else ("input", "output")
+
+    def tolerated(self, total: int) -> int:
+        if isinstance(self.max_failed, int):
+            return self.max_failed
+        return int(Decimal(self.max_failed[:-1]) * total / 100)
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if sum(map(bool, (self.command, self.function, self.submit_file))) != 1:
+            raise ValueError("it takes one form. Give one of 'command', 'function', 'submit_file'.")
+        if self.range and not self.command:
+            raise fault(("range",), "it goes with 'command' only. Remove it.")
+        if self.function and not re.fullmatch(r".+:[\w.]+", self.function):
+            raise fault(("function",), f"got {self.function!r}. Write it as module:name.")
+        used = placeholders.names_in(self.command or "")
+        if not self.range and "start" in used:
+            raise fault(("command",), "{start} needs a range to split. Add 'range: N'.")
+        return self
+
+
+class Stages(Section):
+    """What a trial runs, in this order."""
+
+    train: Train = Field(
+        examples=[{"command": "{python} train.py {trial_dir}"}], description="Fits the model."
+    )
+    flows: Flows | None = Field(None, description="Runs the small tasks.")
+    metric: Metric | None = Field(None, description="Without it, train gives the results.")
+
+    @property
+    def by_name(self) -> dict[str, Stage]:
+        return {name: stage for name, stage in self if stage is not None}
+
+    @property
+    def results_stage(self) -> str:
+        return "metric" if self.metric else "train"

@@ -1,0 +1,3 @@
+"""The decisions, as pure functions. No I/O, and no clock."""
+
+__all__: list[str] = []

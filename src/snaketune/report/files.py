@@ -1,0 +1,65 @@
+"""Writes results/: the table as CSV and as a pickle, the best trial and the Pareto front."""
+
+import json
+import pickle
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from snaketune.report.table import columns_and_rows, csv_text, data_frame
+from snaketune.report.view import View
+from snaketune.store import records
+
+TABLE = "trials.csv"
+_PICKLES = "condor_tune_*.pkl"
+
+
+class ResultFiles:
+    """Make it before Snakemake deletes the table, as it does with the output of a job."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._last_table = self._read(TABLE)
+
+    def are_current(self, view: View) -> bool:
+        files = _contents(view, csv_text(*columns_and_rows(view)))
+        return self._has_pickle() and all(self._read(name) == data for name, data in files.items())
+
+    def write(self, view: View, with_pickle: bool = True) -> None:
+        records.make_folder(str(self._folder))
+        table = columns_and_rows(view)
+        files = _contents(view, csv_text(*table))
+        if with_pickle and (files[TABLE] != self._last_table or not self._has_pickle()):
+            moment = datetime.now()
+            while (path := self._folder / f"condor_tune_{moment:%Y-%m-%d_%H-%M-%S}.pkl").exists():
+                moment += timedelta(seconds=1)
+            records.write_file(str(path), pickle.dumps(data_frame(*table)))
+            self._last_table = files[TABLE]
+        for name, data in files.items():
+            if data is None:
+                (self._folder / name).unlink(missing_ok=True)
+            elif data != self._read(name):
+                records.write_file(str(self._folder / name), data)
+
+    def _has_pickle(self) -> bool:
+        return any(self._folder.glob(_PICKLES))
+
+    def _read(self, name: str) -> bytes | None:
+        try:
+            return (self._folder / name).read_bytes()
+        except OSError:
+            return None
+
+
+def _contents(view: View, table: str) -> dict[str, bytes | None]:
+    """None for a file that should not be there."""
+    best = view.ranking.best
+    front = view.ranking.pareto_front() if len(view.config.objective) > 1 else []
+    return {
+        TABLE: table.encode(errors="backslashreplace"),
+        "best.json": _json(best.summary()) if best else None,
+        "pareto.json": _json([setting.summary() for setting in front]) if front else None,
+    }
+
+
+def _json(value: object) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()

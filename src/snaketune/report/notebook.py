@@ -1,0 +1,28 @@
+"""What `snaketune.load` returns."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from snaketune.report.phrases import tally
+from snaketune.report.table import columns_and_rows, data_frame
+from snaketune.report.view import open_view
+
+
+class Results:
+    """A sweep as it stood when it was loaded. Load it again to see later trials."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self._view = open_view(Path(path).expanduser())
+        best = self._view.ranking.best
+        self.table = data_frame(*columns_and_rows(self._view))
+        """One row a trial, with the columns of trials.csv."""
+        self.best: dict[str, Any] | None = best.summary() if best else None
+        """As best.json holds it. None until a trial has succeeded."""
+
+    def folder(self, trial: int | str) -> Path:
+        """The folder of a trial, given its number or a prefix of its hash."""
+        return Path(self._view.find(str(trial)).trial.folder.path)
+
+    def __repr__(self) -> str:
+        return f"<sweep {self._view.config.name!r}: {tally(self._view.outcomes)}>"

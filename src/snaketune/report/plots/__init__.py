@@ -1,0 +1,3 @@
+"""The plots of the report."""
+
+__all__: list[str] = []

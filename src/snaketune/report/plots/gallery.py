@@ -1,0 +1,72 @@
+"""All of a sweep's plots, in the report's order."""
+
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from snaketune.errors import SnaketuneError
+from snaketune.report.activity import Spans, spans_of
+from snaketune.report.plots import drawing
+from snaketune.report.plots.curves import curves_plot
+from snaketune.report.plots.drawing import Plot
+from snaketune.report.plots.job_plots import flows_plot, usage_plot
+from snaketune.report.plots.parallel import parallel_plot
+from snaketune.report.plots.pareto import pareto_plot
+from snaketune.report.plots.search_plots import Scores, objective_plots
+from snaketune.report.plots.timeline import timeline_plot
+from snaketune.report.view import View
+from snaketune.store import records
+
+_MOST_OBJECTIVES = 4
+_OUR_FILES = re.compile(
+    r"(pareto|(history|parameters|importance)(-\d)?|parallel|curves|timeline|usage|flows)"
+    r"\.(png|svg)"
+)
+
+
+def search_plots(view: View) -> Iterator[Plot]:
+    """Call it within `drawing.style()`, like `job_plots` and `render`."""
+    count = min(len(view.config.objective), _MOST_OBJECTIVES) if view.ranking.best else 0
+    objectives = [Scores(view, index) for index in range(count)]
+    if count > 1:
+        yield pareto_plot(objectives, view.ranking.pareto_front())
+    for index, scores in enumerate(objectives):
+        yield from objective_plots(view, scores, f"-{index + 1}" if index else "")
+    if objectives:
+        yield parallel_plot(objectives[0])
+    if curves := curves_plot(view):
+        yield curves
+
+
+def job_plots(view: View, spans: Spans) -> Iterator[Plot]:
+    yield from filter(None, (timeline_plot(view, spans), usage_plot(view, spans), flows_plot(view)))
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    file = io.BytesIO()
+    blank = dict.fromkeys(["Creator", "Date", "Format", "Type"]) if kind == "svg" else None
+    figure.savefig(file, format=kind, dpi=160, metadata=blank)
+    return file.getvalue()
+
+
+def write_plots(view: View, folder: Path) -> None:
+    """Each as PNG and SVG. A plot of ours that the sweep no longer has is removed."""
+    spans = {outcome.number: spans_of(outcome) for outcome in view.outcomes}
+    with drawing.style():
+        files = {
+            f"{plot.name}.{kind}": render(plot.figure, kind)
+            for plot in (*search_plots(view), *job_plots(view, spans))
+            if plot.figure
+            for kind in ("png", "svg")
+        }
+    if not files:
+        raise SnaketuneError("There is nothing to plot yet. Start the sweep with 'snakemake'.")
+    records.make_folder(str(folder))
+    for name, data in files.items():
+        records.write_file(str(folder / name), data)
+    for name in records.listing(str(folder)):
+        if _OUR_FILES.fullmatch(name) and name not in files:
+            (folder / name).unlink()

@@ -1,0 +1,40 @@
+"""How much each parameter, taken alone, tells of a setting's rank."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas
+
+from snaketune.report.plots.dimensions import Parameter
+from snaketune.report.plots.drawing import Floats
+
+METHOD = "Kruskal-Wallis effect size (η²)"
+FEWEST = 5
+
+
+def importances(parameters: Sequence[Parameter], losses: Floats) -> dict[str, float]:
+    """From 0 to 1, largest first. Ranks, unlike values, are not swayed by one diverged trial."""
+    ranks = pandas.Series(losses).rank()
+    shares = {p.name: _share(ranks, _groups(p)) for p in parameters}
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def _groups(parameter: Parameter) -> Floats:
+    """Numbers go into bins of equal count, so that an optimum in mid-range shows too."""
+    positions = parameter.positions
+    used = positions[~np.isnan(positions)]
+    bins = int(np.clip(np.sqrt(len(used) / 2), 2, 12))
+    if parameter.choices or len(np.unique(used)) <= bins:
+        return positions
+    quantiles = pandas.Series(positions).rank() - 0.5
+    return np.floor(quantiles.to_numpy() * bins / len(used))
+
+
+def _share(ranks: "pandas.Series[float]", groups: Floats) -> float:
+    """The variance between groups, less what that many groups would explain by chance."""
+    grouped = ranks.groupby(groups, dropna=False)
+    count, kinds, variance = len(ranks), grouped.ngroups, float(ranks.var())
+    if count <= kinds or not variance:
+        return 0.0
+    statistic = float(((grouped.transform("mean") - ranks.mean()) ** 2).sum()) / variance
+    return min(max((statistic - kinds + 1) / (count - kinds), 0.0), 1.0)

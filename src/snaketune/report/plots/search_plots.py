@@ -1,0 +1,176 @@
+"""Plots of one objective: over the trials, against each parameter, and by importance."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from snaketune.report.phrases import brief, counted, listed, measured, trials_of
+from snaketune.report.plots import drawing
+from snaketune.report.plots.dimensions import Parameter, Scale, floats, parameters
+from snaketune.report.plots.drawing import BLUE, INK, Floats, Plot, dots, label, panels, star
+from snaketune.report.plots.importance import FEWEST, METHOD, importances
+from snaketune.report.view import View
+
+_MOST_PANELS = 24
+_ROUGH_BELOW = 40
+
+
+class Scores:
+    """One objective over the ranked settings, of which there is at least one, in drawing order."""
+
+    def __init__(self, view: View, index: int) -> None:
+        objective = view.config.objective[index]
+        self.metric, self.sign = objective.metric, objective.sign
+        self.settings = [setting for setting in view.ranking.settings if setting.losses]
+        self.trials = [setting.first.number for setting in self.settings]
+        self.values = floats(self.sign * setting.losses[index] for setting in self.settings)
+        self.scale = Scale.of(self.values, self.sign)
+        self.shown = self.scale.clip(self.values)
+        self.best = min(range(len(self.settings)), key=lambda at: self.settings[at].losses[index])
+        self.unit = "setting" if view.config.search.repeats > 1 else "trial"
+        self.varying, self.constant = parameters(view.config.search_space, self.settings)
+        self.importances = importances(self.varying, self.values)
+
+    def leading(self, most: int) -> list[Parameter]:
+        """The most important parameters, in the config's order."""
+        names = list(self.importances)[:most]
+        return [parameter for parameter in self.varying if parameter.name in names]
+
+    def scatter(self, axes: Axes, x: Floats) -> None:
+        beyond = self.shown != self.values
+        trials = np.array(self.trials)
+        for among, marker in ((~beyond, "o"), (beyond, "^" if self.sign > 0 else "v")):
+            if (among := among & ~np.isnan(x)).any():
+                dots(axes, x[among], self.shown[among], list(trials[among]), marker=marker)
+        if not np.isnan(x[self.best]):
+            star(axes, x[self.best], self.shown[self.best], self.trials[self.best])
+
+    @property
+    def edge_note(self) -> str:
+        if not (count := int((self.shown != self.values).sum())):
+            return ""
+        worst = self.sign * max(self.sign * s.metrics[self.metric] for s in self.settings)
+        return f" Drawn at the edge: {counted(count, self.unit)} out to {brief(worst)}."
+
+
+def objective_plots(view: View, scores: Scores, suffix: str) -> Iterator[Plot]:
+    for plot in (_history(view, scores), _slices(scores), _importance(scores)):
+        yield plot._replace(name=plot.name + suffix)
+
+
+def _history(view: View, scores: Scores) -> Plot:
+    figure, (axes,) = panels(1, 3.6)
+    x = floats(scores.trials)
+    order = np.argsort(x)
+    so_far = scores.sign * np.minimum.accumulate(scores.sign * scores.shown[order])
+    last = view.outcomes[-1].number
+    steps = axes.step([*x[order], last], [*so_far, so_far[-1]], where="post", color=INK, lw=1.3)
+    steps[0].set_label("best so far")
+    scores.scatter(axes, x)
+    repeats = scores.unit == "setting"
+    key = "mean ± standard deviation" if repeats else "done"
+    handles: list[Any] = [Line2D([], [], marker="o", ls="", color=BLUE, label=key), *steps]
+    if repeats:
+        spread = floats(setting.spread.get(scores.metric, 0) for setting in scores.settings)
+        low, high = scores.values - spread, scores.values + spread
+        seeds = floats(o.metrics[scores.metric] for s in scores.settings for o in s.succeeded)
+        if scores.scale.log:
+            low = np.maximum(low, min(seeds[seeds > 0].min(), scores.scale.low))
+        if scores.edge_note:
+            low, high = scores.scale.clip(low), scores.scale.clip(high)
+        axes.vlines(x, low, high, color=BLUE, lw=1, alpha=0.5, rasterized=len(x) > drawing.CROWD)
+    handles += _unranked(view, axes)
+    scores.scale.apply(axes.yaxis, scores.metric)
+    drawing.trial_axis(axes.xaxis)
+    axes.set_xlim(-0.5 - last / 80, last + 0.5 + last / 80)
+    drawing.legend(figure, handles)
+    best = scores.settings[scores.best]
+    caption = (
+        f"The best {scores.metric} is {measured(best, scores.metric)}, in {trials_of(best)}. "
+        f"The median of {counted(len(x), scores.unit)} is {brief(float(np.median(scores.values)))}"
+        f", and the first gave {brief(scores.settings[order[0]].metrics[scores.metric])}."
+    )
+    return Plot("history", f"{scores.metric} by trial", caption + scores.edge_note, figure)
+
+
+def _unranked(view: View, axes: Axes) -> list[Any]:
+    """Trials without a value, as ticks above the plot."""
+    handles: list[Any] = []
+    for status in ("failed", "pruned", "running"):
+        if numbers := [outcome.number for outcome in view.outcomes if outcome.status == status]:
+            colour, row = drawing.STATUS_COLOURS[status], 1.02 + 0.035 * len(handles)
+            look: dict[str, Any] = {"marker": "|", "ms": 6, "color": colour, "clip_on": False}
+            look.update(ls="", mew=2 if len(view.outcomes) < drawing.CROWD else 0.6, label=status)
+            rows = [row] * len(numbers)
+            handles += axes.plot(numbers, rows, transform=axes.get_xaxis_transform(), **look)
+    return handles
+
+
+def _slices(scores: Scores) -> Plot:
+    title = f"{scores.metric} against each parameter"
+    constant = f" With one value only: {listed(scores.constant)}." if scores.constant else ""
+    shown = scores.leading(_MOST_PANELS)
+    if not shown:
+        return Plot("parameters", title, f"No parameter varies between the results.{constant}")
+    slanted = any(len("".join(parameter.choices)) > 30 for parameter in shown)
+    figure, grid = panels(len(shown), 3.1 if slanted else 2.7, per_row=4, sharey=True)
+    for parameter, axes in zip(shown, grid, strict=True):
+        x = parameter.positions
+        name = drawing.wrapped(parameter.name + " (log)" * parameter.log, 24)
+        if parameter.choices:
+            x = x + np.random.default_rng(0).uniform(-0.2, 0.2, len(x)) * min(len(x) / 20, 1)
+            _name_choices(axes, parameter, room=120 // min(len(shown), 4))
+        else:
+            drawing.tick(axes.xaxis, *parameter.bounds, parameter.log, parameter.whole, most=5)
+            if unused := int(np.isnan(x).sum()):
+                name += f"\n{len(x) - unused:,} of {counted(len(x), scores.unit)}"
+        scores.scatter(axes, x)
+        axes.set_xlabel(name)
+        scores.scale.apply(axes.yaxis, scores.metric)
+        axes.yaxis.label.set_visible(axes.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+    caption = f"A dot for each of {counted(len(scores.values), scores.unit)}; "
+    caption += f"the star is the best, {trials_of(scores.settings[scores.best])}."
+    if len(shown) < len(scores.varying):
+        caption += f" These are the {len(shown)} most important of {len(scores.varying)}."
+    return Plot("parameters", title, caption + constant + scores.edge_note, figure)
+
+
+def _name_choices(axes: Axes, parameter: Parameter, room: int) -> None:
+    """`room` is about how many letters fit across the panel."""
+    places, names = zip(*parameter.named_choices(10, 18), strict=True)
+    if (max(map(len, names)) + 1) * len(names) > room:
+        slant = 45 if len(names) < 5 else 70
+        axes.set_xticks(places, names, rotation=slant, ha="right", rotation_mode="anchor", size=8)
+    else:
+        axes.set_xticks(places, names)
+    axes.set_xlim(-0.6, len(parameter.choices) - 0.4)
+
+
+def _importance(scores: Scores) -> Plot:
+    title, count = f"Parameter importance for {scores.metric}", len(scores.values)
+    if count < FEWEST or not scores.varying:
+        needs = f"It needs {FEWEST} ranked {scores.unit}s that differ in a parameter"
+        return Plot("importance", title, f"{needs}; there {'are' if count > 1 else 'is'} {count}.")
+    shares: Sequence[tuple[str, float]] = list(scores.importances.items())[:_MOST_PANELS]
+    figure, (axes,) = panels(1, 0.7 + 0.27 * len(shares))
+    bars = axes.barh(range(len(shares)), [share for _, share in shares], height=0.65, color=BLUE)
+    axes.bar_label(bars, [f"{share:.0%}" for _, share in shares], padding=4)
+    axes.set_yticks(range(len(shares)), [label(name) for name, _ in shares])
+    axes.set(ylim=(len(shares) - 0.4, -0.6), xlim=(0, max(shares[0][1] * 1.08, 0.25)))
+    axes.set_xlabel(f"share of the variance in rank: {METHOD}")
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.grid(False, axis="y")
+    name, share = shares[0]
+    caption = f"Alone, {name} explains {share:.0%}" if share else "No parameter alone explains any"
+    caption += (
+        f" of how {counted(count, scores.unit)} rank. The method is the {METHOD}: each parameter's "
+        "choices, or its numbers in bins of equal count, against the rank, less the share due to "
+        "chance. It misses interactions, and parameters that the search moved together share "
+        "the credit, so the shares need not add up to 100%."
+    )
+    caption += f" With so few {scores.unit}s it is rough." * (count < _ROUGH_BELOW)
+    return Plot("importance", title, caption, figure)

@@ -1,0 +1,88 @@
+"""The table of all trials: one row a trial."""
+
+import csv
+import io
+from typing import TYPE_CHECKING, Any
+
+from snaketune.params import flatten, spell
+from snaketune.policy.outcomes import Outcome
+from snaketune.report.view import View
+
+if TYPE_CHECKING:
+    import pandas
+
+Row = dict[str, Any]
+
+_FIRST = ("number", "hash", "status", "failed_stage", "reason")
+
+
+def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
+    """Every row has every column; None is a missing value."""
+    config = view.config
+    stages = list(config.stages.by_name)
+    times = [f"{stage}_{kind}_seconds" for stage in stages for kind in ("queue", "run")]
+    objectives = [objective.metric for objective in config.objective]
+    extras = [f"{name}.{kind}" for name in objectives for kind in ("mean", "std")]
+    extras = [*extras * (config.search.repeats > 1), *["pareto"] * (len(objectives) > 1)]
+    front = view.ranking.pareto_front() if "pareto" in extras else []
+    on_front = {number for setting in front for number in setting.trials}
+    taken = {*_FIRST, *times, *extras}
+
+    def column(metric: str) -> str:
+        return f"metric.{metric}" if metric in taken or metric.startswith("config.") else metric
+
+    metric_columns = dict.fromkeys(map(column, objectives))
+    param_columns: dict[str, None] = {}
+    rows = []
+    for outcome in view.outcomes:
+        draw = outcome.trial.draw
+        failed_stage = outcome.stage if outcome.status == "failed" else None
+        first = (draw.number, draw.hash, outcome.status, failed_stage, outcome.reason or None)
+        metrics = {column(name): value for name, value in outcome.metrics.items()}
+        params = flatten(draw.params, "config.")
+        metric_columns.update(dict.fromkeys(metrics))
+        param_columns.update(dict.fromkeys(params))
+        row = {**dict(zip(_FIRST, first, strict=True)), **metrics, **params}
+        for stage in stages:
+            row.update(_times(outcome, stage))
+        if config.search.repeats > 1 and (setting := view.ranking.setting_of(outcome)).losses:
+            means, spread = setting.metrics, setting.spread
+            for name in objectives:
+                row[f"{name}.mean"], row[f"{name}.std"] = means[name], spread.get(name)
+        if "pareto" in extras:
+            row["pareto"] = draw.number in on_front
+        rows.append(row)
+    columns = [*_FIRST, *metric_columns, *extras, *param_columns, *times]
+    return columns, [{name: row.get(name) for name in columns} for row in rows]
+
+
+def csv_text(columns: list[str], rows: list[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, columns))
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def data_frame(columns: list[str], rows: list[Row]) -> "pandas.DataFrame":
+    import pandas
+
+    return pandas.DataFrame(rows, columns=columns)
+
+
+def _times(outcome: Outcome, stage: str) -> Row:
+    ends = outcome.ends(stage)
+    if not ends:
+        return {}
+    queued = sum(max((end["started"] or end["ended"]) - end["submitted"], 0) for end in ends)
+    ran = sum(end["seconds"] for end in ends)
+    return {f"{stage}_queue_seconds": round(queued, 3), f"{stage}_run_seconds": round(ran, 3)}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return spell(value)
+    # A spreadsheet would run this as a formula. The quote is its mark for text.
+    if isinstance(value, str) and (value[:1] in "\t\r" or value.lstrip()[:1] in "=+-@"):
+        return f"'{value}" if value.strip() else value
+    return value

@@ -1,0 +1,80 @@
+"""A sweep as it stands at one moment, read without any lock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from snaketune.config import load
+from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.policy.outcomes import Outcome, outcome_of
+from snaketune.policy.ranking import Ranking
+from snaketune.store.tree import Tree
+
+
+@dataclass(frozen=True)
+class View:
+    config: Config
+    raw_config: dict[str, Any]
+    tree: Tree
+    outcomes: Sequence[Outcome]
+    """By trial number."""
+
+    @classmethod
+    def read(cls, config: Config, raw_config: dict[str, Any], tree: Tree) -> "View":
+        stages = list(config.stages.by_name)
+        trials = (tree.trial(draw, stages) for draw in tree.scan().draws.values())
+        return cls(config, raw_config, tree, [outcome_of(trial, config) for trial in trials])
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking(self.config, self.outcomes)
+
+    def find(self, name: str) -> Outcome:
+        """By number, or else by a prefix of the hash."""
+        found = [outcome for outcome in self.outcomes if str(outcome.number) == name]
+        # A short number is not taken for a hash that happens to start with it.
+        if not found and name and not (name.isdigit() and len(name) < 6):
+            found = [o for o in self.outcomes if o.trial.draw.hash.startswith(name.lower())]
+        if not found:
+            raise SnaketuneError(f"There is no trial {name!r}. 'snaketune status' lists them.")
+        if len(found) > 1:
+            raise SnaketuneError(f"{len(found)} trials start with {name!r}. Give more of the hash.")
+        return found[0]
+
+
+def locate(path: Path, config_files: Sequence[Path] = ()) -> tuple[Config, dict[str, Any], Tree]:
+    """The sweep of a project's folder, a tune folder or a config file.
+
+    Its config is the one that the last driver ran, which has that run's `--config` in it.
+    """
+    if path.is_file():
+        config_files = [path]
+        path = path.parent.parent if path.parent.name == "config" else Path()
+    if not config_files and (path / load.DEFAULT_FILE).exists():
+        config_files = [path / load.DEFAULT_FILE]
+    for tree in [] if config_files else [Tree(path), Tree(path / "tune")]:
+        if saved := tree.saved_config():
+            return load.validate(saved, {}), saved, tree
+    if not config_files:
+        raise SnaketuneError(
+            f"{path.absolute()} is not a snaketune project: it has no {load.DEFAULT_FILE}. "
+            "Go to one, or make one with 'snaketune init DIR'."
+        )
+    try:
+        raw, places = load.read(config_files)
+    except SnaketuneError:
+        # A config that is being edited must not keep anyone from seeing or stopping the sweep.
+        raw, places = {}, {}
+        if not Tree(path / "tune").saved_config():
+            raise
+    tree = Tree(path / Path(str(raw.get("tune_dir") or "tune")).expanduser())
+    if saved := tree.saved_config():
+        return load.validate(saved, {}), saved, tree
+    return load.validate(raw, places), raw, tree
+
+
+def open_view(path: Path, config_files: Sequence[Path] = ()) -> View:
+    return View.read(*locate(path, config_files))

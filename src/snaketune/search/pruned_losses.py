@@ -1,0 +1,43 @@
+"""What a pruned trial's loss might have been, from where its curve lies among finished ones."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+
+from snaketune.search.curves import LossCurve, loss_at
+
+# Against so many of the best, and as many of the rest, a guess stays quick in a long sweep.
+_PEERS = 50
+
+
+def guesses(
+    finished: Sequence[tuple[float, LossCurve]], stopped: Sequence[LossCurve]
+) -> list[float | None]:
+    """`finished` pairs losses with curves. Each stopped curve gets a loss, or None.
+
+    A curve that was third best at its last step gets the third best loss. Matching by order
+    needs no common unit, and never ranks a worse curve above a better one.
+    """
+    peers = sorted((pair for pair in finished if pair[1]), key=lambda pair: pair[0])
+    peers[_PEERS:] = peers[_PEERS :: max(len(peers) // _PEERS, 1)]
+
+    @cache
+    def scale(step: float) -> tuple[list[float], list[float]]:
+        # A training that ended sooner keeps its last value.
+        pairs = [(loss_at(curve, min(step, curve[-1][0])), loss) for loss, curve in peers]
+        usable = [(v, loss) for v, loss in pairs if v is not None and math.isfinite(v)]
+        return sorted(value for value, _ in usable), [loss for _, loss in usable]
+
+    return [_matched(curve[-1][1], *scale(curve[-1][0])) if curve else None for curve in stopped]
+
+
+def _matched(value: float, values: Sequence[float], losses: Sequence[float]) -> float | None:
+    # What looked best of all was not stopped for looking poor, and must not attract draws.
+    if not values or value <= values[0] or values[0] == values[-1]:
+        return None
+    high = bisect_left(values, value)
+    low, high = (high - 1, high) if high < len(values) else (0, -1)
+    share = (value - values[low]) / (values[high] - values[low])
+    guess = losses[low] + share * (losses[high] - losses[low])
+    return max(guess, math.nextafter(losses[0], math.inf)) if math.isfinite(guess) else None

@@ -1,0 +1,115 @@
+"""Sweeps too large or too odd to run, written through the store and the runner's own records."""
+
+import json
+import math
+import time
+from pathlib import Path
+from random import Random
+from unittest import mock
+
+from snaketune.config.load import validate
+from snaketune.params import params_hash
+from snaketune.report.view import open_view
+from snaketune.runner.verdicts import conclude, verdict
+from snaketune.store.tree import Tree
+from snaketune.store.trial import Draw
+
+MARKUP = "</td><script>document.title='run'</script>[red]$\\frac$ \x1b[2J"
+SPACE = {
+    "data": "case118",
+    "lr": {"loguniform": [1e-6, 1]},
+    "dropout": {"uniform": [0, 0.5]},
+    "layers": {"randint": [1, 6]},
+    "batch": {"choice": [8, 32, 128]},
+    "schedule": {"choice": ["logspace(-4,-7)", "a rather long name for a schedule", MARKUP]},
+    "optimizer": {"choice": [{"name": "adam"}, {"name": "sgd", "momentum": {"uniform": [0, 1]}}]},
+}
+
+
+class Written:
+    def __init__(self, path, space=SPACE, stages=("train", "flows", "metric"), **top):
+        self.path = Path(path)
+        self.raw = {
+            "name": "written",
+            "objective": {"metric": "loss", "mode": "min"},
+            "space": space,
+            "stages": {
+                name: {"command": "true {input}" if name == "flows" else "true"} for name in stages
+            },
+            **top,
+            "search": {"trials": 5, **top.get("search", {})},
+        }
+        self.config = validate(self.raw, {})
+        self.tree = Tree(self.path / "tune")
+        self.tree.create()
+        self.tree.save_config(self.raw)
+        self.clock = time.time() - 30 * 86400
+        self._count = 0
+
+    def add(
+        self, params, metrics=None, train=None, curve=(), failed_flows=0, wait=60, seconds=3600
+    ):
+        """A trial that ends with `metrics`, or whose training ends with the verdict `train`."""
+        draw = Draw(self._count, params_hash(params), params, "random")
+        self._count += 1
+        folder = self.tree.folder(draw.hash)
+        with mock.patch("os.fsync"):
+            self.tree.add(draw)
+            moment, upstream = self.clock, {}
+            for stage in self.config.stages.by_name if metrics or train else ():
+                first = stage == "train"
+                job = {"upstream": dict(upstream), "retries_left": 0, "submitted": moment}
+                job.update(
+                    gpus_held=int(first), resources={"backend": "slurm", "mem": None, "cpus": 2}
+                )
+                ran = seconds if first else seconds / 4
+                part = {**(train or verdict("done")), "started": moment + wait, "seconds": ran}
+                moment = part["ended"] = moment + wait + ran
+                if stage == "flows":
+                    job["flows"] = {"total": 100, "tolerated": 50, "succeeded": 0, "failed": {}}
+                    part["failed_flows"] = {f"{n}.json": "exit code 1" for n in range(failed_flows)}
+                if stage == self.config.stages.results_stage and metrics:
+                    part["metrics"] = metrics
+                conclude(folder.attempt(stage, 1), job, [part])
+                upstream[stage] = 1
+                if train:
+                    break
+        if curve:
+            Path(folder.progress).write_text("".join(json.dumps(line) + "\n" for line in curve))
+        return folder
+
+    def view(self):
+        return open_view(self.path)
+
+
+def realistic(path, trials, repeats=1, **top):
+    """Its loss depends most on lr, a little on layers, and not at all on the rest."""
+    sweep = Written(path, search={"trials": trials, "repeats": repeats}, **top)
+    rng = Random(1)
+    for number in range(trials):
+        if number % repeats == 0:
+            setting = sweep.config.search_space.decode({}, rng)
+        params = {**setting, "seed": number % repeats} if repeats > 1 else setting
+        loss = 0.02 + 0.1 * (math.log10(params["lr"]) + 3) ** 2 + 0.15 / params["layers"]
+        loss *= rng.lognormvariate(0, 0.15)
+        curve = [{"step": step, "val": loss + 2 / step**1.5} for step in range(1, 21)]
+        timing = {"wait": rng.expovariate(1 / 400), "seconds": rng.uniform(1000, 7000)}
+        sweep.clock += 900 + 3 * 86400 * (number == trials // 2)
+        if number % 17 == 3:
+            folder = sweep.add(
+                params, train=verdict("failed", "exit code", "exit code 1"), **timing
+            )
+            Path(folder.log("train", "err")).write_text(f"loading\nValueError: {MARKUP}\n")
+        elif number % 29 == 11:
+            sweep.add(params, train=verdict("failed", "out of memory"), **timing)
+        elif number % 13 == 7:
+            sweep.add(params, train=verdict("pruned", "pruned"), curve=curve[:5], **timing)
+        else:
+            metrics = {
+                "loss": 1e30 if number == 100 else loss,
+                "speed": 90 / params["layers"] * rng.uniform(0.8, 1),
+                MARKUP: MARKUP,
+            }
+            failed = rng.choice([0, 0, 0, 0, 2, 20])
+            sweep.add(params, metrics, curve=curve, failed_flows=failed, **timing)
+    return sweep
