@@ -8,8 +8,8 @@ from support.docs import DOCS, run_example, sections
 from support.project import BIN, REPO
 
 from snaketune.cli.lifecycle import init
+from snaketune.config.profile import SITE_KEYS
 from snaketune.model import placeholders
-from snaketune.model.resources import SITE_KEYS
 
 ON_CLUSTERS = {"A profile": [pytest.mark.cluster("slurm", "htcondor")]}
 EXAMPLES = [

@@ -12,17 +12,28 @@ import pytest
 SOURCE = Path(__file__).parents[1] / "src"
 PLUGIN = "snakemake_executor_plugin_snaketune"
 
-# From the bottom up. Below them all are the single modules at the top of the package.
-LAYERS = [
-    {"model", "config", "search", "store", "devices", "jobs"},
-    {"policy", "sweep", "dispatch", "runner", "report"},
-    {"rules", PLUGIN, "cli", "launchers"},
-]
+# What each package may import, beside the single modules at the top of the package.
+MAY_IMPORT = {
+    "search": set(),
+    "devices": set(),
+    "model": {"search"},
+    "config": {"model", "search"},
+    "policy": {"model", "search"},
+    "store": {"model", "policy"},
+    "jobs": {"model", "devices"},
+    "runner": {"model", "policy", "store"},
+    "report": {"model", "search", "config", "policy", "store"},
+    "engine": {"model", "search", "config", "policy", "store", "jobs", "runner", "report"},
+    "rules": {"model", "config", "store", "jobs", "report", "engine"},
+    PLUGIN: {"rules"},
+    "launchers": {"model", "config", "store", "devices", "jobs"},
+    "cli": {"model", "config", "policy", "store", "jobs", "report", "engine", "rules", "launchers"},
+}
 # These two hand over to the rest, which they import only when they are called.
 ENTRIES = {"__init__", "__main__"}
 
 PUBLIC = {
-    "snaketune": ["SnaketuneError", "__version__", "load", "snakefile"],
+    "snaketune": ["SnaketuneError", "__version__", "load", "read_config", "snakefile"],
     "snaketune.cli": ["main"],
     "snaketune.launchers": [
         "GinLauncher",
@@ -85,18 +96,14 @@ def own(imports):
                 yield file, part, name, other
 
 
-def height(part):
-    return next((index for index, layer in enumerate(LAYERS) if part in layer), -1)
+def test_each_package_says_what_it_may_import():
+    assert {part_of(package) for package in PACKAGES} - {"snaketune"} == set(MAY_IMPORT)
 
 
-def test_each_package_has_a_layer():
-    assert {part_of(package) for package in PACKAGES} - {"snaketune"} == set().union(*LAYERS)
-
-
-def test_no_import_points_up(imports):
-    between = list(own(imports))
-    assert ("sweep", "store") in {(part, other) for _, part, _, other in between}
-    assert [(file, name) for file, a, name, b in between if height(b) > height(a)] == []
+def test_no_package_imports_more(imports):
+    between = [entry for entry in own(imports) if entry[3] in MAY_IMPORT]
+    assert ("engine", "store") in {(part, other) for _, part, _, other in between}
+    assert [(f, name) for f, a, name, b in between if b not in MAY_IMPORT.get(a, ())] == []
 
 
 def test_no_parts_import_each_other(imports):
@@ -104,7 +111,7 @@ def test_no_parts_import_each_other(imports):
     for _, part, _, other in own(imports):
         needs[part].add(other)
     order = list(TopologicalSorter(needs).static_order())  # raises CycleError, naming the parts
-    assert order.index("store") < order.index("sweep") < order.index("rules")
+    assert order.index("store") < order.index("engine") < order.index("rules")
 
 
 def test_only_the_rules_and_the_plugin_know_snakemake(imports):
@@ -112,16 +119,21 @@ def test_only_the_rules_and_the_plugin_know_snakemake(imports):
     assert users == {"rules", PLUGIN}
 
 
-@pytest.mark.parametrize(
-    ("part", "others"),
-    [
-        ("jobs", {"config", "search", "store"}),
-        ("search", {"config", "store", "jobs", "devices"}),
-        ("runner", {"config", "search", "sweep", "dispatch", "report"}),
-    ],
-)
-def test_parts_that_know_nothing_of_their_neighbours(imports, part, others):
-    assert [(file, name) for file, a, name, b in own(imports) if a == part and b in others] == []
+def test_policy_touches_no_file_and_no_clock(imports):
+    impure = {"os", "pathlib", "time", "datetime", "subprocess", "threading", "clock", "processes"}
+    assert [(f, name) for f, part, name, b in imports if part == "policy" and b in impure] == []
+
+
+def test_only_the_model_knows_the_stages_names():
+    """`metric` and `flows` are also words for other things, so `train` stands for the three."""
+    outside = [file for file in FILES if part_of_file(file) not in ("model", "launchers")]
+    found = [
+        str(file)
+        for file in outside
+        for node in ast.walk(ast.parse((SOURCE / file).read_bytes()))
+        if getattr(node, "value", None) == "train" or getattr(node, "attr", None) == "train"
+    ]
+    assert set(found) == {"snaketune/cli/launchers.py"}  # there it is a verb of `snaketune tmux`
 
 
 @pytest.mark.parametrize("package", [name for name in PACKAGES if "._" not in name])

@@ -38,10 +38,10 @@ def draw_seconds(algorithm: str, axes: int, objectives: int, trials: int) -> lis
     history += [Observation(point(), "open") for _ in range(IN_FLIGHT)]
     proposer = Proposer(Problem(space, objectives, 2 * trials, IN_FLIGHT), algorithm, 0)
     # The first draw of a driver imports the libraries and indexes the history.
-    proposer.propose(0, lambda: history)
+    proposer.propose(0, history)
     seconds = []
     for number in range(1, DRAWS + 1):
         start = time.process_time()
-        proposer.propose(number, lambda: history)
+        proposer.propose(number, history)
         seconds.append(time.process_time() - start)
     return seconds

@@ -15,7 +15,7 @@ from snaketune.search.curves import LossCurve
 from snaketune.search.distributions import Range
 from snaketune.search.pareto import Losses
 from snaketune.search.proposals import Proposer
-from snaketune.search.pruned_losses import guesses
+from snaketune.search.pruned_losses import estimates
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.space import Choice, Constant, Group, Node, member_label, option_label
 from snaketune.search.syntax import parse_space
@@ -40,11 +40,11 @@ class Snaketune:
         self._stopped: dict[int, LossCurve] = {}
 
     def ask(self) -> Params:
-        found = guesses(self._finished, list(self._stopped.values()))
+        found = estimates(self._finished, list(self._stopped.values()))
         for number, guess in zip(self._stopped, found, strict=True):
             losses = () if guess is None else (guess,)
             self._history[number] = Observation(self._history[number].point, "pruned", losses)
-        proposal = self._proposer.propose(len(self._history), lambda: self._history)
+        proposal = self._proposer.propose(len(self._history), self._history)
         assert proposal, "the task has fewer settings than the sweep has trials"
         self._proposer.tell(*proposal)
         point = self._space.encode(proposal.params)

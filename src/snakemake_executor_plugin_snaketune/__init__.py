@@ -1,7 +1,7 @@
 """Snakemake's executor interface to snaketune's backends.
 
-The stages go to the dispatcher straight from the workflow's scheduler. What arrives here are the
-rules that users add, which get Snakemake's ordinary job command.
+The engine submits the stages itself. What arrives here are the rules that users add, which get
+Snakemake's ordinary job command.
 """
 
 from snakemake_interface_executor_plugins.settings import CommonSettings

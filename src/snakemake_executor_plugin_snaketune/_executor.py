@@ -44,4 +44,4 @@ class Executor(RealExecutor):  # type: ignore[misc]
 
     def cancel(self) -> None:
         if "_jobs" in vars(self):
-            self._jobs.cancel()
+            self._jobs.close(cancel=True)

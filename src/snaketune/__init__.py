@@ -6,10 +6,11 @@ from snaketune.errors import SnaketuneError
 TYPE_CHECKING = False  # importing typing would slow every job's start
 if TYPE_CHECKING:
     from os import PathLike
+    from typing import Any
 
     from snaketune.report.notebook import Results
 
-__all__ = ["SnaketuneError", "__version__", "load", "snakefile"]
+__all__ = ["SnaketuneError", "__version__", "load", "read_config", "snakefile"]
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,18 @@ def load(path: "str | PathLike[str]" = ".") -> "Results":
     from snaketune.report.notebook import Results
 
     return Results(path)
+
+
+def read_config(path: "str | PathLike[str]") -> "dict[str, Any]":
+    """A config file, read as snaketune reads its own, for the `config:` of a module."""
+    from pathlib import Path
+
+    from snaketune.config.load import ConfigFile, read
+
+    document = read([Path(path).expanduser()])
+    config = ConfigFile(document.data)
+    config.places = document.places
+    return config
 
 
 def snakefile() -> str:

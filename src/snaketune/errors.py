@@ -1,5 +1,6 @@
 """The errors that a user can mend, and so sees without a traceback."""
 
+import sys
 from collections.abc import Iterable
 
 KeyPath = tuple[str | int, ...]
@@ -15,6 +16,20 @@ class BadKey(SnaketuneError):
     def __init__(self, path: KeyPath, message: str) -> None:
         super().__init__(message)
         self.path = path
+
+
+class exiting_on_error:
+    """Ends the program with the message alone. Not by contextlib, which is slow to import."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, SnaketuneError | OSError):
+            from snaketune.decoding import printable
+
+            print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+            raise SystemExit(1) from None
 
 
 def dotted(path: KeyPath) -> str:

@@ -14,12 +14,11 @@ from contextlib import suppress
 
 import pandas
 import pytest
-from report.sweeps import Written
+from report.sweeps import Written, verdict
 from support.project import ALONE, BIN, BLOCK, FLOW, METRIC, REPO, TRAIN, Project
 from support.waiting import until
 
 import snaketune
-from snaketune.runner.verdicts import verdict
 
 TEXT = "[bold]=1 :smile: \x1b[2J"
 SHOWN = "[bold]=1 :smile: \\x1b[2J"

@@ -24,7 +24,7 @@ except SnaketuneError as error:
 else:
     problem = Problem(config.search_space, 1, config.total, 1)
     proposer = Proposer(problem, "grid", 0, skip=config.search.skip)
-    print(config.total, proposer.remaining(50), *proposer.propose(0, list).params.values())
+    print(config.total, proposer.remaining(50), *proposer.propose(0, []).params.values())
 """
 DIGITS = "space:\n" + "".join(f"  p{index}: {{randint: [0, 9]}}\n" for index in range(12))
 WIDE = "space: {a: {randint: [1, 1000000]}, b: {randint: [1, 100000]}, c: {randint: [0, 9]}}\n"

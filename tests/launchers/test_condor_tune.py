@@ -8,8 +8,8 @@ import pytest
 
 from snaketune import SnaketuneError
 from snaketune.launchers import dict_hash, move_trials, torch_unpickle
+from snaketune.model.records import Draw
 from snaketune.store.tree import Tree
-from snaketune.store.trial import Draw
 
 
 def test_dict_hash_is_condor_tunes():

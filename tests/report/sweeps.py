@@ -8,11 +8,11 @@ from random import Random
 from unittest import mock
 
 from snaketune.config.load import validate
+from snaketune.model.records import Draw, End, FlowCounts, JobRecord
+from snaketune.model.resources import Resources
 from snaketune.params import params_hash
 from snaketune.report.view import open_view
-from snaketune.runner.verdicts import conclude, verdict
 from snaketune.store.tree import Tree
-from snaketune.store.trial import Draw
 
 MARKUP = "</td><script>document.title='run'</script>[red]$\\frac$ \x1b[2J"
 SPACE = {
@@ -58,19 +58,19 @@ class Written:
             moment, upstream = self.clock, {}
             for stage in self.config.stages.by_name if metrics or train else ():
                 first = stage == "train"
-                job = {"upstream": dict(upstream), "retries_left": 0, "submitted": moment}
-                job.update(
-                    gpus_held=int(first), resources={"backend": "slurm", "mem": None, "cpus": 2}
-                )
+                needs = Resources("slurm", cpus=2)
+                job = JobRecord(stage, 1, dict(upstream), "", "", "", moment, needs, "", "", 1)
+                job = job._replace(gpus_held=int(first))
                 ran = seconds if first else seconds / 4
-                part = {**(train or verdict("done")), "started": moment + wait, "seconds": ran}
-                moment = part["ended"] = moment + wait + ran
+                part = (train or End("done"))._replace(started=moment + wait, seconds=ran)
+                moment += wait + ran
                 if stage == "flows":
-                    job["flows"] = {"total": 100, "tolerated": 50, "succeeded": 0, "failed": {}}
-                    part["failed_flows"] = {f"{n}.json": "exit code 1" for n in range(failed_flows)}
+                    job = job._replace(flows=FlowCounts(100, tolerated=50))
+                    failed = {f"{n}.json": "exit code 1" for n in range(failed_flows)}
+                    part = part._replace(failed_flows=failed)
                 if stage == self.config.stages.results_stage and metrics:
-                    part["metrics"] = metrics
-                conclude(folder.attempt(stage, 1), job, [part])
+                    part = part._replace(metrics=metrics)
+                folder.attempt(stage, 1).conclude(job, [part], moment)
                 upstream[stage] = 1
                 if train:
                     break
@@ -80,6 +80,10 @@ class Written:
 
     def view(self):
         return open_view(self.path)
+
+
+def verdict(outcome, cause="", reason=""):
+    return End(outcome, cause, reason or cause)
 
 
 def realistic(path, trials, repeats=1, **top):

@@ -35,7 +35,7 @@ ILLEGIBLE = """[...document.querySelectorAll('svg')].flatMap((svg) => {
 
 def shown(browser, sweep):
     view = sweep.view()
-    write_report(view, sweep.path / "report.html")
+    write_report([view], sweep.path / "report.html")
     browser.open(sweep.path / "report.html")
     return view
 
@@ -48,7 +48,7 @@ def column(browser, name):
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     sweep = realistic(tmp_path_factory.mktemp("sweep"), 30)
-    write_report(sweep.view(), sweep.path / "report.html")
+    write_report([sweep.view()], sweep.path / "report.html")
     return sweep
 
 
@@ -65,7 +65,7 @@ def test_it_has_every_part_with_the_real_values(page, written):
     loss = f"{best.metrics['loss']:.6g}"
     assert page.value(DRAWN) == FIGURES
     assert page.texts(".figures dd")[:2] == [loss, "30 of 30"]
-    assert repr(best.trial.draw.params["lr"]) in page.texts("#best td")
+    assert repr(best.draw.params["lr"]) in page.texts("#best td")
     assert f"is {loss}, in trial {best.number}." in page.texts("#history figcaption")[0]
     assert {"lr (log)", "dropout", "sgd"} <= set(page.texts("#parameters text"))
     assert "one value only: data." in page.texts("#parameters figcaption")[0]

@@ -5,18 +5,16 @@ from zipfile import ZipFile
 import matplotlib
 import numpy as np
 import pytest
-from report.sweeps import Written
+from report.sweeps import Written, verdict
 from scipy.stats import kruskal
 
 from snaketune import SnaketuneError
-from snaketune.report.activity import spans_of
 from snaketune.report.page import write_report
 from snaketune.report.plots import drawing, gallery
 from snaketune.report.plots.dimensions import Parameter, Scale, floats, parameters
 from snaketune.report.plots.gallery import write_plots
 from snaketune.report.plots.importance import importances
 from snaketune.report.plots.timeline import timeline_plot
-from snaketune.runner.verdicts import verdict
 
 X = {"x": {"uniform": [0, 9]}}
 
@@ -84,7 +82,7 @@ def test_odd_results_are_drawn_without_a_warning(tmp_path, losses, monkeypatch):
         curve = [{"step": 1, name: loss}, {"step": 2, name: float("nan")}]
         sweep.add({"x": x, name: f"{name}{x % 2}"}, {"loss": loss}, curve=curve, wait=0, seconds=0)
     with warnings.catch_warnings(action="error"):
-        write_report(sweep.view(), tmp_path / "new" / "report.html")
+        write_report([sweep.view()], tmp_path / "new" / "report.html")
     page = (tmp_path / "new" / "report.html").read_text()
     assert f"The best loss is {min(losses):.6g}," in page
     assert ">学習率 $a_$ \\udc80" in page.partition('id="curves"')[2].partition("</svg>")[0]
@@ -97,7 +95,7 @@ def test_the_timeline_leaves_out_a_pause(tmp_path):
         sweep.clock += 49 * 3600
     view = sweep.view()
     with drawing.style():
-        plot = timeline_plot(view, {o.number: spans_of(o) for o in view.outcomes})
+        plot = timeline_plot(view, {o.number: o.all_spans for o in view.outcomes})
     assert plot.caption.startswith("2 jobs over 2h. The median wait in the queue was 10m")
     assert "(48h in all)" in plot.caption
     _, running = plot.figure.axes[0].collections
@@ -133,11 +131,11 @@ def test_files_of_plots_that_no_longer_apply_are_removed(tmp_path):
 
 def test_the_report_goes_to_a_page_or_a_zip_file_and_over_nothing_else(tmp_path):
     view = Written(tmp_path).view()
-    write_report(view, tmp_path / "sent.zip")
+    write_report([view], tmp_path / "sent.zip")
     with ZipFile(tmp_path / "sent.zip") as archive:
         assert archive.read("sent.html").startswith(b"<!doctype html>")
     with pytest.raises(SnaketuneError, match="Name a file like"):
-        write_report(view, tmp_path / "Snakefile")
+        write_report([view], tmp_path / "Snakefile")
 
 
 def test_a_far_result_on_the_pareto_front_is_drawn_where_it_is(tmp_path):

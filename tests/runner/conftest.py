@@ -1,30 +1,36 @@
 import pytest
 
 from snaketune.config.load import load
-from snaketune.dispatch.context import Context, Profile
-from snaketune.dispatch.dispatcher import see_through
-from snaketune.dispatch.stage_run import StageRun
+from snaketune.config.profile import Profile
+from snaketune.engine.context import Context
+from snaketune.engine.loop import Engine
+from snaketune.engine.opening import open_sweep
 from snaketune.jobs.local import LocalBackend
 from snaketune.jobs.registry import all_backends
-from snaketune.sweep.state import Sweep
+from snaketune.jobs.tracker import Tracker
+from snaketune.store.tree import Tree
 
 
 @pytest.fixture
 def run_trial(project, monkeypatch):
-    """One trial through the real dispatcher and runner. Leaving Snakemake out saves a second."""
+    """One trial through the real engine and runner. Leaving Snakemake out saves a second."""
     monkeypatch.chdir(project.path)
 
     def run(train, flows=None, metric=None, **top):
         top = {"space": {"x": {"choice": [7]}}, "file_timeout": "0.1s", **top}
         project.configure(train, flows, metric, trials=1, **top)
-        sweep = Sweep(load([]))
-        sweep.tree.create()
-        sweep.draw(0)
-        resources = Profile({}, {}).for_stages(sweep.config)
-        backends = all_backends(LocalBackend(4))
-        context = Context(sweep.config, resources, backends, str(project.path), print)
-        while (outcome := sweep.refresh(sweep.outcomes[0].trial.draw)).is_open:
-            see_through([StageRun(outcome.trial, outcome.stage, context)], context)
-        return outcome
+        tree = Tree("tune")
+        tree.create()
+        sweep, plan = open_sweep(load([]), tree)
+        stages = sweep.config.stages.by_name
+        resources = {name: Profile().for_rule(name, spec.needs) for name, spec in stages.items()}
+        tracker = Tracker(all_backends(LocalBackend(4)))
+        context = Context(
+            sweep.config, tracker, print, resources, stages, workdir=str(project.path)
+        )
+        engine = Engine(sweep, context)
+        engine.begin(context, list(plan.starts), draw=True)
+        engine.run(until=lambda: engine.is_idle)
+        return sweep.outcomes[0]
 
     return run

@@ -139,7 +139,7 @@ def test_the_search_goes_on_when_every_trial_has_failed():
     proposer = Proposer(Problem(space, 1, 40, 1), "tpe", 0)
     failed = []
     for number in range(30):
-        proposal = proposer.propose(number, lambda: failed)
+        proposal = proposer.propose(number, failed)
         proposer.tell(*proposal)
         failed.append(Observation(space.encode(proposal.params), "failed"))
     assert len({seen.point["x"] for seen in failed}) == 30

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from snaketune.search.pruned_losses import guesses
+from snaketune.search.pruned_losses import estimates
 
 
 def at_end(*values):
@@ -17,17 +17,17 @@ def finished(*pairs):
 def test_a_guess_lies_between_the_losses_of_its_neighbours_in_order():
     # The second best value did not end second best.
     known = finished((1, 100), (2, 500), (4, 200))
-    assert guesses(known, at_end(1.5, 2, 3, 4)) == [150, 200, 350, 500]
+    assert estimates(known, at_end(1.5, 2, 3, 4)) == [150, 200, 350, 500]
 
 
 def test_values_beyond_the_worst_keep_their_order():
-    assert guesses(finished((1, 10), (2, 20)), at_end(3, 5)) == [30, 50]
+    assert estimates(finished((1, 10), (2, 20)), at_end(3, 5)) == [30, 50]
 
 
 def test_a_curve_is_compared_at_its_own_last_step():
     known = [(1.0, [(1, 50), (9, 5)]), (2.0, [(1, 70), (9, 7)]), (3.0, [(1, 90)])]
     stopped = [[(1, 60)], [(1, 60), (9, 6)], [(1, 60), (9, 48.5)], [(99, 6)]]
-    assert guesses(known, stopped) == [1.5, 1.5, 2.5, 1.5]
+    assert estimates(known, stopped) == [1.5, 1.5, 2.5, 1.5]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_curve_is_compared_at_its_own_last_step():
     ids=["none", "one", "flat", "silent peers", "silent", "diverged", "overflow", "best of all"],
 )
 def test_there_is_no_guess_without_grounds(known, curve):
-    assert guesses(known, [curve]) == [None]
+    assert estimates(known, [curve]) == [None]
 
 
 @pytest.mark.parametrize("count", [2, 7, 60, 3000])
@@ -53,5 +53,5 @@ def test_guesses_rise_with_the_value_and_never_reach_the_best_loss(count):
     rng = Random(count)
     # Few distinct losses, so that the best is tied.
     known = finished((0, -3), *((rng.random(), rng.randint(-3, 3)) for _ in range(count)))
-    found = guesses(known, at_end(*sorted(rng.uniform(0.1, 2) for _ in range(200))))
+    found = estimates(known, at_end(*sorted(rng.uniform(0.1, 2) for _ in range(200))))
     assert found == sorted(found) and found[0] > -3

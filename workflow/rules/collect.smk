@@ -3,9 +3,26 @@ rule collect:
     input:
         trials=sweep.open_trials,
     output:
-        table=f"{sweep.results_dir}/trials.csv",
+        table=local(f"{sweep.results_dir}/trials.csv"),
     log:
-        sweep.shared_log("collect"),
-    localrule: True
+        local(sweep.shared_log("collect")),
+    params:
+        snaketune=sweep.tag("collect"),
     run:
         sweep.collect()
+
+
+rule collect_best:
+    """Let other rules ask for best.json, and for pareto.json, by path."""
+    input:
+        local(f"{sweep.results_dir}/trials.csv"),
+    output:
+        local(f"{sweep.results_dir}/{{kind}}.json"),
+    log:
+        local(sweep.shared_log("{kind}")),
+    wildcard_constraints:
+        kind="best|pareto",
+    params:
+        snaketune=sweep.tag("collect_best"),
+    run:
+        sweep.collect(f"{wildcards.kind}.json")

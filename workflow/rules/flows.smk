@@ -3,12 +3,15 @@ rule flows:
     input:
         training=sweep.before("flows"),
     output:
-        touch(sweep.marker("flows")),
+        touch(local(sweep.marker("flows"))),
     log:
-        sweep.log("flows"),
-    priority: 2
+        local(sweep.log("flows")),
+    wildcard_constraints:
+        run=sweep.runs,
     threads: sweep.threads("flows")
     resources:
         **sweep.resources("flows"),
+    params:
+        snaketune=sweep.tag("flows"),
     run:
-        sweep.run_here("flows", wildcards, threads, log)
+        sweep.see_through("flows", wildcards, threads, log)

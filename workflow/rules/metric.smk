@@ -3,12 +3,15 @@ rule metric:
     input:
         flows=sweep.before("metric"),
     output:
-        touch(sweep.marker("metric")),
+        touch(local(sweep.marker("metric"))),
     log:
-        sweep.log("metric"),
-    priority: 3
+        local(sweep.log("metric")),
+    wildcard_constraints:
+        run=sweep.runs,
     threads: sweep.threads("metric")
     resources:
         **sweep.resources("metric"),
+    params:
+        snaketune=sweep.tag("metric"),
     run:
-        sweep.run_here("metric", wildcards, threads, log)
+        sweep.see_through("metric", wildcards, threads, log)

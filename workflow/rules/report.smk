@@ -1,7 +1,8 @@
 rule plots:
     """Write the report's plots as files, from the sweep as it stands. Starts no trial."""
     log:
-        sweep.shared_log("plots"),
-    localrule: True
+        local(sweep.shared_log("plots")),
+    params:
+        snaketune=sweep.tag("plots"),
     run:
         sweep.plot()

@@ -1,11 +1,14 @@
 rule suggest:
-    """Draw a trial's parameters from everything known so far, and make its folder."""
+    """Draw each trial's parameters from everything known so far, and make its folder."""
     input:
-        previous_draw=sweep.before("suggest"),
+        stage_inputs=sweep.before("suggest"),
     output:
-        touch(sweep.marker("suggest")),
+        touch(local(sweep.marker("suggest"))),
     log:
-        sweep.log("suggest"),
-    localrule: True
+        local(sweep.log("suggest")),
+    wildcard_constraints:
+        run=sweep.runs,
+    params:
+        snaketune=sweep.tag("suggest"),
     run:
-        sweep.draw(wildcards)
+        sweep.see_through("suggest", wildcards, threads, log)

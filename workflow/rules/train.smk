@@ -3,12 +3,15 @@ rule train:
     input:
         draw=sweep.before("train"),
     output:
-        touch(sweep.marker("train")),
+        touch(local(sweep.marker("train"))),
     log:
-        sweep.log("train"),
-    priority: 1
+        local(sweep.log("train")),
+    wildcard_constraints:
+        run=sweep.runs,
     threads: sweep.threads("train")
     resources:
         **sweep.resources("train"),
+    params:
+        snaketune=sweep.tag("train"),
     run:
-        sweep.run_here("train", wildcards, threads, log)
+        sweep.see_through("train", wildcards, threads, log)

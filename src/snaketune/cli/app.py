@@ -8,8 +8,7 @@ import typer
 
 from snaketune import __version__
 from snaketune.cli import launchers, lifecycle, monitoring
-from snaketune.decoding import printable
-from snaketune.errors import SnaketuneError
+from snaketune.errors import exiting_on_error
 
 app = typer.Typer(
     add_completion=False,
@@ -49,9 +48,8 @@ app.command()(launchers.shard)
 
 
 def run() -> None:
-    try:
-        app(prog_name="snaketune")
-    except BrokenPipeError:  # piped into head
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (SnaketuneError, OSError) as error:
-        sys.exit("Error: " + "\n".join(map(printable, str(error).split("\n"))))
+    with exiting_on_error():
+        try:
+            app(prog_name="snaketune")
+        except BrokenPipeError:  # piped into head
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -29,7 +29,7 @@ def show_best(view: View, as_json: bool) -> None:
     lines = [line(head, "bold green"), line(), line("Parameters", "bold")]
     lines += [*table(params, header=False), line(), line("Metrics", "bold")]
     lines += [*table(metrics, header=False), line(), line("Files", "bold")]
-    lines += [line(f"  {outcome.trial.folder.path}") for outcome in best.succeeded]
+    lines += [line(f"  {view.folder(outcome).path}") for outcome in best.succeeded]
     if len(view.config.objective) > 1:
         lines += [line(), line("Pareto front", "bold")]
         lines += leaders(view, view.ranking.pareto_front(), fitting_width(screen))

@@ -15,7 +15,7 @@ from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.params import flatten
 from snaketune.report.phrases import brief, counted, shortened
-from snaketune.rules.profiles import read_invocation
+from snaketune.rules.profiles import read_arguments
 from snaketune.units import format_duration, format_size
 
 _SAMPLES = 4
@@ -31,11 +31,11 @@ def show_check(
         files = [file.absolute() for file in files]
         profile = os.path.abspath(profile) if profile and os.path.exists(profile) else profile
         os.chdir(directory)
-    invocation = read_invocation(profile)
-    config, _, hints = load(files or invocation.config_files, overrides or invocation.overrides)
-    resources = invocation.resources(config)
+    arguments = read_arguments(profile)
+    config, _, hints = load(files or arguments.config_files, overrides or arguments.overrides)
+    resources = arguments.resources(config)
     screen = console()
-    lines = [line(_outline(config, invocation.jobs), "bold"), line()]
+    lines = [line(_outline(config, arguments.jobs), "bold"), line()]
     lines += [line("Sample trials", "bold"), *_samples(config), line()]
     lines += [line("Resources for each task", "bold"), *_resources(resources), line()]
     show(screen, [*lines, line("Checks", "bold")])
@@ -43,10 +43,10 @@ def show_check(
     found = [Finding("ok", "config", "it is valid")]
     found += [Finding("warning", "config", hint) for hint in hints]
     found += [*findings.folders(config), *findings.commands(config)]
-    if invocation.can_ask_scheduler:
+    if arguments.can_ask_scheduler:
         found += findings.schedulers(resources)
     else:
-        unknown = f"the executor '{invocation.executor}' cannot be asked what it would take"
+        unknown = f"the executor '{arguments.executor}' cannot be asked what it would take"
         found.append(Finding("warning", "profile", unknown))
     for level, subject, message in found:
         mark = Text(f"  {level:<7}  ", _COLOURS[level])

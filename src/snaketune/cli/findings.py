@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from snaketune.cli.named_files import NamedFile, named_files
-from snaketune.dispatch.scripts import LAUNCHER, stage_script
+from snaketune.engine.scripts import LAUNCHER, stage_script
 from snaketune.errors import nearest
 from snaketune.jobs.backend import Rejected, Unavailable
 from snaketune.jobs.local import LocalBackend
 from snaketune.jobs.registry import all_backends
 from snaketune.model.config import Config
+from snaketune.model.records import Draw
 from snaketune.model.resources import Resources
 from snaketune.model.stages import Flows
 from snaketune.params import Params, params_hash
 from snaketune.store.records import listing
-from snaketune.store.trial import Draw
 
 _IMPORT_SECONDS = 120
 _FIND_MODULE = "import sys, importlib.util as u; sys.exit(not u.find_spec(sys.argv[1]))"
@@ -36,7 +36,7 @@ def sample_trials(config: Config, count: int) -> list[Params]:
     proposer = config.new_proposer()
     samples = []
     for number in range(0, config.total, config.search.repeats)[:count]:
-        if proposal := proposer.propose(number, list):
+        if proposal := proposer.propose(number, []):
             proposer.tell(*proposal)
             samples.append(proposal.params)
     return samples
@@ -65,18 +65,18 @@ def commands(config: Config) -> Iterator[Finding]:
             said = fault.rpartition(": line ")[2].partition(": ")[2] or fault
             yield Finding("error", name, f"bash cannot read it: {said}. Mend its quotes or syntax.")
             continue
-        found = []
+        found, elsewhere = [], stage.conda or stage.container or stage.input
         for named in dict.fromkeys(named_files(stage.setup, stage.command or "")):
             if not (fault := _missing(named)):
                 found.append(named.name)
-            elif named.certain:
+            elif named.certain and not elsewhere:
                 yield Finding("error", name, fault)
             else:
                 yield Finding("warning", name, f"{fault} (Earlier lines may see to that.)")
         if found:
             yield Finding("ok", name, f"found {', '.join(dict.fromkeys(found))}")
         if isinstance(stage, Flows) and stage.function:
-            yield _function(stage.function, certain=not stage.setup)
+            yield _function(name, stage.function, certain=not (stage.setup or elsewhere))
 
 
 def schedulers(resources: Mapping[str, Resources]) -> Iterator[Finding]:
@@ -123,18 +123,16 @@ def _missing(named: NamedFile) -> str | None:
     return None
 
 
-def _function(reference: str, certain: bool) -> Finding:
+def _function(stage: str, reference: str, certain: bool) -> Finding:
     """The real worker, given no flows to do."""
     worker = [sys.executable, "-B", LAUNCHER, "function_worker", reference]
     fault = _complaint(["bash", "-c", 'exec "$@" 7</dev/null 8>/dev/null', "bash", *worker])
     if not fault:
-        return Finding("ok", "flows", f"imported {reference}")
+        return Finding("ok", stage, f"imported {reference}")
     message = f"{reference} cannot be imported: {fault}."
     if certain:
-        return Finding("error", "flows", f"{message} Mend 'function', or install what it needs.")
-    return Finding(
-        "warning", "flows", f"{message} (Its setup, which was not run, may see to that.)"
-    )
+        return Finding("error", stage, f"{message} Mend 'function', or install what it needs.")
+    return Finding("warning", stage, f"{message} (Its setup, which was not run, may see to that.)")
 
 
 def _complaint(argv: list[str], folder: str = "", first: bool = False) -> str | None:

@@ -46,8 +46,8 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="New or exis
 
 def stop(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:
     """End the driver and cancel this sweep's jobs. Run snakemake again to go on."""
+    from snaketune.engine import lifecycle
     from snaketune.report.view import open_view
-    from snaketune.sweep import lifecycle
 
     jobs = lifecycle.stop(open_view(directory, configfile or ()), _say)
     _say(f"Cancelled {jobs} job(s)." if jobs else "No job is queued or running.")
@@ -62,8 +62,8 @@ def retry(
     configfile: ConfigFiles = None,
 ) -> None:
     """Reopen failed trials at the stage that failed. The next snakemake runs them."""
+    from snaketune.engine import lifecycle
     from snaketune.report.view import open_view
-    from snaketune.sweep import lifecycle
 
     view = open_view(directory, configfile or ())
     reopened = lifecycle.retry(view, trials or ())
@@ -76,10 +76,9 @@ def retry(
 def archive(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:
     """Move all trials to tune/old/, so that the next run starts afresh. Nothing is deleted."""
     from snaketune.report.view import open_view
-    from snaketune.sweep import lifecycle
 
     view = open_view(directory, configfile or ())
-    moved = lifecycle.archive(view)
+    moved = view.tree.archive_all()
     _say(f"Moved {len(moved)} trial(s) to {view.tree.path}/old." if moved else "There is no trial.")
 
 
@@ -90,7 +89,7 @@ def import_(
 ) -> None:
     """Adopt existing trial folders as this sweep's history. Half-finished ones go on."""
     from snaketune.config.load import load
-    from snaketune.sweep.importing import import_trials
+    from snaketune.engine.importing import import_trials
 
     source, files = source.absolute(), [file.absolute() for file in configfile or ()]
     os.chdir(directory)

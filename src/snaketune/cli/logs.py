@@ -10,7 +10,8 @@ from contextlib import suppress
 from snaketune.cli.terminal import console, line, show
 from snaketune.decoding import printable
 from snaketune.errors import SnaketuneError, alternatives
-from snaketune.policy.outcomes import INTERRUPTED, Outcome, outcome_of
+from snaketune.policy.outcomes import Outcome, outcome_of
+from snaketune.policy.position import INTERRUPTED
 from snaketune.report.view import View
 
 _KINDS = ("log", "out", "err")
@@ -25,25 +26,26 @@ def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int
     if not view.outcomes:
         raise SnaketuneError("There are no trials yet. Start the sweep with 'snakemake'.")
     outcome = view.find(trial)
-    first = stage or _latest_with_logs(outcome, stages)
+    first = stage or _latest_with_logs(view, outcome, stages)
     shown = stages[stages.index(first) :] if follow and not stage else [first]
-    folder = outcome.trial.folder
+    folder = view.folder(outcome)
     printer = _Printer([_Log(folder.log(name, kind)) for name in shown for kind in _KINDS])
     with suppress(KeyboardInterrupt):
         while follow and _may_grow(view, outcome, stage):
             printer.catch_up(last, final=False)
             last = None
             time.sleep(_PAUSE)
-            outcome = outcome_of(outcome.trial.reread(), view.config)
+            stored = view.trial(outcome)
+            outcome = outcome_of(stored.state, view.config, stored.activity(time.time()))
         printer.catch_up(last, final=True)
         if follow or not printer.current:
             nothing = "" if printer.current else f"Nothing to show for {first}. "
             print(printable(nothing + _standing(outcome)), file=sys.stderr)
 
 
-def _latest_with_logs(outcome: Outcome, stages: list[str]) -> str:
+def _latest_with_logs(view: View, outcome: Outcome, stages: list[str]) -> str:
     """A trial between two stages, or stopped by its gate, has none yet where it stands."""
-    folder = outcome.trial.folder
+    folder = view.folder(outcome)
     for stage in reversed(stages[: stages.index(outcome.stage) + 1]):
         if any(os.path.exists(folder.log(stage, kind)) for kind in _KINDS):
             return stage
@@ -51,9 +53,9 @@ def _latest_with_logs(outcome: Outcome, stages: list[str]) -> str:
 
 
 def _may_grow(view: View, outcome: Outcome, stage: str | None) -> bool:
-    if not outcome.is_open or stage in outcome.trial.position.done:
+    if not outcome.is_open or stage in list(view.config.stages.by_name)[: outcome.passed]:
         return False
-    has_job = bool(outcome.trial.live) and outcome.reason != INTERRUPTED
+    has_job = bool(outcome.activity) and outcome.reason != INTERRUPTED
     return has_job or bool(view.tree.driver_lock.holder())
 
 

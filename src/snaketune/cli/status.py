@@ -12,14 +12,13 @@ from rich.text import Text
 
 from snaketune.cli.best import leaders
 from snaketune.cli.terminal import console, fitting_width, line, show, table
-from snaketune.config.load import Loaded
-from snaketune.policy.outcomes import INTERRUPTED, Outcome
+from snaketune.policy.outcomes import Outcome
+from snaketune.policy.position import INTERRUPTED
+from snaketune.policy.stopping import stop_reason
 from snaketune.report.activity import expected_trials, seconds_left
 from snaketune.report.phrases import listed, shortened, tally
 from snaketune.report.table import columns_and_rows
-from snaketune.report.view import locate
-from snaketune.sweep.state import Sweep
-from snaketune.sweep.stopping import StoppingRules
+from snaketune.report.view import View, find_sweep
 from snaketune.units import format_duration
 
 _BAR = 30
@@ -71,16 +70,15 @@ def _readings(directory: Path, files: Sequence[Path]) -> Iterator["_Status"]:
 
 class _Status:
     def __init__(self, directory: Path, files: Sequence[Path]) -> None:
-        config, raw, tree = locate(directory, files)
+        config, raw, tree = find_sweep(directory, files)
         # Asked first, so that a driver that ends meanwhile is not taken for a killed one.
         self._driver = tree.driver_lock.holder()
-        sweep = Sweep(Loaded(config.model_copy(update={"tune_dir": tree.path}), raw, []))
-        self.view = sweep.view()
-        self._lost = sweep.scan.lost
+        self.view = view = View.read(config, raw, tree)
+        self._lost = view.lost
         self._total = max(expected_trials(self.view) - len(self._lost), len(self.view.outcomes), 1)
         self._stop_reason = None
-        if len(self.view.outcomes) < self._total and not sweep.mid_setting:
-            self._stop_reason = StoppingRules(sweep).reason()
+        if len(self.view.outcomes) < self._total:
+            self._stop_reason = stop_reason(config, view.ranking, view.outcomes)
         self._to_draw = 0 if self._stop_reason else self._total - len(self.view.outcomes)
         self._open = [outcome for outcome in self.view.outcomes if outcome.is_open]
         self.is_over = not (self._driver or self._open or self._to_draw)
@@ -138,7 +136,7 @@ class _Status:
             estimate = f"about {format_duration(max(round(left), 1))}"
             if self._to_draw and self.view.config.search.stop.model_dump(exclude_none=True):
                 estimate += ", or less under search.stop"
-        driver = f"Driver: {self._driver['host']}, pid {self._driver['pid']}."
+        driver = f"Driver: {self._driver.host}, pid {self._driver.pid}."
         return f"{driver} Time left: {estimate}.{stopped}"
 
     def _by_stage(self) -> list[Text]:
@@ -147,7 +145,7 @@ class _Status:
         passed = Counter(
             stage
             for outcome in outcomes
-            for stage in outcome.trial.position.done
+            for stage in list(self.view.config.stages.by_name)[: outcome.passed]
             if stage != outcome.stage or outcome.status == "done"
         )
         states = ("pending", "running", "pruned", "failed")
@@ -158,14 +156,11 @@ class _Status:
         return table(rows)
 
     def _why_waiting(self, outcome: Outcome) -> str:
-        trial, reason = outcome.trial, outcome.reason or "queued"
+        reason = outcome.reason or "queued"
         if self._driver or reason == INTERRUPTED:
-            return reason if trial.live else "not yet submitted"
-        for live in trial.live:
-            job = trial.folder.attempt(live.stage, live.number).read_if_whole("job") or {}
-            # A cluster's queue outlives the driver. This machine's does not.
-            if job.get("ids") and job["resources"]["backend"] != "local":
-                return f"{reason} (when a driver last looked)"
+            return reason if outcome.activity else "not yet submitted"
+        if outcome.activity and outcome.activity.in_cluster_queue:
+            return f"{reason} (when a driver last looked)"
         return "waiting for a driver"
 
 

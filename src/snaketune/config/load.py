@@ -1,5 +1,6 @@
 """Finds, merges and validates the config, and says where a fault stands."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -13,6 +14,7 @@ from snaketune.config.hints import hints
 from snaketune.decoding import printable
 from snaketune.errors import BadKey, KeyPath, SnaketuneError, dotted, nearest
 from snaketune.model.config import Config
+from snaketune.model.params_files import plain
 from snaketune.search.syntax import ARGUMENTS
 
 DEFAULT_FILE = Path("config/config.yaml")
@@ -26,17 +28,33 @@ class Loaded(NamedTuple):
     hints: list[str]
 
 
+class ConfigFile(dict[str, Any]):
+    """What `snaketune.read_config` returns: a dict that knows where its keys stood."""
+
+    places: Mapping[KeyPath, str]
+
+
 def load(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> Loaded:
     """`files` replace the default file; `overrides` are `key=YAML`, as `--config` takes them."""
-    raw, places = read(files, overrides)
+    return _loaded(*read(files, overrides))
+
+
+def from_mapping(given: Mapping[str, Any]) -> Loaded:
+    try:
+        raw = json.loads(json.dumps(plain(given)))
+    except (TypeError, ValueError) as error:
+        raise SnaketuneError(f"config: {error}. Use numbers, text, lists and mappings.") from None
+    return _loaded(raw, getattr(given, "places", {}))
+
+
+def _loaded(raw: dict[str, Any], places: Mapping[KeyPath, str]) -> Loaded:
     config = validate(raw, places)
     try:
         config.check_installed()
     except BadKey as error:
         raise SnaketuneError(_describe(error, places)) from None
-    return Loaded(
-        config, raw, [_describe(hint, places) for hint in islice(hints(config), _MOST_FAULTS)]
-    )
+    found = islice(hints(config), _MOST_FAULTS)
+    return Loaded(config, raw, [_describe(hint, places) for hint in found])
 
 
 def read(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> yaml12.Document:

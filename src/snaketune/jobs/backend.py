@@ -5,10 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from snaketune.errors import SnaketuneError
-from snaketune.model.resources import Resources
+from snaketune.model.resources import Resources, Status
 
 
 class Rejected(SnaketuneError):
@@ -54,29 +53,13 @@ class Job:
     """On top of the submitter's environment, which every job inherits."""
     priority: int = 0
     """Among local jobs that wait, the highest starts first."""
+    submit_file: Path | None = None
+    """A user's own, which HTCondor runs in place of `argv`. Its `done_tasks` do not run again."""
+    done_tasks: Sequence[int] = ()
 
     def handle(self, ids: Sequence[str] = ()) -> Handle:
         cluster = self.resources.site.get("clusters", "")
         return Handle(self.token, self.folder, self.tasks, tuple(ids), cluster)
-
-
-State = Literal["queued", "running", "held", "stuck", "unknown", "ended"]
-Cause = Literal["completed", "failed", "timeout", "oom", "preempted", "cancelled", "lost"]
-
-
-@dataclass(frozen=True)
-class Status:
-    """Of one task. `stuck` is queued and can never start; `unknown` runs on another host."""
-
-    state: State
-    cause: Cause | None = None
-    """Why it ended. A task that is `held` for its memory or its time has one too."""
-    reason: str = ""
-    """The scheduler's words."""
-    exit_code: int | None = None
-    """Negative for a signal."""
-    seconds: float | None = None
-    """How long it ran, where the backend knows that without asking."""
 
 
 def exited(code: int, seconds: float | None = None) -> Status:
@@ -91,6 +74,9 @@ class Backend(ABC):
     """All methods that talk to a scheduler may raise Unavailable, and none hangs."""
 
     name: str
+    has_queue_elsewhere = True
+    """If not, `peek` knows all that `poll` does."""
+    shortest_poll = 2.0
     on_change: Callable[[str], None] | None = None
     """Called from any thread with a job's token, by backends that learn of its end at once."""
 

@@ -3,7 +3,8 @@
 import re
 from datetime import datetime
 
-from snaketune.jobs.backend import Cause, Status, exited
+from snaketune.jobs.backend import exited
+from snaketune.model.resources import Cause, Status
 
 _EVENT = re.compile(r"(?ms)^(\d{3}) \(\d+\.(\d+)\.\d+\) (\S+)[ T](\d\d:\d\d:\d\d)(.*?)^\.\.\.$")
 _HOLD_CAUSES: dict[int, Cause] = {34: "oom", 46: "timeout", 47: "timeout"}

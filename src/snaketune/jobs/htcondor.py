@@ -17,12 +17,11 @@ from snaketune.jobs.backend import (
     Handle,
     Job,
     Rejected,
-    Status,
     Unavailable,
     exited,
 )
 from snaketune.jobs.condor_events import held, read_events
-from snaketune.model.resources import Resources
+from snaketune.model.resources import Resources, Status
 from snaketune.units import mebibytes
 
 _INSTALL = "Run this on an HTCondor access point, or choose another backend."
@@ -50,6 +49,8 @@ class HTCondorBackend(Backend):
     def submit(self, job: Job, again: bool = False) -> Handle:
         if again and (cluster := self._find(job.handle())):
             return job.handle([cluster])
+        if job.submit_file:
+            return self._submit_file(job)
         # The script carries the environment, since some pools refuse getenv = true.
         script = commands.job_script(job, '"$1"', '"$2"', {**_environment(job), **job.env})
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
@@ -66,20 +67,17 @@ class HTCondorBackend(Backend):
         ]
         return job.handle([_submit(["-"], "\n".join(lines) + "\n", job.folder)])
 
-    def submit_file(self, job: Job, file: Path, done: Collection[int], again: bool) -> Handle:
-        """Submit a user's own file from `job.cwd`. The processes in `done` do not run again."""
-        if again and (cluster := self._find(job.handle())):
-            return job.handle([cluster])
+    def _submit_file(self, job: Job) -> Handle:
         log = os.path.relpath(job.folder / f"{job.token}.events", job.cwd)
         # DAGMan's second event log leaves the file's own `log` alone.
         lines = ["dagman_log = $Ff(snaketune_log)", f"snaketune_log = {log}", *_labels(job)]
         if limit := job.resources.timeout:
             lines.append(f"allowed_execute_duration = {math.ceil(limit)}")
-        if done:
+        if done := job.done_tasks:
             spans = " || ".join(f"(ProcId >= {a} && ProcId <= {b})" for a, b in _spans(done))
             lines.append(f"noop_job = {spans}")
         arguments = [word for line in lines for word in ("-append", line)]
-        return job.handle([_submit([*arguments, "-file", str(file)], "", job.cwd)])
+        return job.handle([_submit([*arguments, "-file", str(job.submit_file)], "", job.cwd)])
 
     def count_items(self, file: Path, cwd: Path) -> int:
         """How many processes a user's submit file queues."""

@@ -2,9 +2,11 @@
 
 import json
 import os
+import selectors
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -20,23 +22,24 @@ from snaketune.jobs.backend import (
     Handle,
     Job,
     Rejected,
-    Status,
     exited,
     new_token,
 )
-from snaketune.model.resources import Resources
+from snaketune.model.resources import Resources, Status
 from snaketune.processes import Process, identify, is_alive
 
-_LEASE_RETRY = 0.2
+_POLL, _LEASE_RETRY = 0.02, 0.2
 _KILL_AFTER = 15.0
 _GONE = Status("ended", "lost", "its process is gone")
 _CANCELLED = Status("ended", "cancelled", "cancelled")
 
 
 class Child(Protocol):
+    """One that also has a `pipe`, which can be read at its end, need not be polled."""
+
     pid: int
 
-    def wait(self) -> int: ...
+    def poll(self) -> int | None: ...
 
 
 def spawn(job: Job, env: Mapping[str, str], descriptors: Sequence[int]) -> Child:
@@ -60,6 +63,7 @@ class LocalBackend(Backend):
     """
 
     name = "local"
+    has_queue_elsewhere = False
 
     def __init__(self, cores: int | None = None, pool: str = "", lease_gpus: bool = True) -> None:
         self._cores = cores or len(os.sched_getaffinity(0))
@@ -71,7 +75,9 @@ class LocalBackend(Backend):
         self._waiting: list[tuple[int, int, int, Job]] = []
         self._statuses: dict[str, list[Status]] = {}
         self._cancelled: set[str] = set()
-        self._retry: threading.Timer | None = None
+        self._children: dict[Child, tuple[str, int]] = {}
+        self._doomed: list[tuple[float, list[Process]]] = []
+        self._selector: selectors.BaseSelector | None = None
 
     @cached_property
     def gpus(self) -> list[Gpu]:
@@ -111,7 +117,9 @@ class LocalBackend(Backend):
             self._waiting = [entry for entry in self._waiting if entry[3].token not in tokens]
         processes = [process for handle in handles for process in _processes(handle).values()]
         _signal(processes, signal.SIGTERM)
-        _timer(_KILL_AFTER, lambda: _signal(processes, signal.SIGKILL))
+        with self._lock:
+            self._doomed.append((time.monotonic() + _KILL_AFTER, processes))
+            self._watch()
 
     def check(self, resources: Resources) -> None:
         required = resources.site.get("must_have_gpu", "").lower() in ("true", "1", "yes")
@@ -154,34 +162,62 @@ class LocalBackend(Backend):
                 for lease in filter(None, (cpus, gpus)):
                     lease.release()
             self._waiting.remove(entry)
-        # Leases are also freed by other processes, which send no word of it.
-        if self._waiting and self._retry is None:
-            self._retry = _timer(_LEASE_RETRY, self._try_again)
-
-    def _try_again(self) -> None:
-        with self._lock:
-            self._retry = None
-            self._start_what_fits()
+        if self._waiting:
+            self._watch()
 
     def _start(self, job: Job, task: int, lease: Lease) -> None:
         env = {**os.environ, **job.env, "SNAKETUNE_TASK": str(task), "SNAKETUNE_JOB": job.token}
         env.update(lease_environment(lease))
         with open(job.stdout, "ab") as stdout, open(job.stderr, "ab") as stderr:
             child = self.spawn(job, env, [stdout.fileno(), stderr.fileno(), *lease.descriptors])
+        waited = self._statuses[job.token][task].reason
         self._statuses[job.token][task] = Status("running")
-        threading.Thread(target=self._await, args=(job, task, child), daemon=True).start()
+        if waited and self.on_change:
+            self.on_change(job.token)
+        self._children[child] = job.token, task
+        selector = self._watch()
+        if pipe := getattr(child, "pipe", None):
+            selector.register(pipe, selectors.EVENT_READ, child)
         with suppress(OSError), open(job.folder / f"{job.token}.pids", "a") as file:
             file.write(json.dumps([task, identify(child.pid)]) + "\n")
 
-    def _await(self, job: Job, task: int, child: Child) -> None:
-        code = child.wait()
-        with self._lock:
-            if job.token in self._statuses:
-                cancelled = code and job.token in self._cancelled
-                self._statuses[job.token][task] = _CANCELLED if cancelled else exited(code)
-            self._start_what_fits()
-        if self.on_change:
-            self.on_change(job.token)
+    def _watch(self) -> selectors.BaseSelector:
+        """One thread sees to all the tasks, for as long as there are any."""
+        if self._selector is None:
+            self._selector = selectors.DefaultSelector()
+            threading.Thread(target=self._await_ends, args=[self._selector], daemon=True).start()
+        return self._selector
+
+    def _await_ends(self, selector: selectors.BaseSelector) -> None:
+        retry_at = 0.0
+        while True:
+            polled = [child for child in list(self._children) if not hasattr(child, "pipe")]
+            ready = selector.select(_POLL if polled or not self._children else _LEASE_RETRY)
+            with self._lock:
+                for key, _ in ready:
+                    selector.unregister(key.fileobj)
+                children = [*polled, *(key.data for key, _ in ready)]
+                ended = [self._ended(c, code) for c in children if (code := c.poll()) is not None]
+                now = time.monotonic()
+                while self._doomed and self._doomed[0][0] <= now:
+                    _signal(self._doomed.pop(0)[1], signal.SIGKILL)
+                # Leases are also freed by other processes, which send no word of it.
+                if ended or now >= retry_at:
+                    retry_at = now + _LEASE_RETRY
+                    self._start_what_fits()
+                if idle := not (self._children or self._waiting or self._doomed):
+                    self._selector = None
+            for token in ended if self.on_change else ():
+                self.on_change(token)  # type: ignore[misc]
+            if idle:
+                return selector.close()
+
+    def _ended(self, child: Child, code: int) -> str:
+        token, task = self._children.pop(child)
+        if token in self._statuses:
+            cancelled = code and token in self._cancelled
+            self._statuses[token][task] = _CANCELLED if cancelled else exited(code)
+        return token
 
 
 def _processes(handle: Handle) -> dict[int, Process]:
@@ -197,10 +233,3 @@ def _signal(processes: Sequence[Process], number: int) -> None:
     for process in filter(is_alive, processes):
         with suppress(ProcessLookupError):
             os.killpg(process["pid"], number)
-
-
-def _timer(seconds: float, action: Callable[[], None]) -> threading.Timer:
-    timer = threading.Timer(seconds, action)
-    timer.daemon = True
-    timer.start()
-    return timer

@@ -13,15 +13,13 @@ from snaketune.jobs import commands
 from snaketune.jobs.backend import (
     LOST,
     Backend,
-    Cause,
     Handle,
     Job,
     Rejected,
-    Status,
     Unavailable,
     exited,
 )
-from snaketune.model.resources import Resources
+from snaketune.model.resources import Cause, Resources, Status
 from snaketune.units import format_duration, mebibytes, parse_duration
 
 _INSTALL = "Run this on a SLURM login node, or choose another backend."

@@ -20,12 +20,11 @@ from snaketune.jobs.backend import (
     Handle,
     Job,
     Rejected,
-    Status,
     Unavailable,
     exited,
 )
 from snaketune.jobs.hosts import Host
-from snaketune.model.resources import Resources
+from snaketune.model.resources import Resources, Status
 
 KILL_AFTER = 15
 
@@ -85,6 +84,7 @@ visit() {
 class SupervisedBackend(Backend):
     """A job on another host starts from that host's environment, not from the submitter's."""
 
+    shortest_poll = 0.2
     _signal = "TERM"
 
     def __init__(self, host: Host | None = None) -> None:

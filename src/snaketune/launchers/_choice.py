@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from snaketune.config.profile import KNOWN_KEYS, with_profile
 from snaketune.errors import SnaketuneError, alternatives
 from snaketune.jobs.backend import Backend
 from snaketune.jobs.hosts import Host
@@ -12,7 +13,7 @@ from snaketune.jobs.local import LocalBackend
 from snaketune.jobs.registry import all_backends
 from snaketune.jobs.tmux import TmuxBackend
 from snaketune.jobs.tsp import TspBackend
-from snaketune.model.resources import KNOWN_KEYS, Resources
+from snaketune.model.resources import Resources
 
 CLUSTERS = ("slurm", "htcondor")
 
@@ -43,7 +44,7 @@ def choose_backend(
             f"The {name} backend cannot queue on the server {host}. Use tsp or tmux, "
             "or run this script there."
         )
-    return backends[name], needs.with_profile(settings, "keys in backend=")
+    return backends[name], with_profile(needs._replace(backend=name), settings, "keys in backend=")
 
 
 def choose_host(server: str | int | None) -> Host:

@@ -8,9 +8,7 @@ from typing import Any
 
 from snaketune.errors import SnaketuneError
 from snaketune.params import params_hash
-from snaketune.store.folder import STAGES
 from snaketune.store.tree import Tree
-from snaketune.sweep.locking import take_lock
 
 
 def dict_hash(dictionary: Mapping[str, Any]) -> str:
@@ -38,15 +36,7 @@ def torch_unpickle(path: str | os.PathLike[str]) -> Any:
 
 def move_trials(tune_dir: str | os.PathLike[str] = "tune") -> None:
     """Move every trial to `tune_dir`/old, overwriting nothing there."""
-    tree = Tree(os.fspath(tune_dir))
-    take_lock(tree)
-    try:
-        draws = tree.scan().draws.values()
-        if any(tree.trial(draw, STAGES).live for draw in draws):
-            raise SnaketuneError(f"Jobs may be live in {tree.path}. Run 'snaketune stop' first.")
-        tree.archive_all()
-    finally:
-        tree.driver_lock.release()
+    Tree(os.fspath(tune_dir)).archive_all()
 
 
 _OLD_TORCH_SAVE = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Backend, Handle, Job, Status
-from snaketune.launchers._watching import Watcher
+from snaketune.jobs.backend import Backend, Handle, Job
+from snaketune.jobs.tracker import Tracker
+from snaketune.model.resources import Status
 
 
 @dataclass
@@ -32,7 +33,8 @@ class Run:
     def wait(self, timeout: float | None = None) -> Status:
         """Its last status. Raises TimeoutError after `timeout` seconds, and lets it run on."""
         backend, job, handle = self._job()
-        watcher = Watcher(backend, job.resources)
+        tracker = Tracker({job.resources.backend: backend}, eager=True)
+        tracked = tracker.follow(job, handle)
         start = time.monotonic()
         status = self.status()
         while status.state != "ended":
@@ -40,7 +42,8 @@ class Run:
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"{self.name} is still {status.state} after {timeout:g} s")
             time.sleep(min(0.05 + waited / 20, 1))
-            status = watcher.look([handle]).get(handle.token, [status])[0]
+            tracker.step()
+            (status,) = tracked.look_for_ends() or [status]
         if status.exit_code is None:  # a job that is held or can never start is still queued
             self.cancel()
         return status

@@ -5,18 +5,19 @@ import pickle
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from snaketune.devices.gpus import visible_gpus
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Backend, Handle, Job, Status
+from snaketune.jobs.backend import Backend, Job, Rejected
+from snaketune.jobs.tracker import FILE_DELAY, Tracked, Tracker
 from snaketune.launchers._arguments import StrPath, words
 from snaketune.launchers._choice import CLUSTERS, BackendChoice, choose_backend
 from snaketune.launchers._logs import Follower, last_lines
-from snaketune.launchers._watching import FILE_DELAY, Watcher
 from snaketune.model.params_files import yaml_text
-from snaketune.model.resources import Resources
+from snaketune.model.resources import Resources, Status
 from snaketune.ranges import split_range
 
 _LONGEST_STOP = 30.0
@@ -137,42 +138,51 @@ def _config_bytes(cfg: Mapping[str, Any] | StrPath | None) -> bytes:
 
 
 def _run(backend: Backend, needs: Resources, shards: Sequence[_Shard]) -> None:
-    watcher = Watcher(backend, needs)
-    handles: dict[str, Handle] = {}
-    running = {shard.job.token: shard for shard in shards}
-    told = set()
+    tracker = Tracker({needs.backend: backend}, partial(print, file=sys.stderr), eager=True)
+    running: dict[Tracked, _Shard] = {}
+    told: set[Tracked] = set()
     try:
-        for token, shard in running.items():
-            handles[token] = shard.job.handle()  # enough to cancel a submission that is cut short
-            handles[token] = backend.submit(shard.job)
+        for shard in shards:
+            # Known before it is submitted, so that a submission which is cut short is cancelled.
+            running[tracked := tracker.follow(shard.job)] = shard
+            tracker.submit(tracked)
+            if isinstance(tracked.refusal, Rejected):
+                raise tracked.refusal
         if shards:
             print(f"--- {shards[0].title}", flush=True)
         while running:
             time.sleep(0.5 if backend.name in CLUSTERS else 0.05)
-            statuses = watcher.look([handles[token] for token in running])
+            ended = _ended(tracker, running)
             shards[0].output.show(sys.stdout)
-            for token, (status,) in statuses.items():
-                if status.cause == "completed":
-                    del running[token]
-                elif status.state == "ended":
-                    raise _failure(running[token], status)
-                elif status.reason == "waiting for a GPU" and token not in told:
-                    told.add(token)
-                    print(f"{running[token].title} is waiting for a free GPU", file=sys.stderr)
+            for tracked, status in ended.items():
+                if status.cause != "completed":
+                    raise _failure(running[tracked], status)
+                tracker.drop(tracked)
+                del running[tracked]
+            for tracked in running.keys() - told if not backend.has_queue_elsewhere else ():
+                if any(status.reason == "waiting for a GPU" for status in tracked.look() or ()):
+                    told.add(tracked)
+                    print(f"{running[tracked].title} is waiting for a free GPU", file=sys.stderr)
     finally:
-        _stop(backend, watcher, [handle for token, handle in handles.items() if token in running])
-        for handle in handles.values():
-            backend.forget(handle)
+        _stop(tracker, set(running))
+        for shard in shards:
+            backend.forget(shard.job.handle())
 
 
-def _stop(backend: Backend, watcher: Watcher, handles: list[Handle]) -> None:
-    backend.cancel(handles)
-    watcher.expect_news()
+def _ended(tracker: Tracker, jobs: Iterable[Tracked]) -> dict[Tracked, Status]:
+    tracker.step()
+    statuses = {tracked: seen[0] for tracked in jobs if (seen := tracked.look_for_ends())}
+    return {tracked: status for tracked, status in statuses.items() if status.state == "ended"}
+
+
+def _stop(tracker: Tracker, jobs: set[Tracked]) -> None:
     deadline = time.monotonic() + _LONGEST_STOP
-    while handles and time.monotonic() < deadline:
+    tracker.soonest_poll = 0.2
+    while jobs and time.monotonic() < deadline:
+        for tracked in jobs:
+            tracker.cancel(tracked)
+        jobs -= _ended(tracker, jobs).keys()
         time.sleep(0.05)
-        ended = {token for token, (now,) in watcher.look(handles).items() if now.state == "ended"}
-        handles = [handle for handle in handles if handle.token not in ended]
 
 
 def _failure(shard: _Shard, status: Status) -> SnaketuneError:

@@ -9,18 +9,17 @@ from pydantic import BeforeValidator, Field
 
 from snaketune.errors import BadKey, KeyPath, SnaketuneError
 from snaketune.model import placeholders
-from snaketune.model.fields import AnyCase, Duration, Folder, Section, Text, listed, switch
+from snaketune.model.fields import AnyCase, Duration, Folder, Paths, Section, Text, listed, switch
 from snaketune.model.params_files import gin_line
 from snaketune.model.search import MAX_TRIALS, Objective, Search
 from snaketune.model.stages import Flows, Metric, Stages
+from snaketune.params import Params
 from snaketune.search.entries import SkipRules, check_skip, matched_axes, pin
 from snaketune.search.grid import count_points
 from snaketune.search.proposals import Proposer
 from snaketune.search.samplers.base import Problem
 from snaketune.search.space import Space
 from snaketune.search.syntax import parse_space
-
-Paths = Annotated[list[Text], BeforeValidator(listed)]
 
 
 class Snapshot(Section):
@@ -85,6 +84,12 @@ class Config(Section):
         budget = self.total // search.repeats
         problem = Problem(self.search_space, len(self.objective), budget, search.parallel)
         return Proposer(problem, search.algorithm, search.seed, search.initial, search.skip)
+
+    def fits(self, params: Params) -> bool:
+        """Whether a trial's parameters lie in today's space."""
+        if self.search.repeats > 1:
+            params = {name: value for name, value in params.items() if name != "seed"}
+        return self.search_space.encode(params) is not None
 
     @property
     def pruned_by(self) -> tuple[str, int]:
@@ -165,10 +170,9 @@ class Config(Section):
                 raise BadKey(("space", name), str(error)) from None
 
     def _check_flows(self) -> None:
-        flows = self.stages.flows
-        if flows and flows.command:
-            used = placeholders.names_in(flows.command)
-            for name in flows.placeholders[:-1]:
+        for stage, flows in self.stages.fan_outs.items():
+            used = placeholders.names_in(flows.command or "")
+            for name in flows.placeholders[:-1] if flows.command else ():
                 if name not in used:
                     problem = f"without {{{name}}} every flow would do the same. Add it."
-                    raise BadKey(("stages", "flows", "command"), problem)
+                    raise BadKey(("stages", stage, "command"), problem)

@@ -139,6 +139,7 @@ AnyCase = BeforeValidator(_word)
 AsMode = BeforeValidator(_mode)
 Text = Annotated[str, BeforeValidator(_text)]
 Folder = Annotated[Text, AfterValidator(_folder)]
+Paths = Annotated[list[Text], BeforeValidator(listed)]
 Lines = Annotated[
     str,
     BeforeValidator(_lines),

@@ -2,16 +2,18 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from snaketune.model import placeholders
+from snaketune.model import placeholders, stage_files
 from snaketune.model.fields import (
     AsMode,
     Duration,
     Lines,
     Number,
+    Paths,
     Section,
     Size,
     Text,
@@ -52,6 +54,9 @@ class Results(Section):
 class Stage(Section):
     command: Text | None = Field(None, description="Run by bash in the project folder.")
     setup: Lines = Field("", description="Shell lines that run first, such as `module load`.")
+    input: Paths = Field([], description="Paths that must exist first. Your rules may make them.")
+    conda: Text | None = Field(None, description="A conda environment's file, name or folder.")
+    container: Text | None = Field(None, description="An image to run in, through Apptainer.")
     cpus: Whole = Field(1, ge=1, description="CPUs for each task.")
     gpus: Number = Field(0, ge=0, description="GPUs for each task; a fraction shares a local one.")
     mem: Size | None = Field(None, description="Memory to ask a scheduler for.")
@@ -61,6 +66,12 @@ class Stage(Section):
     timeout: Duration | None = Field(None, description="Running time; for flows, of one shard.")
     queue_timeout: Duration | None = Field(None, description="Fail a job that waits longer.")
     retries: Whole = Field(0, ge=0, description="Further attempts after a failure.")
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        """The resources that the config gives, as opposed to their defaults."""
+        keys = ("cpus", "gpus", "mem", "max_mem", "timeout", "queue_timeout")
+        return {key: getattr(self, key) for key in keys if key in self.model_fields_set}
 
     @model_validator(mode="after")
     def _sensible_needs(self) -> Self:
@@ -179,10 +190,31 @@ class Stages(Section):
     flows: Flows | None = Field(None, description="Runs the small tasks.")
     metric: Metric | None = Field(None, description="Without it, train gives the results.")
 
-    @property
+    @cached_property
     def by_name(self) -> dict[str, Stage]:
-        return {name: stage for name, stage in self if stage is not None}
+        return {name: stage for name, stage in self if isinstance(stage, Stage)}
+
+    @cached_property
+    def fan_outs(self) -> dict[str, Flows]:
+        return {name: stage for name, stage in self.by_name.items() if isinstance(stage, Flows)}
+
+    @cached_property
+    def gates(self) -> list[tuple[str, Gate]]:
+        return [(name, stage.only_if) for name, stage in self.fan_outs.items() if stage.only_if]
+
+    @cached_property
+    def results_stage(self) -> str:
+        return [name for name in self.by_name if name not in self.fan_outs][-1]
+
+    def before(self, stage: str) -> str:
+        names = ["", *self.by_name]
+        return names[names.index(stage) - 1]
+
+    def after(self, stage: str) -> str:
+        names = [*self.by_name, ""]
+        return names[names.index(stage) + 1]
 
     @property
-    def results_stage(self) -> str:
-        return "metric" if self.metric else "train"
+    def training(self) -> str:
+        """The stage that has a learning curve."""
+        return stage_files.TRAINING

@@ -3,97 +3,118 @@
 The objective is applied here and not stored, so changing it re-ranks finished trials.
 """
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 from snaketune.errors import nearest
 from snaketune.model.config import Config
+from snaketune.model.records import Draw, End, FlowCounts, Values
 from snaketune.params import is_number
+from snaketune.policy.position import Activity, Position, Span, Trial
 from snaketune.search.pareto import Losses
-from snaketune.store.records import Record
-from snaketune.store.trial import Attempt, Trial
 
 Status = Literal["done", "failed", "pruned", "running", "pending"]
-INTERRUPTED = "interrupted: its job shows no sign of life"
+_NOT_FINITE = ("nan", "inf", "-inf")
+_NOTHING: Mapping[str, Any] = {}
 
 
-@dataclass(frozen=True)
-class Outcome:
-    trial: Trial
+class Outcome(NamedTuple):
+    """Small, since the driver keeps one for every trial."""
+
+    draw: Draw
     status: Status
     stage: str
     """Where it is, or where it ended."""
-    metrics: dict[str, Any]
+    metrics: Mapping[str, Any]
     cause: str = ""
-    """One of a few fixed phrases, for grouping."""
     reason: str = ""
     losses: Losses = ()
     """One for each objective, lower being better. Empty unless it is done."""
+    passed: int = 0
+    """How many stages are done."""
+    spans: tuple[Span, ...] = ()
+    """Of the attempts that had a job and have ended, redone ones included."""
+    activity: Activity | None = None
+    gate_values: Mapping[str, float] = _NOTHING
+    """What the gate of each stage judges it by."""
+    flows: FlowCounts | None = None
 
     @property
     def number(self) -> int:
-        return self.trial.draw.number
+        return self.draw.number
 
     @property
     def is_open(self) -> bool:
         return self.status in ("running", "pending")
 
-    def ends(self, stage: str | None = None) -> list[Record]:
-        """The end record of every attempt that had a job, redone ones included."""
-        attempts = self.trial.attempts[stage] if stage else self.trial.every_attempt
-        return [attempt.end for attempt in attempts if attempt.end and "submitted" in attempt.end]
+    @property
+    def all_spans(self) -> list[Span]:
+        return [*self.spans, *([self.activity.span] if self.activity else [])]
 
 
-def outcome_of(trial: Trial, config: Config) -> Outcome:
+def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -> Outcome:
     position = trial.position
-    stage = position.stage
-    metrics: dict[str, Any] = {}
-    for end in position.done.values():
-        metrics.update(end.get("metrics", {}))
+    metrics = {k: v for end in position.done.values() for k, v in (end.metrics or {}).items()}
+    counts = [end.flows for end in (*position.done.values(), *position.ends) if end.flows]
+    values = {name: _value(position, name, gate.metric) for name, gate in config.stages.gates}
+    outcome = Outcome(
+        trial.draw,
+        "pending",
+        position.stage,
+        metrics,
+        passed=len(position.done),
+        spans=tuple(span for a in trial.every_attempt if (span := _span(a.stage, a.end))),
+        activity=activity,
+        gate_values={k: value for k, value in values.items() if value is not None} or _NOTHING,
+        flows=counts[-1] if counts else None,
+    )
     if position.state == "open":
-        status, reason = _open_status(trial)
-        return Outcome(trial, status, stage, metrics, reason=reason)
+        status: Status = "running" if activity and activity.running else "pending"
+        return outcome._replace(status=status, reason=activity.reason if activity else "")
     if position.state != "done":
-        end = position.round[-1].end or {}
-        return Outcome(trial, position.state, stage, metrics, end["cause"], end["reason"])
+        end = position.ends[-1]
+        return outcome._replace(status=position.state, cause=end.cause, reason=end.reason)
     stage = config.stages.results_stage
-    unusable = position.done[stage].get("unusable", {})
+    unusable = position.done[stage].unusable
     metrics = {name: value for name, value in metrics.items() if name not in unusable}
+    outcome = outcome._replace(stage=stage, metrics=metrics)
     for objective in config.objective:
         if not is_number(metrics.get(objective.metric)):
             cause, reason = _why_not(objective.metric, metrics, unusable)
-            return Outcome(trial, "failed", stage, metrics, cause, reason)
+            return outcome._replace(status="failed", cause=cause, reason=reason)
     losses = tuple(objective.sign * metrics[objective.metric] for objective in config.objective)
-    return Outcome(trial, "done", stage, metrics, losses=losses)
+    return outcome._replace(status="done", losses=losses)
 
 
-def started_tasks(attempt: Attempt) -> list[int]:
-    return [int(kind[6:]) for kind in attempt.kinds if kind[:6] == "start-" and kind[6:].isdigit()]
+def _span(stage: str, end: End | None) -> Span | None:
+    if end is None or end.submitted is None:
+        return None
+    times = end.submitted, end.started or end.ended, end.ended
+    return Span.in_order(stage, *times, end.seconds, end.cpu_seconds, end.gpu_seconds)
 
 
-def _open_status(trial: Trial) -> tuple[Status, str]:
-    """A start record outlives a reboot, so only a runner that is alive counts as running."""
-    if not trial.live:
-        return "pending", ""
-    live = trial.live[-1]
-    files = trial.folder.attempt(live.stage, live.number)
-    reason = (files.read_if_whole("wait") or {}).get("reason", "")
-    unfinished = [task for task in started_tasks(live) if f"part-{task}" not in live.kinds]
-    if any(files.lock(task).holder() for task in unfinished):
-        return "running", reason
-    if unfinished and (files.read_if_whole("job") or {}).get("flows", {}).get("form") == "native":
-        return "running", reason  # HTCondor runs these with no runner
-    return "pending", reason or (INTERRUPTED if unfinished else "")
+def _value(position: Position, stage: str, name: str) -> float | None:
+    """From the results or the progress of the nearest stage before `stage` that has it."""
+    before = list(position.done)
+    before = before[: before.index(stage)] if stage in before else before
+    ends = [position.done[earlier] for earlier in reversed(before)]
+    for end in ends if stage in (*position.done, position.stage) else ():
+        for source in (Values(end.metrics or {}, end.unusable), end.progress or Values()):
+            if is_number(source.metrics.get(name)):
+                return float(source.metrics[name])
+            if source.unusable.get(name) in _NOT_FINITE:
+                return float(source.unusable[name])
+    return None
 
 
-def _why_not(name: str, metrics: dict[str, Any], unusable: dict[str, str]) -> tuple[str, str]:
-    if unusable.get(name) in ("nan", "inf", "-inf"):
+def _why_not(name: str, metrics: dict[str, Any], unusable: Mapping[str, str]) -> tuple[str, str]:
+    if unusable.get(name) in _NOT_FINITE:
         return "non-finite objective", f"non-finite objective: '{name}' is {unusable[name]}"
     if name in unusable:
         return "bad objective", f"the objective '{name}' is {unusable[name]}"
     if name in metrics:
         kind = "text" if isinstance(metrics[name], str) else "a truth value"
         return "bad objective", f"the objective '{name}' is {kind}, not a number: {metrics[name]!r}"
-    guess = nearest(name, metrics)
-    known = f"they have '{guess}'" if guess else f"they have: {', '.join(list(metrics)[:10])}"
+    near = nearest(name, metrics)
+    known = f"they have '{near}'" if near else f"they have: {', '.join(list(metrics)[:10])}"
     return "missing objective", f"missing objective: the results have no '{name}'; {known}"

@@ -12,7 +12,7 @@ from snaketune.policy.outcomes import Outcome
 from snaketune.search.pareto import Losses, pareto_ranks
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Setting:
     params: Params
     repeats: int
@@ -63,7 +63,7 @@ class Setting:
 
     def summary(self) -> dict[str, Any]:
         """As best.json and pareto.json hold it."""
-        draw = self.first.trial.draw
+        draw = self.first.draw
         entry = {"number": draw.number, "hash": draw.hash, "params": self.params}
         entry["metrics"] = self.metrics
         if self.repeats > 1:
@@ -79,6 +79,7 @@ class Ranking:
         self._settings: dict[object, Setting] = {}
         self.best: Setting | None = None
         """By the first objective; of equals, the earliest."""
+        self.lacking_repeats: dict[Setting, None] = {}
         for outcome in outcomes:
             self.update(outcome)
 
@@ -88,7 +89,7 @@ class Ranking:
         return list(self._settings.values())
 
     def setting_of(self, outcome: Outcome) -> Setting:
-        params = outcome.trial.draw.params
+        params = outcome.draw.params
         key: object = outcome.number
         if self._repeats > 1:
             params = {name: value for name, value in params.items() if name != "seed"}
@@ -100,6 +101,10 @@ class Ranking:
     def update(self, outcome: Outcome) -> Setting:
         setting = self.setting_of(outcome)
         setting.add(outcome)
+        if len(setting.trials) < setting.repeats:
+            self.lacking_repeats[setting] = None
+        else:
+            self.lacking_repeats.pop(setting, None)
         if setting is self.best:
             self.best = next(iter(self.ranked()), None)
         elif setting.losses and (self.best is None or _order(setting) < _order(self.best)):

@@ -22,7 +22,7 @@ class Results:
 
     def folder(self, trial: int | str) -> Path:
         """The folder of a trial, given its number or a prefix of its hash."""
-        return Path(self._view.find(str(trial)).trial.folder.path)
+        return Path(self._view.folder(self._view.find(str(trial))).path)
 
     def __repr__(self) -> str:
         return f"<sweep {self._view.config.name!r}: {tally(self._view.outcomes)}>"

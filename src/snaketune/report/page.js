@@ -1,10 +1,10 @@
 // Sorts and filters the table of trials, and tells which trial a mark in a plot stands for.
-const table = document.getElementById("table");
-if (table) {
+for (const sweep of document.querySelectorAll("article:has(.controls)")) {
+  const table = sweep.querySelector('table[id$="table"]');
   const body = table.tBodies[0];
   const rows = [...body.rows];
   const headings = [...table.tHead.rows[0].cells];
-  const filter = document.getElementById("filter");
+  const filter = sweep.querySelector("input");
   const byText = new Intl.Collator("en", { numeric: true }).compare;
 
   const sort = (heading) => {
@@ -31,7 +31,7 @@ if (table) {
       const text = [...row.cells].map((cell) => cell.textContent).join("\n").toLowerCase();
       row.hidden = !words.every((word) => text.includes(word));
     }
-    document.getElementById("shown").value = rows.filter((row) => !row.hidden).length;
+    sweep.querySelector("output").value = rows.filter((row) => !row.hidden).length;
   };
 
   const rowOf = (target) => {
@@ -42,13 +42,13 @@ if (table) {
 
   headings.forEach((heading) => heading.addEventListener("click", () => sort(heading)));
   filter.addEventListener("input", narrow);
-  document.addEventListener("click", ({ target }) => {
+  sweep.addEventListener("click", ({ target }) => {
     if (rowOf(target)?.hidden) {
       filter.value = "";
       narrow();
     }
   });
-  document.addEventListener("mouseover", ({ target }) => {
+  sweep.addEventListener("mouseover", ({ target }) => {
     const row = rowOf(target);
     const link = target.closest("svg a");
     if (row && link && !link.querySelector("title")) {

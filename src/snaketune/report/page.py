@@ -25,7 +25,8 @@ from snaketune.params import flatten, is_number, spell
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.ranking import Setting
 from snaketune.report import phrases
-from snaketune.report.activity import expected_trials, spans_of
+from snaketune.report.activity import expected_trials
+from snaketune.report.items import Item
 from snaketune.report.plots import drawing, gallery
 from snaketune.report.plots.drawing import Plot
 from snaketune.report.plots.job_plots import hours
@@ -52,11 +53,11 @@ class _Failures(NamedTuple):
     """With the tail of each one's log."""
 
 
-def write_report(view: View, path: Path) -> None:
+def write_report(views: Sequence[View], path: Path, items: Sequence[Item] = ()) -> None:
     """Like Snakemake's own report, it goes to a file that ends in .html or .zip."""
     if path.suffix.lower() not in (".html", ".htm", ".zip"):
         raise SnaketuneError(f"The report cannot go to {path}. Name a file like report.html.")
-    data = _page(view).encode()
+    data = _page(views, items).encode()
     if path.suffix.lower() == ".zip":
         with ZipFile(packed := io.BytesIO(), "w", ZIP_DEFLATED) as archive:
             archive.writestr(f"{path.stem}.html", data)
@@ -65,15 +66,35 @@ def write_report(view: View, path: Path) -> None:
     records.write_file(str(path), data)
 
 
-def _page(view: View) -> str:
-    spans = {outcome.number: spans_of(outcome) for outcome in view.outcomes}
+def _page(views: Sequence[View], items: Sequence[Item]) -> str:
+    links = [(view.config.name, f"#sweep{at + 1}") for at, view in enumerate(views)]
+    sweeps = []
+    for at, view in enumerate(views):
+        others = [*links[:at], *links[at + 1 :], *[("Your rules", "#items")] * bool(items)]
+        # Each sweep has a trial 0 and a plot named history.
+        own_ids = r'(\sid="|href="#(?!sweep\d|items)|url\(#)'
+        text = _sweep(view, others)
+        sweeps.append(Markup(re.sub(own_ids, rf"\g<1>s{at + 1}-", text) if at else text))
+    script = (_HERE / "page.js").read_text(encoding="utf-8")
+    return _template("page.html").render(
+        title=", ".join(name for name, _ in links),
+        sweeps=sweeps,
+        items=items,
+        style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
+        script=Markup(script),
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _sweep(view: View, others: Sequence[tuple[str, str]]) -> str:
+    spans = {outcome.number: outcome.all_spans for outcome in view.outcomes}
     every_span = [span for own in spans.values() for span in own]
     with drawing.style():
         search = _inlined(gallery.search_plots(view))
         jobs = _inlined(gallery.job_plots(view, spans))
     several = len(view.config.objective) > 1
-    script = (_HERE / "page.js").read_text(encoding="utf-8")
-    return _template().render(
+    return _template("sweep.html").render(
+        others=others,
         config=view.config,
         outcomes=view.outcomes,
         ended=sum(not outcome.is_open for outcome in view.outcomes),
@@ -92,13 +113,10 @@ def _page(view: View) -> str:
             view.raw_config, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
         ),
         versions=_versions(),
-        style=Markup((_HERE / "page.css").read_text(encoding="utf-8")),
-        script=Markup(script),
-        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
@@ -108,7 +126,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.globals.update(phrases=phrases, flatten=flatten, spell=spell)
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def _visible(value: Any) -> Any:
@@ -172,7 +190,7 @@ def _failures(view: View) -> list[_Failures]:
         # Of one cause, such as an exit code, the reasons that differ most are worth showing.
         kinds = {re.sub(r"\d+", "", outcome.reason): outcome for outcome in outcomes}
         examples = {o.number: o for o in [*kinds.values(), *reversed(outcomes)]}
-        tails = [(o, o.trial.folder.tail(stage)) for o in list(examples.values())[:_MOST_TAILS]]
+        tails = [(o, view.folder(o).tail(stage)) for o in list(examples.values())[:_MOST_TAILS]]
         failures.append(_Failures(stage, cause, [outcome.number for outcome in outcomes], tails))
     return failures
 

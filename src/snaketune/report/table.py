@@ -35,7 +35,7 @@ def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
     param_columns: dict[str, None] = {}
     rows = []
     for outcome in view.outcomes:
-        draw = outcome.trial.draw
+        draw = outcome.draw
         failed_stage = outcome.stage if outcome.status == "failed" else None
         first = (draw.number, draw.hash, outcome.status, failed_stage, outcome.reason or None)
         metrics = {column(name): value for name, value in outcome.metrics.items()}
@@ -71,11 +71,11 @@ def data_frame(columns: list[str], rows: list[Row]) -> "pandas.DataFrame":
 
 
 def _times(outcome: Outcome, stage: str) -> Row:
-    ends = outcome.ends(stage)
-    if not ends:
+    spans = [span for span in outcome.spans if span.stage == stage]
+    if not spans:
         return {}
-    queued = sum(max((end["started"] or end["ended"]) - end["submitted"], 0) for end in ends)
-    ran = sum(end["seconds"] for end in ends)
+    queued = sum(span.started - span.submitted for span in spans)
+    ran = sum(span.seconds for span in spans)
     return {f"{stage}_queue_seconds": round(queued, 3), f"{stage}_run_seconds": round(ran, 3)}
 
 

@@ -1,8 +1,8 @@
 """A sweep as it stands at one moment, read without any lock."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,9 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.policy.outcomes import Outcome, outcome_of
 from snaketune.policy.ranking import Ranking
+from snaketune.store.folder import TrialFolder
 from snaketune.store.tree import Tree
+from snaketune.store.trial import StoredTrial
 
 
 @dataclass(frozen=True)
@@ -21,23 +23,30 @@ class View:
     tree: Tree
     outcomes: Sequence[Outcome]
     """By trial number."""
+    ranking: Ranking
+    lost: Mapping[int, str] = field(default_factory=dict)
+    """Trials whose draw is damaged, and the file to name."""
 
     @classmethod
     def read(cls, config: Config, raw_config: dict[str, Any], tree: Tree) -> "View":
-        stages = list(config.stages.by_name)
-        trials = (tree.trial(draw, stages) for draw in tree.scan().draws.values())
-        return cls(config, raw_config, tree, [outcome_of(trial, config) for trial in trials])
+        stages, scan = list(config.stages.by_name), tree.scan()
+        trials = (tree.trial(draw, stages) for draw in scan.draws.values())
+        now = time.time()
+        outcomes = [outcome_of(trial.state, config, trial.activity(now)) for trial in trials]
+        return cls(config, raw_config, tree, outcomes, Ranking(config, outcomes), scan.lost)
 
-    @cached_property
-    def ranking(self) -> Ranking:
-        return Ranking(self.config, self.outcomes)
+    def folder(self, outcome: Outcome) -> TrialFolder:
+        return self.tree.folder(outcome.draw.hash)
+
+    def trial(self, outcome: Outcome) -> StoredTrial:
+        return self.tree.trial(outcome.draw, list(self.config.stages.by_name))
 
     def find(self, name: str) -> Outcome:
         """By number, or else by a prefix of the hash."""
         found = [outcome for outcome in self.outcomes if str(outcome.number) == name]
         # A short number is not taken for a hash that happens to start with it.
         if not found and name and not (name.isdigit() and len(name) < 6):
-            found = [o for o in self.outcomes if o.trial.draw.hash.startswith(name.lower())]
+            found = [o for o in self.outcomes if o.draw.hash.startswith(name.lower())]
         if not found:
             raise SnaketuneError(f"There is no trial {name!r}. 'snaketune status' lists them.")
         if len(found) > 1:
@@ -45,7 +54,9 @@ class View:
         return found[0]
 
 
-def locate(path: Path, config_files: Sequence[Path] = ()) -> tuple[Config, dict[str, Any], Tree]:
+def find_sweep(
+    path: Path, config_files: Sequence[Path] = ()
+) -> tuple[Config, dict[str, Any], Tree]:
     """The sweep of a project's folder, a tune folder or a config file.
 
     Its config is the one that the last driver ran, which has that run's `--config` in it.
@@ -77,4 +88,4 @@ def locate(path: Path, config_files: Sequence[Path] = ()) -> tuple[Config, dict[
 
 
 def open_view(path: Path, config_files: Sequence[Path] = ()) -> View:
-    return View.read(*locate(path, config_files))
+    return View.read(*find_sweep(path, config_files))

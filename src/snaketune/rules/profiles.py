@@ -4,10 +4,9 @@ import io
 import warnings
 from contextlib import redirect_stderr
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
-from snaketune.dispatch.context import Profile
+from snaketune.config.profile import Profile
 from snaketune.errors import SnaketuneError, alternatives
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
@@ -17,7 +16,7 @@ _OWN_EXECUTORS = ("local", "snaketune")
 _OFFICIAL_PLUGINS = ("slurm", "htcondor")
 
 
-class Invocation(NamedTuple):
+class Arguments(NamedTuple):
     """What `snakemake --profile NAME` would start with."""
 
     profile: Profile
@@ -32,21 +31,22 @@ class Invocation(NamedTuple):
 
     def resources(self, config: Config) -> dict[str, Resources]:
         if self.executor in _OWN_EXECUTORS:
-            return self.profile.for_stages(config)
+            stages = config.stages.by_name
+            return {name: self.profile.for_rule(name, spec.needs) for name, spec in stages.items()}
         where = {"backend": self.executor} if self.executor in _OFFICIAL_PLUGINS else {}
         return {
-            stage: self.profile.for_rule(stage, {**job_resources(config, stage), **where})
+            stage: self.profile.for_rule(stage, {}, {**job_resources(config, stage), **where})
             for stage in config.stages.by_name
         }
 
 
-def read_invocation(name: str | None) -> Invocation:
+def read_arguments(name: str | None) -> Arguments:
     said = io.StringIO()
     with warnings.catch_warnings(action="ignore"), redirect_stderr(said):
         from snakemake.cli import get_profile_dir, parse_args
         from snakemake.settings.types import ResourceSettings
 
-        from snaketune.rules import unofficial
+        from snaketune.rules import internals
 
         if name and name != "none" and not get_profile_dir(name):
             known = [str(path.parent) for path in sorted(Path("profiles").glob("*/*.yaml"))]
@@ -55,9 +55,11 @@ def read_invocation(name: str | None) -> Invocation:
         try:
             _, args = parse_args(["--profile", name] if name else [])
             settings = ResourceSettings(
-                default_resources=args.default_resources, overwrite_resources=args.set_resources
+                default_resources=args.default_resources,
+                overwrite_resources=args.set_resources,
+                overwrite_threads=args.set_threads,
             )
-            profile = unofficial.profile(SimpleNamespace(resource_settings=settings))
+            profile = internals.profile(settings)
         except (Exception, SystemExit) as error:
             # argparse prints its usage, then the fault, and exits.
             words = (
@@ -67,4 +69,4 @@ def read_invocation(name: str | None) -> Invocation:
             raise SnaketuneError(f"Snakemake cannot read the profile. Mend this: {fault}") from None
     jobs = int(args.jobs) if str(args.jobs).isdigit() else None
     files = [Path(file) for file in args.configfile or ()]
-    return Invocation(profile, args.executor or "local", jobs, files, list(args.config or ()))
+    return Arguments(profile, args.executor or "local", jobs, files, list(args.config or ()))

@@ -3,9 +3,12 @@
 import math
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from snaketune.errors import SnaketuneError
+from snaketune.model.records import Handover
 from snaketune.params import params_hash
 from snaketune.store import records
 from snaketune.units import mebibytes
@@ -35,18 +38,37 @@ def remove(run: str) -> None:
     shutil.rmtree(f"{ROOT}/{run}", ignore_errors=True)
 
 
-def clear(run: str) -> None:
-    """Remove every run of this one's sweep."""
+def clear_others(run: str) -> None:
+    """Remove the other runs of this one's sweep."""
     for folder in Path(ROOT).glob(f"{run.partition('-')[0]}-*"):
-        remove(folder.name)
+        if folder.name != run:
+            remove(folder.name)
 
 
-def freeze(run: str, config: "Config", raw: dict[str, Any], **details: str) -> None:
-    cpus = {name: job_resources(config, name)["cpus_per_task"] for name in config.stages.by_name}
-    for step in ("suggest", *cpus):
-        records.make_folder(f"{ROOT}/{run}/{step}")
-    records.write(run_file(run), {"cpus": cpus, "config": raw, **details})
+def hand_over(run: str, handover: Handover) -> None:
+    records.make_folder(f"{ROOT}/{run}")
+    records.write(run_file(run), handover, sync=False)
+
+
+def publish_config(run: str, raw: dict[str, Any]) -> None:
+    hand_over(run, Handover(raw, {}))
     os.environ[VARIABLE] = run_file(run)
+
+
+def config_of_driver() -> dict[str, Any]:
+    """A job reads the Snakefile again, but not the config, which may have been edited since."""
+    if handover := records.read_if_whole(os.environ.get(VARIABLE, ""), Handover):
+        return handover.config
+    from snaketune.config.load import read
+
+    with suppress(SnaketuneError):
+        return read().data
+    return {}
+
+
+def cpus_of(run: str, stage: str) -> int:
+    handover = records.read_if_whole(run_file(run), Handover)
+    return handover.cpus.get(stage, 1) if handover else 1
 
 
 def job_resources(config: "Config", name: str) -> dict[str, Any]:

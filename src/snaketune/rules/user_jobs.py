@@ -1,50 +1,88 @@
 """Submits the jobs of users' own rules through the same profiles and backends as the stages."""
 
+import shlex
+import threading
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from snaketune.dispatch.command_run import CommandRun
-from snaketune.dispatch.dispatcher import Dispatcher
+from snaketune.engine.console import say
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Job, new_token
+from snaketune.jobs.backend import Job, exited, new_token
 from snaketune.jobs.local import LocalBackend
 from snaketune.jobs.registry import all_backends
-from snaketune.rules import unofficial
-from snaketune.sweep.console import say
+from snaketune.jobs.tracker import Tracked, Tracker
+from snaketune.rules import internals, scratch
+from snaketune.store.records import listing
+
+Ended = Callable[[str | None], None]
+"""It gets None, or what went wrong."""
 
 
 class UserJobs:
-    def __init__(self, workflow: Any) -> None:
-        self._workflow = workflow
-        self._profile = unofficial.profile(workflow)
-        self._backends = all_backends(LocalBackend(unofficial.cores(workflow)))
-        on_error = workflow.scheduler.executor_error_callback
-        self._dispatcher = Dispatcher(self._backends, say, on_error)
+    """They have no records, so they are never adopted."""
 
-    def start(self, job: Any, command: str, ended: Callable[[str | None], None]) -> None:
-        """`ended` gets None, or what went wrong."""
+    def __init__(self, workflow: Any) -> None:
+        self._workflow, settings = workflow, workflow.resource_settings
+        self._profile = internals.profile(settings)
+        local = LocalBackend(settings.cores or settings.local_cores or None)
+        self._tracker = Tracker(all_backends(local), say)
+        self._folder = Path(scratch.ROOT, "jobs").absolute()
+        self._new: deque[tuple[Job, Ended]] = deque()
+        self._open: dict[Tracked, Ended] = {}
+        self._closed = False
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    def start(self, job: Any, command: str, ended: Ended) -> None:
         try:
-            own = {"cpus": job.threads, **unofficial.declared_resources(job)}
-            resources = self._profile.for_rule(job.name, own)
+            declared = {"cpus": job.threads, **internals.declared_resources(job)}
+            resources = self._profile.for_rule(job.name, declared=declared)
         except SnaketuneError as error:
             return ended(str(error))
-        folder, token = Path(".snakemake/snaketune/jobs").absolute(), new_token()
-        folder.mkdir(parents=True, exist_ok=True)
-        log = folder / f"{job.name}.{token}.log"
-        argv, cwd = ["bash", "-c", command], unofficial.starting_folder(self._workflow)
-        task = Job(argv, cwd, folder, log, log, job.name, token, resources=resources)
-        run = CommandRun(task, self._backends[resources.backend], say)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        token, cwd = new_token(), Path(self._workflow.workdir_init)
+        log, file = self._folder / f"{job.name}.{token}.log", f"{self._folder}/{token}.exit"
+        # The exit code in a file saves waiting for the next status query.
+        note = f"echo $code >{shlex.quote(file)}.new && mv {shlex.quote(file)}{{.new,}}"
+        argv = ["bash", "-c", f'bash -c "$0"; code=$?; {note}; exit $code', command]
+        task = Job(argv, cwd, self._folder, log, log, job.name, token, resources=resources)
+        self._new.append((task, ended))
+        self._tracker.wake.set()
 
-        def report() -> None:
-            assert run.status
-            ended(None if run.status.cause == "completed" else f"{run.status.reason}. See {log}")
+    def close(self, cancel: bool = False) -> None:
+        self._closed = True
+        self._tracker.wake.set()
+        self._thread.join(10)
+        for tracked in list(self._open) if cancel else ():
+            self._tracker.cancel(tracked)
+        if cancel:
+            self._tracker.step()
 
-        self._dispatcher.start(run, report)
+    def _follow(self) -> None:
+        try:
+            while not self._closed:
+                self._tracker.wake.clear()
+                while self._new:
+                    job, ended = self._new.popleft()
+                    self._open[self._tracker.submit(self._tracker.follow(job))] = ended
+                self._tracker.step()
+                self._report_ends()
+                self._tracker.wake.wait(0.5)
+        except Exception as error:
+            self._workflow.scheduler.executor_error_callback(error)
 
-    def close(self) -> None:
-        self._dispatcher.close()
-
-    def cancel(self) -> None:
-        self._dispatcher.close()
-        self._dispatcher.cancel_commands()
+    def _report_ends(self) -> None:
+        names = set(listing(str(self._folder))) if self._open else ()
+        for tracked in list(self._open):
+            status = next(iter(tracked.look_for_ends() or ()), None)
+            if (name := f"{tracked.job.token}.exit") in names:
+                status = exited(int((self._folder / name).read_text()))
+            if status and status.state == "ended":
+                if status.exit_code is None:  # one that is held is still queued
+                    self._tracker.cancel(tracked)
+                self._tracker.drop(tracked)
+                tracked.backend.forget(tracked.job.handle())
+                problem = f"{status.reason}. See {tracked.job.stdout}"
+                self._open.pop(tracked)(None if status.cause == "completed" else problem)

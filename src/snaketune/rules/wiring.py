@@ -1,33 +1,53 @@
-"""The rules' inputs, outputs, resources and actions.
+"""What the rules of one sweep call: their inputs, outputs, resources and bodies.
 
-The store decides what runs, and Snakemake only orders it. So a rule's output is an empty marker
-in a scratch folder of this run, and its input is the marker before it only if that is to run.
+The records decide what is left, and the engine runs it. So a run has one job for each step, which
+lasts until every trial has passed that step. Its output is an empty marker in a scratch folder.
+A dry run lists a job for each trial instead.
 """
 
 import os
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from snaketune.rules import scratch, unofficial
+from snaketune.rules import internals, scratch
 from snaketune.shipped import shipped
-from snaketune.store import records
+
+if TYPE_CHECKING:
+    from snaketune.rules.sweep_jobs import SweepJobs
+
+
+class Threads:
+    """Tells our own `threads` from one that a user has put in its place."""
+
+    def __init__(self, count: Callable[[str], int]) -> None:
+        self._count = count
+
+    def __call__(self, wildcards: Any) -> int:
+        return self._count(wildcards.run)
 
 
 class Wiring:
-    def __init__(self, workflow: Any) -> None:
-        self._run = None
-        if unofficial.is_inside_job(workflow):
-            # A job reads the Snakefile again, but not the config, which may have been edited.
-            frozen = records.read(os.environ.get(scratch.VARIABLE, ""))
-            self.config: dict[str, Any] = frozen["config"] if frozen else {}
+    def __init__(self, workflow: Any, given: dict[str, Any]) -> None:
+        self._jobs: SweepJobs | None = None
+        is_given = internals.module_has_config(workflow)
+        if internals.is_inside_job(workflow):
+            self.config = dict(given) if is_given else scratch.config_of_driver()
+            folder = os.path.expandvars(str(self.config.get("results_dir") or "results"))
+            self.results_dir = internals.with_prefix(workflow, os.path.expanduser(folder))
         else:
-            from snaketune.rules.run import Run
+            from snaketune.rules.invocation import Invocation
 
-            self._run = Run(workflow)
-            self.config = self._run.loaded.raw
-        self.results_dir = os.path.expanduser(str(self.config.get("results_dir") or "results"))
+            self._jobs = Invocation.of(workflow).sweep(given if is_given else None)
+            self.config = self._jobs.loaded.raw
+            self.results_dir = self._jobs.config.results_dir
+        self.runs = self._jobs.run if self._jobs else r"[0-9a-f-]+"
+        """A pattern for the wildcard `run`."""
+
+    def tag(self, step: str) -> str:
+        """By this a rule is known, under whatever name it is used."""
+        return f"{self._jobs.key if self._jobs else ''}/{step}"
 
     def marker(self, step: str) -> str:
         return scratch.marker("{run}", step, "{number}")
@@ -39,39 +59,33 @@ class Wiring:
         return f"{scratch.ROOT}/{rule}.log"
 
     def before(self, step: str) -> Callable[[Any], list[str]]:
-        return lambda wildcards: self._run.before(step, int(wildcards.number)) if self._run else []
+        return lambda wildcards: self._jobs.before(step, wildcards.number) if self._jobs else []
 
     def open_trials(self, _: Any) -> list[str]:
-        return self._run.last_markers() if self._run else []
+        return self._jobs.last_markers() if self._jobs else []
 
     def resources(self, stage: str) -> dict[str, Any]:
-        """For other executors, in their plugins' names."""
-        return scratch.job_resources(self._run.loaded.config, stage) if self._run else {}
+        """In the names of the official executor plugins."""
+        return scratch.job_resources(self._jobs.config, stage) if self._jobs else {}
 
-    def threads(self, stage: str) -> Callable[[Any], int]:
-        def count(wildcards: Any) -> int:
-            if self._run:
-                return int(self.resources(stage).get("cpus_per_task", 1))
-            frozen = records.read(scratch.run_file(wildcards.run))
-            return int(frozen["cpus"][stage]) if frozen else 1
+    def threads(self, stage: str) -> Threads:
+        if self._jobs:
+            return Threads(lambda _: self.resources(stage).get("cpus_per_task", 1))
+        return Threads(lambda run: scratch.cpus_of(run, stage))
 
-        return count
-
-    def draw(self, wildcards: Any) -> None:
-        assert self._run
-        self._run.draw(int(wildcards.number))
-
-    def run_here(self, stage: str, wildcards: Any, threads: int, log: Any) -> None:
-        """Under another executor. snaketune's own dispatches the stage and never calls this."""
-        argv = [scratch.run_file(wildcards.run), stage, wildcards.number, str(threads)]
+    def see_through(self, step: str, wildcards: Any, threads: int, log: Any) -> None:
+        if self._jobs:
+            return self._jobs.see_through(step)
+        # This is another executor's job, for one trial.
+        argv = [scratch.run_file(wildcards.run), step, wildcards.number, str(threads)]
         with open(str(log), "ab") as file:
             command = [sys.executable, str(shipped("workflow") / "scripts/stage.py"), *argv]
             subprocess.run(command, stderr=file, check=True)
 
-    def collect(self) -> None:
-        assert self._run
-        self._run.collect()
+    def collect(self, *wanted: str) -> None:
+        assert self._jobs
+        self._jobs.collect(*wanted)
 
     def plot(self) -> None:
-        assert self._run
-        self._run.plot(f"{self.results_dir}/plots")
+        assert self._jobs
+        self._jobs.plot()

@@ -12,7 +12,7 @@ import socket
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from snaketune.runner import shard, stage, task  # noqa: F401  (loaded once, for every fork)
+from snaketune.runner import shard, single, task  # noqa: F401  (loaded once, for every fork)
 
 _MOST_BYTES, _MOST_DESCRIPTORS = 1 << 20, 200
 

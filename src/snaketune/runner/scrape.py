@@ -6,34 +6,37 @@ import io
 import json
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from snaketune.decoding import decode, parse_number
+from snaketune.model.records import JobRecord
 from snaketune.runner.watch import Watch
 from snaketune.store import records
 from snaketune.store.folder import TrialFolder
 from snaketune.store.metrics import BadResults
-from snaketune.store.records import Record
 
 _MOST_BYTES = 64_000_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def scrape(folder: TrialFolder, job: Record, watch: Watch) -> None:
-    source = job["results"]
+def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> None:
+    source = job.results
     if "regex" in source:
-        values = _from_output(folder, job["stage"], source["regex"], job["output_from"])
+        values = _from_output(folder, job.stage, source["regex"], job.output_from)
     else:
         pattern = source["csv"].replace("\0", glob.escape(folder.path))
         if not watch.wait_for(lambda: _newest(pattern, folder)):
             raise BadResults(f"missing file: no {pattern} in {folder.path} or {os.getcwd()}")
         values = _from_table(_newest(pattern, folder))
     if folder.results_file():
-        folder.move_aside(["results.json"], f"{job['stage']}.{job['attempt']}")
+        folder.move_aside(["results.json"], f"{job.stage}.{job.attempt}")
     records.write_file(f"{folder.path}/results.json", json.dumps(values).encode())
 
 
-def _from_output(folder: TrialFolder, stage: str, pattern: str, start: Record) -> dict[str, Any]:
+def _from_output(
+    folder: TrialFolder, stage: str, pattern: str, start: Mapping[str, int]
+) -> dict[str, Any]:
     values = {}
     for kind in ("err", "out"):  # loggers write to stderr; stdout wins where both match
         with open(folder.log(stage, kind), "rb") as file:

@@ -5,15 +5,12 @@ import sys
 import time
 
 from snaketune.errors import SnaketuneError
+from snaketune.model.records import DISK_FULL, EXIT_UNRECORDED, End, JobRecord
 from snaketune.processes import hostname
-from snaketune.runner.verdicts import DISK_FULL, conclude, verdict
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store import records
 from snaketune.store.folder import AttemptFiles, TrialFolder
-from snaketune.store.records import Record
 
-EXIT_UNRECORDED = 74
-"""The runner could not write its record."""
 _EXIT_UNSURE = 75
 _JOB_RECORD_SECONDS = 120
 
@@ -38,7 +35,7 @@ def main(trial_dir: str, stage: str, attempt: str) -> int:
 
 def _run(files: AttemptFiles, task: int) -> int:
     deadline = time.monotonic() + _JOB_RECORD_SECONDS
-    while "job" not in files.kinds() or not (job := files.read("job")):
+    while "job" not in files.kinds() or not (job := files.read("job", JobRecord)):
         if time.monotonic() > deadline:
             raise SnaketuneError(f"{files.path('job')} is not there. Is its file system shared?")
         time.sleep(0.5)
@@ -47,7 +44,7 @@ def _run(files: AttemptFiles, task: int) -> int:
         if files.kinds() & {"end", f"part-{task}"}:
             return 0
         earlier = lock.read()  # from before a requeue
-        spent = earlier["seen"] - earlier["started"] + earlier.get("spent", 0) if earlier else 0
+        spent = earlier.seconds if earlier else 0
         if lock.acquire(spent=spent):
             break
         time.sleep(0.5)
@@ -55,55 +52,56 @@ def _run(files: AttemptFiles, task: int) -> int:
         return 0
     files.remove(f"guess-{task}")
     started = time.time()
-    shard = f", shard {task}" if job["tasks"] > 1 else ""
+    shard = f", shard {task}" if job.tasks > 1 else ""
     files.folder.note(files.stage, f"attempt {files.number}{shard} started on {hostname()}")
     part = _execute(files, job, task, Watch(files, job, lock), spent)
     ended = time.time()
-    part.update(started=started, ended=ended, seconds=ended - started + spent, host=hostname())
-    if part.pop("unsure", False):
+    seconds = ended - started + spent
+    part = part._replace(started=started, ended=ended, seconds=seconds, host=hostname())
+    if part.unsure:
         files.write(f"guess-{task}", part)
-        return _EXIT_UNSURE
-    if job["tasks"] == 1:
-        conclude(files, job, [part])
-        return 0
-    files.write(f"part-{task}", part)
-    kinds = [f"part-{index}" for index in range(job["tasks"])]
-    if files.kinds().issuperset(kinds):
-        parts = [files.read_if_whole(kind) for kind in kinds]
-        if all(parts):
-            conclude(files, job, list(filter(None, parts)))
-    return 0
+    elif job.tasks == 1:
+        files.conclude(job, [part], ended)
+    else:
+        files.write(f"part-{task}", part)
+        kinds = [f"part-{index}" for index in range(job.tasks)]
+        if files.kinds().issuperset(kinds):
+            parts = [files.read_if_whole(kind, End) for kind in kinds]
+            if all(parts):
+                files.conclude(job, list(filter(None, parts)), ended)
+    files.ring(job)
+    return _EXIT_UNSURE if part.unsure else 0
 
 
-def _execute(files: AttemptFiles, job: Record, task: int, watch: Watch, spent: float) -> Record:
+def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent: float) -> End:
     env = {
-        "OMP_NUM_THREADS": str(job["resources"]["cpus"]),
+        "OMP_NUM_THREADS": str(job.resources.cpus),
         "PYTHONUNBUFFERED": "1",
         **os.environ,
         "TRIAL_DIR": files.folder.path,
         "SNAKETUNE_PYTHON": sys.executable,
     }
-    if job["hide_gpus"]:
+    if job.hide_gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
-    os.chdir(os.path.join(files.folder.path, job["cwd"]))
+    os.chdir(os.path.join(files.folder.path, job.cwd))
     env["PWD"] = os.getcwd()
     watch.start_clock(spent)
     try:
-        if "flows" in job:
+        if job.flows:
             from snaketune.runner.shard import run_shard
 
             part = run_shard(files, job, task, watch, env)
         else:
-            from snaketune.runner.stage import run_stage
+            from snaketune.runner.single import run_single
 
-            part = run_stage(files, job, watch, env)
+            part = run_single(files, job, watch, env)
     except Stopped as stopped:
         watch.stop_command()
-        part = stopped.verdict
+        part = stopped.end
     finally:
         watch.close()
-    if (part["outcome"] == "failed" or part.get("failed_flows")) and _is_full(files.folder):
-        return verdict("interrupted", DISK_FULL, f"the disk is full at {files.folder.path}")
+    if (part.outcome == "failed" or part.failed_flows) and _is_full(files.folder):
+        return End("interrupted", DISK_FULL, f"the disk is full at {files.folder.path}")
     return part
 
 

@@ -6,11 +6,11 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 
+from snaketune.model.records import OUT_OF_MEMORY, End, JobRecord
+from snaketune.policy.endings import by_exit_code, out_of_time
 from snaketune.runner.group import Group
-from snaketune.runner.verdicts import OUT_OF_MEMORY, by_exit_code, out_of_time, verdict
 from snaketune.store.folder import AttemptFiles
 from snaketune.store.locks import Lock
-from snaketune.store.records import Record
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
@@ -19,20 +19,18 @@ _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 class Stopped(Exception):
     """The task ends now, for a reason other than its command's exit."""
 
-    def __init__(self, result: Record) -> None:
-        self.verdict = result
+    def __init__(self, end: End) -> None:
+        self.end = end
 
 
 class Watch:
-    """A verdict with `unsure` set is a guess: the scheduler knows better why the job ended."""
-
-    def __init__(self, files: AttemptFiles, job: Record, lock: Lock) -> None:
+    def __init__(self, files: AttemptFiles, job: JobRecord, lock: Lock) -> None:
         self._files, self._job, self._lock = files, job, lock
         self._group: Group | None = None
         self._started = self._next_look = time.monotonic()
         self._deadline = self._warn_at = float("inf")
         self._terminated = False
-        self._oom_kills = 0 if job["resources"]["backend"] == "local" else _oom_kills()
+        self._oom_kills = 0 if job.resources.backend == "local" else _oom_kills()
         self.warned = False
         """Whether the command was told that its job is about to end, and heard it."""
         self._wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -48,11 +46,11 @@ class Watch:
         """`spent` is what this attempt ran before the scheduler requeued it."""
         job = self._job
         self._started = time.monotonic()
-        if job["limit"]:
-            self._deadline = self._started + job["limit"] - (0 if job["continues"] else spent)
-        if job["continues"] and job["resources"]["warn_signal"]:
-            lead = job["resources"]["warn_signal"][1]
-            self._warn_at = self._deadline - (lead if lead < job["limit"] else job["limit"] / 2)
+        if job.limit:
+            self._deadline = self._started + job.limit - (0 if job.continues else spent)
+        if job.limit and job.continues and job.resources.warn_signal:
+            lead = job.resources.warn_signal[1]
+            self._warn_at = self._deadline - (lead if lead < job.limit else job.limit / 2)
 
     def start(self, script: str, env: Mapping[str, str], pass_fds: Mapping[int, int]) -> None:
         self.close()
@@ -72,12 +70,12 @@ class Watch:
             self.check()
             self._pause(watched)
 
-    def judge(self, code: int) -> Record:
+    def judge(self, code: int) -> End:
         """What an exit code means. A scheduler that ends a job signals the command and us alike,
         and the command may be quicker: so wait a moment before believing the code."""
-        local = self._job["resources"]["backend"] == "local"
+        local = self._job.resources.backend == "local"
         if code in _KILLED and not local and _oom_kills() > self._oom_kills:
-            return verdict("failed", OUT_OF_MEMORY)
+            return End("failed", OUT_OF_MEMORY, OUT_OF_MEMORY)
         moment = 0.5 if code in _KILLED + _TERMINATED else 0 if local else 0.02
         until = time.monotonic() + moment
         while not self._terminated and (left := until - time.monotonic()) > 0:
@@ -85,12 +83,12 @@ class Watch:
         if self._terminated:
             self.check()
         if code == 0:
-            return verdict("done")
-        return {**by_exit_code(code), "unsure": code in _KILLED and not local}
+            return End("done")
+        return by_exit_code(code)._replace(unsure=code in _KILLED and not local)
 
     def wait_for(self, condition: Callable[[], object]) -> bool:
         """Look again and again, for as long as a file may take to show."""
-        until = time.monotonic() + self._job["file_timeout"]
+        until = time.monotonic() + self._job.file_timeout
         while not condition():
             if time.monotonic() > until:
                 return False
@@ -108,17 +106,17 @@ class Watch:
             # Long jobs look seldom, to spare the file server.
             self._next_look = now + min(max((now - self._started) / 20, 0.1), 3)
             kinds = self._files.kinds()
-            if "halt" in kinds and (request := self._files.read_if_whole("halt")):
-                raise Stopped(verdict(request["outcome"], request["cause"], request["reason"]))
+            if "halt" in kinds and (request := self._files.read_if_whole("halt", End)):
+                raise Stopped(request)
             if "end" in kinds or not self._lock.beat():
-                raise Stopped(verdict("interrupted", "superseded", unsure=True))
+                raise Stopped(End("interrupted", "superseded", "superseded", unsure=True))
         if self._terminated:
-            raise Stopped(verdict("interrupted", "terminated", "it was sent SIGTERM", unsure=True))
+            raise Stopped(End("interrupted", "terminated", "it was sent SIGTERM", unsure=True))
         if now >= self._deadline:
             raise Stopped(out_of_time(self._job))
-        if now >= self._warn_at and self._group:
+        if now >= self._warn_at and self._group and self._job.resources.warn_signal:
             self._warn_at = float("inf")
-            name = self._job["resources"]["warn_signal"][0]
+            name = self._job.resources.warn_signal[0]
             self.warned = self._group.warn(signal.Signals[name])
             heard = "sent" if self.warned else "no process handles"
             self._files.folder.note(self._files.stage, f"the walltime is near: {heard} {name}")

@@ -1,7 +1,7 @@
 """The next setting to run: never one that ran before, never one that is skipped."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from random import Random
@@ -61,7 +61,7 @@ class Proposer:
             return most
         return sum(1 for _ in islice(self._unseen_points(), most))
 
-    def propose(self, number: int, history: Callable[[], Sequence[Observation]]) -> Proposal | None:
+    def propose(self, number: int, history: Sequence[Observation]) -> Proposal | None:
         """None once the space is exhausted."""
         for origin, entry in list(self._initial.items()):
             # Not seeded by the number, so that an entry passed over once is so after a resume too.
@@ -71,9 +71,8 @@ class Proposer:
             del self._initial[origin]
         rng = Random(f"{self._seed}/{number}")
         if self._sampler:
-            observations = history()
             for _ in range(_MODEL_TRIES):
-                point = self._sampler.suggest(observations, rng.getrandbits(31))
+                point = self._sampler.suggest(history, rng.getrandbits(31))
                 params = self._space.decode(point, rng)
                 if self._is_new(params):
                     return Proposal(params, self._algorithm)

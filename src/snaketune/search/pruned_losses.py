@@ -7,11 +7,11 @@ from functools import cache
 
 from snaketune.search.curves import LossCurve, loss_at
 
-# Against so many of the best, and as many of the rest, a guess stays quick in a long sweep.
+# Against so many of the best, and as many of the rest, an estimate stays quick in a long sweep.
 _PEERS = 50
 
 
-def guesses(
+def estimates(
     finished: Sequence[tuple[float, LossCurve]], stopped: Sequence[LossCurve]
 ) -> list[float | None]:
     """`finished` pairs losses with curves. Each stopped curve gets a loss, or None.
@@ -39,5 +39,5 @@ def _matched(value: float, values: Sequence[float], losses: Sequence[float]) -> 
     high = bisect_left(values, value)
     low, high = (high - 1, high) if high < len(values) else (0, -1)
     share = (value - values[low]) / (values[high] - values[low])
-    guess = losses[low] + share * (losses[high] - losses[low])
-    return max(guess, math.nextafter(losses[0], math.inf)) if math.isfinite(guess) else None
+    loss = losses[low] + share * (losses[high] - losses[low])
+    return max(loss, math.nextafter(losses[0], math.inf)) if math.isfinite(loss) else None

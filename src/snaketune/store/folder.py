@@ -2,18 +2,20 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
+from snaketune.model.records import End, JobRecord
+from snaketune.model.stage_files import PROGRESS, RESULTS_FILES, flag_of
+from snaketune.policy import endings
+from snaketune.processes import hostname
 from snaketune.store import records
 from snaketune.store.locks import Lock
-from snaketune.store.records import Record, listing
+from snaketune.store.records import R, listing
 
-STAGES = ("train", "flows", "metric")
-FLAG = "training_done"
-RESULTS_FILES = ("results.pkl", "results.json")
-SUBMIT_RECORD = "run_flow.cmd"
-PROGRESS = "progress.jsonl"
 MAX_FLOWS = 5_000_000
+BELL = "../../news"
 
 _KEPT = ("params.json", "params.yaml", "params.gin", "records", "previous")
 
@@ -22,18 +24,24 @@ class TrialFolder:
     def __init__(self, path: str) -> None:
         self.path = path
         self.records = f"{path}/records"
-        self.flag = f"{path}/{FLAG}"
         self.progress = f"{path}/{PROGRESS}"
-        self.flow_inputs = f"{path}/flows"
-        self.flow_results = f"{path}/flows/results"
-        self.flow_partial = f"{path}/flows/partial"
-        """Where a flow writes, so that `flow_results` only ever holds finished work."""
-        self.flow_finished = f"{path}/flows/finished"
-        """An empty file for each finished queue item of a submit file."""
+
+    @cached_property
+    def real_path(self) -> str:
+        return os.path.realpath(self.path)
+
+    def flows(self, stage: str) -> "FlowFolders":
+        return FlowFolders(f"{self.path}/{stage}")
 
     def log(self, stage: str, kind: str) -> str:
         """`kind` is log, out or err."""
         return f"{self.path}/{stage}.{kind}"
+
+    def log_size(self, stage: str, kind: str) -> int:
+        try:
+            return os.path.getsize(self.log(stage, kind))
+        except FileNotFoundError:
+            return 0
 
     def note(self, stage: str, event: str) -> None:
         try:
@@ -60,31 +68,32 @@ class TrialFolder:
         found = [f"{self.path}/{name}" for name in results_among(listing(self.path))]
         return max(filter(os.path.isfile, found), key=os.path.getmtime, default=None)
 
-    def has_flag(self) -> bool:
-        return FLAG in listing(self.path)
+    def has_flag(self, stage: str) -> bool:
+        return bool(flag := flag_of(stage)) and flag in listing(self.path)
 
-    def inputs(self) -> list[str]:
-        """The flows' input files, by name, 2.json before 10.json."""
-        names = listing(self.flow_inputs)
-        names = [name for name in names if name[-5:].lower() == ".json" and name[0] != "."]
-        return sorted(names, key=lambda name: (len(name), name))
+    def raise_flag(self, stage: str) -> None:
+        if flag := flag_of(stage):
+            try:
+                os.close(os.open(f"{self.path}/{flag}", os.O_WRONLY | os.O_CREAT, 0o666))
+            except OSError as error:
+                raise records.CannotWrite(f"{self.path}/{flag}", error) from None
 
     def attempt(self, stage: str, number: int) -> "AttemptFiles":
         return AttemptFiles(self, stage, number)
 
-    def files_of(self, stage: str) -> list[str]:
-        """What a stage left here. Whatever no other stage claims is the training's."""
+    def files_of(self, stage: str, first: bool, fan_out: bool) -> list[str]:
+        """What a stage left here. Whatever no other stage claims is the first one's."""
         names = listing(self.path)
-        if stage == "train":
+        if first:
             return [name for name in names if name not in _KEPT]
         logs = [f"{stage}.{kind}" for kind in ("log", "out", "err")]
-        if stage == "flows":
-            return [*logs, "flows/results", "flows/partial", "flows/finished"]
+        if fan_out:
+            return [*logs, *(f"{stage}/{name}" for name in ("results", "partial", "finished"))]
         return [*logs, *results_among(names)]
 
-    def remove_backend_files(self) -> None:
+    def remove_backend_files(self, names: Iterable[str]) -> None:
         """Those of jobs that ended with no driver there. One may hold the user's environment."""
-        for name in listing(self.records):
+        for name in names:
             if name.endswith((".sh", ".events", ".pids", ".slurm", ".condor")):
                 os.unlink(f"{self.records}/{name}")
 
@@ -98,6 +107,23 @@ class TrialFolder:
                     os.rename(source, free_name(target))
                 except OSError as error:
                     raise records.CannotWrite(target, error) from None
+
+
+class FlowFolders:
+    """Those of one fan-out stage."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.results = f"{path}/results"
+        self.partial = f"{path}/partial"
+        """Where a flow writes, so that `results` only ever holds finished work."""
+        self.finished = f"{path}/finished"
+        """An empty file for each finished queue item of a submit file."""
+
+    def inputs(self) -> list[str]:
+        """By name, 2.json before 10.json."""
+        names = [n for n in listing(self.path) if n[-5:].lower() == ".json" and n[0] != "."]
+        return sorted(names, key=lambda name: (len(name), name))
 
 
 class AttemptFiles:
@@ -116,20 +142,36 @@ class AttemptFiles:
         names = listing(self.folder.records)
         return {name[len(self._prefix) : -5] for name in names if name.startswith(self._prefix)}
 
-    def read(self, kind: str, *required: str) -> Record | None:
-        return records.read(self.path(kind), *required)
+    def read(self, kind: str, record: type[R]) -> R | None:
+        return records.read(self.path(kind), record)
 
-    def read_if_whole(self, kind: str) -> Record | None:
+    def read_if_whole(self, kind: str, record: type[R]) -> R | None:
         """For the records whose loss costs nothing."""
-        try:
-            return self.read(kind)
-        except records.Damaged:
-            return None
+        return records.read_if_whole(self.path(kind), record)
 
-    def write(self, kind: str, record: Record, *, replace: bool = True) -> bool:
+    def job_if_whole(self) -> JobRecord | None:
+        return self.read_if_whole("job", JobRecord)
+
+    def write(self, kind: str, record: NamedTuple, *, replace: bool = True) -> bool:
         # A power cut ends local jobs anyway, and a damaged job record counts as interrupted.
-        sync = kind != "job" or record["resources"]["backend"] != "local"
+        sync = not isinstance(record, JobRecord) or record.resources.backend != "local"
         return records.write(self.path(kind), record, replace=replace, sync=sync)
+
+    def conclude(self, job: JobRecord, parts: Sequence[End], now: float) -> None:
+        """Write the attempt's end from those of its tasks, unless someone has."""
+        end = endings.of_attempt(job, parts, now)
+        if self.write("end", end._replace(host=end.host or hostname()), replace=False):
+            event = ": ".join(filter(None, (end.outcome, end.reason)))
+            self.folder.note(self.stage, f"attempt {self.number} {event}")
+
+    def ring(self, job: JobRecord) -> None:
+        """Tell the driver to look here. It would in the end, so a failure costs only time."""
+        try:
+            if job.bell:
+                os.makedirs(f"{self.folder.path}/{job.bell}", exist_ok=True)
+                open(f"{self.folder.path}/{job.bell}/{job.token}", "wb").close()
+        except OSError:
+            pass
 
     def remove(self, kind: str) -> None:
         try:  # noqa: SIM105  (contextlib is slow to import)

@@ -7,11 +7,10 @@ who touches it as a heartbeat.
 import fcntl
 import os
 import time
-from typing import cast
 
-from snaketune.processes import Process, identify, is_alive
+from snaketune.model.records import Holder
+from snaketune.processes import identify, is_alive
 from snaketune.store import records
-from snaketune.store.records import Record
 
 BEAT_SECONDS = 5.0
 STALE_SECONDS = 60.0
@@ -23,28 +22,28 @@ class Lock:
         self._key = os.urandom(6).hex()
         self._last_beat = 0.0
 
-    def read(self) -> Record | None:
-        """What its last holder wrote, with the time of the last heartbeat as `seen`."""
+    def read(self) -> Holder | None:
+        """Its last holder, alive or not."""
         try:
-            record = records.read(self.path, "host", "pid", "since", "started")
-            return record and {**record, "seen": os.stat(self.path).st_mtime}
-        except (records.Damaged, FileNotFoundError):
+            holder = records.read_if_whole(self.path, Holder)
+            return holder and holder._replace(seen=os.stat(self.path).st_mtime)
+        except FileNotFoundError:
             return None
 
-    def holder(self) -> Record | None:
-        """Its holder, if that is alive."""
-        record = self.read()
+    def holder(self) -> Holder | None:
+        holder = self.read()
+        return holder if holder and self.is_alive(holder) else None
+
+    def is_alive(self, holder: Holder) -> bool:
         # A copy of the folder has a copy of the file, which nobody holds.
-        if record is None or record.get("folder", self._folder()) != self._folder():
-            return None
-        alive = is_alive(cast(Process, record))
-        if alive is None:
-            alive = time.time() - record["seen"] < STALE_SECONDS
-        return record if alive else None
+        if holder.folder is not None and holder.folder != self._folder():
+            return False
+        alive = is_alive({"host": holder.host, "pid": holder.pid, "since": holder.since})
+        return time.time() - holder.seen < STALE_SECONDS if alive is None else alive
 
-    def acquire(self, **details: object) -> bool:
-        mine = {**identify(os.getpid()), "started": time.time(), "key": self._key, **details}
-        mine["folder"] = self._folder()
+    def acquire(self, spent: float = 0) -> bool:
+        me = identify(os.getpid())
+        mine = Holder(**me, started=time.time(), key=self._key, folder=self._folder(), spent=spent)
         self._last_beat = time.monotonic()
         if records.write(self.path, mine, replace=False, sync=False):
             return True
@@ -65,8 +64,8 @@ class Lock:
             return True
         self._last_beat = time.monotonic()
         try:
-            record = records.read(self.path)
-            if record is None or record.get("key") != self._key:
+            record = records.read(self.path, Holder)
+            if record is None or record.key != self._key:
                 return False
             os.utime(self.path)
         except (OSError, records.Damaged):
@@ -81,4 +80,5 @@ class Lock:
         return os.stat(os.path.dirname(self.path)).st_ino
 
     def _is_mine(self) -> bool:
-        return (self.read() or {}).get("key") == self._key
+        holder = self.read()
+        return holder is not None and holder.key == self._key

@@ -8,8 +8,8 @@ from typing import Any
 
 from snaketune.decoding import parse_json
 from snaketune.errors import SnaketuneError
+from snaketune.model.records import Values
 from snaketune.params import is_number
-from snaketune.store.records import Record
 
 _MOST_METRICS, _LONGEST_TEXT = 10_000, 1000
 
@@ -18,7 +18,7 @@ class BadResults(SnaketuneError):
     pass
 
 
-def read_results(path: str) -> Record:
+def read_results(path: str) -> Values:
     try:
         with open(path, "rb") as file:
             data = file.read()
@@ -36,12 +36,12 @@ def read_results(path: str) -> Record:
     tensors = [k for k, v in flat.items() if getattr(v, "origin", "").startswith("torch.")]
     if tensors:
         flat.update(_tensor_values(path, tensors))
-    return as_record(flat)
+    return as_values(flat)
 
 
-def as_record(values: dict[str, Any]) -> Record:
-    """`metrics` is what JSON can hold; `unusable` says what each other key was."""
-    metrics, unusable = {}, {}
+def as_values(values: dict[str, Any]) -> Values:
+    metrics: dict[str, Any] = {}
+    unusable = {}
     for name, value in list(values.items())[:_MOST_METRICS]:
         if isinstance(value, str):
             metrics[name] = value[:_LONGEST_TEXT]
@@ -54,7 +54,7 @@ def as_record(values: dict[str, Any]) -> Record:
         else:
             kind = getattr(value, "origin", "") or type(value).__name__
             unusable[name] = "null" if value is None else f"a {kind}, not a number"
-    return {"metrics": metrics, "unusable": unusable}
+    return Values(metrics, unusable)
 
 
 def _flatten(values: dict[Any, Any], prefix: str) -> dict[str, Any]:

@@ -3,14 +3,19 @@
 import errno
 import json
 import os
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from snaketune.errors import SnaketuneError
+from snaketune.model.records import End, FlowCounts, JobRecord, Values
+from snaketune.model.resources import Resources
 
 FORMAT = 1
 
-Record = dict[str, Any]
+R = TypeVar("R", bound=NamedTuple)
+_NESTED: dict[Any, dict[str, Any]] = {
+    JobRecord: {"resources": Resources, "flows": FlowCounts},
+    End: {"progress": Values, "flows": FlowCounts},
+}
 
 
 class Damaged(SnaketuneError):
@@ -37,27 +42,49 @@ def listing(folder: str) -> list[str]:
         return []
 
 
-def read(path: str, *required: str) -> Record | None:
-    """None if there is no such file."""
+def read(path: str, kind: type[R]) -> R | None:
+    """None if there is no such file. Any other OSError says nothing of it, and is raised."""
     try:
         with open(path, "rb", buffering=0) as file:
-            record = json.loads(file.read())
+            stored = json.loads(file.read())
+        if stored["format"] > FORMAT:
+            newer = f"{path} has format {stored['format']}. Upgrade snaketune to read it."
+            raise SnaketuneError(newer)
+        return _decode(stored, kind)  # type: ignore[no-any-return]
     except FileNotFoundError:
         return None
-    except (OSError, ValueError):
+    except (ValueError, TypeError, KeyError, AttributeError, IsADirectoryError):
         raise Damaged(path) from None
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise Damaged(path)
-    if record["format"] > FORMAT:
-        raise SnaketuneError(f"{path} has format {record['format']}. Upgrade snaketune to read it.")
-    if not all(key in record for key in required):
-        raise Damaged(path)
-    return record
 
 
-def write(path: str, record: Mapping[str, Any], *, replace: bool = True, sync: bool = True) -> bool:
-    data = json.dumps({**record, "format": FORMAT}).encode()
+def read_if_whole(path: str, kind: type[R]) -> R | None:
+    try:
+        return read(path, kind)
+    except Damaged:
+        return None
+
+
+def write(path: str, record: NamedTuple, *, replace: bool = True, sync: bool = True) -> bool:
+    data = json.dumps({**_encode(record), "format": FORMAT}).encode()
     return write_file(path, data, replace=replace, sync=sync)
+
+
+def _decode(stored: dict[str, Any], kind: Any) -> Any:
+    values = {key: value for key, value in stored.items() if key in kind._fields}
+    for key, inner in _NESTED.get(kind, {}).items():
+        if values.get(key):
+            values[key] = _decode(values[key], inner)
+    return kind(**values)
+
+
+def _encode(record: Any) -> dict[str, Any]:
+    """Without the fields that hold an empty default. Numbers are always written."""
+    defaults = record._field_defaults
+    return {
+        key: _encode(value) if hasattr(value, "_fields") else value
+        for key, value in zip(record._fields, record, strict=True)
+        if value or type(value) in (int, float) or value != defaults.get(key, ...)
+    }
 
 
 def write_file(path: str, data: bytes, *, replace: bool = True, sync: bool = True) -> bool:

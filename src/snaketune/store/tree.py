@@ -5,15 +5,17 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from snaketune.errors import SnaketuneError
 from snaketune.model import params_files
+from snaketune.model.records import Draw, Holder, SavedConfig, StopRequest
 from snaketune.params import Params
+from snaketune.processes import hostname
 from snaketune.store import records
 from snaketune.store.folder import TrialFolder, free_name
-from snaketune.store.locks import Lock
-from snaketune.store.records import Record
-from snaketune.store.trial import Draw, Trial
+from snaketune.store.locks import STALE_SECONDS, Lock
+from snaketune.store.trial import StoredTrial
 
 
 class Scan(NamedTuple):
@@ -42,11 +44,24 @@ class Tree:
         records.make_folder(self._draws)
         records.make_folder(self.trials)
 
+    def take_lock(self) -> None:
+        """One process at a time may draw, run or move trials."""
+        self.create()
+        while not self.driver_lock.acquire():
+            if holder := self.driver_lock.holder():
+                message = (
+                    f"A driver is already running this sweep: host {holder.host}, "
+                    f"pid {holder.pid}. Wait for it, or end it with 'snaketune stop'."
+                )
+                if holder.host != hostname():
+                    message += f" If it was killed, its lock lapses in {STALE_SECONDS:g} s."
+                raise SnaketuneError(message)
+
     def folder(self, name: str) -> TrialFolder:
         return TrialFolder(f"{self.trials}/{name}")
 
-    def trial(self, draw: Draw, stages: Sequence[str]) -> Trial:
-        return Trial.read(draw, self.folder(draw.hash), stages)
+    def trial(self, draw: Draw, stages: Sequence[str]) -> StoredTrial:
+        return StoredTrial(draw, self.folder(draw.hash), stages)
 
     def draw_path(self, number: int) -> str:
         return f"{self._draws}/{number}.json"
@@ -77,7 +92,7 @@ class Tree:
         return scan._replace(draws=dict(sorted(scan.draws.items())))
 
     def add(self, draw: Draw, params_format: str = "json") -> None:
-        records.write(self.draw_path(draw.number), draw._asdict())
+        records.write(self.draw_path(draw.number), draw)
         self.furnish(draw, params_format)
 
     def furnish(self, draw: Draw, params_format: str) -> None:
@@ -88,50 +103,58 @@ class Tree:
             if not os.path.exists(path := f"{folder.path}/params.{name}"):
                 records.write_file(path, _params_text(draw, name).encode())
         if _read_draw(path := f"{folder.records}/draw.json") != draw:
-            records.write(path, draw._asdict(), sync=False)
+            records.write(path, draw, sync=False)
 
     def archive(self, name: str) -> str:
         records.make_folder(f"{self.path}/old")
         return str(shutil.move(self.folder(name).path, free_name(f"{self.path}/old/{name}")))
 
     def archive_all(self) -> list[str]:
-        # Until a folder has moved, its own copy restores its draw, so a crash loses nothing.
-        for name in records.listing(self._draws):
-            os.unlink(f"{self._draws}/{name}")
-        return [self.archive(name) for name in sorted(records.listing(self.trials))]
-
-    def save_config(self, raw: Record) -> None:
-        records.write(self._sweep, {"config": raw})
-
-    def saved_config(self) -> Record | None:
-        """As the last driver ran it, overrides included. The next one writes it anew."""
+        """Move every trial to old/, and return where each went."""
+        self.take_lock()
         try:
-            record = records.read(self._sweep, "config")
-        except records.Damaged:
-            return None
-        return record and record["config"]
+            draws = self.scan().draws.values()
+            if live := [str(draw.number) for draw in draws if self.trial(draw, [""]).state.live]:
+                numbers = ", ".join(live[:10])
+                raise SnaketuneError(
+                    f"Jobs may be live for trial {numbers}. Run 'snaketune stop' first."
+                )
+            # Until a folder has moved, its own copy restores its draw, so a crash loses nothing.
+            for name in records.listing(self._draws):
+                os.unlink(f"{self._draws}/{name}")
+            return [self.archive(name) for name in sorted(records.listing(self.trials))]
+        finally:
+            self.driver_lock.release()
 
-    def request_stop(self, driver: Record) -> None:
-        records.write(self._stop, {"key": driver["key"]})
+    def save_config(self, raw: dict[str, Any]) -> None:
+        records.write(self._sweep, SavedConfig(raw))
+
+    def saved_config(self) -> dict[str, Any] | None:
+        """As the last driver ran it, overrides included. The next one writes it anew."""
+        saved = records.read_if_whole(self._sweep, SavedConfig)
+        return saved.config if saved else None
+
+    def take_news(self) -> list[str]:
+        """The tokens of the jobs that have rung since this was last called."""
+        tokens = records.listing(f"{self.path}/news")
+        for token in tokens:
+            os.unlink(f"{self.path}/news/{token}")
+        return tokens
+
+    def request_stop(self, driver: Holder) -> None:
+        records.write(self._stop, StopRequest(driver.key))
 
     def stop_requested(self) -> bool:
         """Whether the driver that holds the lock now was asked to stop. Takes the request."""
         if "stop.json" not in records.listing(self.path):
             return False
-        try:
-            request = records.read(self._stop, "key")
-        except records.Damaged:
-            request = None
+        request, holder = records.read_if_whole(self._stop, StopRequest), self.driver_lock.read()
         os.unlink(self._stop)
-        return bool(request and request["key"] == (self.driver_lock.read() or {}).get("key"))
+        return bool(request and holder and request.key == holder.key)
 
 
 def _read_draw(path: str) -> Draw | None:
-    try:
-        record = records.read(path, *Draw._fields)
-    except records.Damaged:
-        return None
-    return Draw(*(record[key] for key in Draw._fields)) if record else None
+    return records.read_if_whole(path, Draw)
 
 
 def _params_text(draw: Draw, params_format: str) -> str:

@@ -1,153 +1,114 @@
-"""Where a trial stands, as a pure function of its records."""
+"""Reads a trial's records, and writes those that no job stands behind."""
 
 import re
+import sys
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal
 
-from snaketune.params import Params
+from snaketune.model.records import DAMAGED, Draw, End, Wait
+from snaketune.model.stage_files import flag_of
+from snaketune.policy.position import INTERRUPTED, Activity, Attempt, Span, Trial, locate
 from snaketune.processes import hostname
 from snaketune.store import records
-from snaketune.store.folder import FLAG, STAGES, TrialFolder, results_among
-from snaketune.store.records import Record
+from snaketune.store.folder import TrialFolder, results_among
 
-_RECORD = re.compile(r"(train|flows|metric)\.(\d+)\.(.+)\.json")
-DAMAGED = "damaged record"
+_RECORD = re.compile(r"([^.]+)\.(\d+)\.(.+)\.json")
 
 
-class Draw(NamedTuple):
-    number: int
-    hash: str
-    params: Params
-    origin: str
+class StoredTrial:
+    def __init__(self, draw: Draw, folder: TrialFolder, stages: Sequence[str]) -> None:
+        self.draw, self.folder, self._stages = draw, folder, stages
+        self._ends: dict[tuple[int, str], End] = {}
+        self.state = self.reread()
 
+    def reread(self) -> Trial:
+        found: dict[tuple[int, str], set[str]] = {}
+        self.names = records.listing(self.folder.records)
+        for match in filter(None, map(_RECORD.fullmatch, self.names)):
+            found.setdefault((int(match[2]), sys.intern(match[1])), set()).add(match[3])
+        attempts: dict[str, list[Attempt]] = {stage: [] for stage in self._stages}
+        for (number, stage), kinds in sorted(found.items()):
+            if end := self._end(stage, number) if "end" in kinds else None:
+                attempts.setdefault(stage, []).append(Attempt(stage, number, end))
+            elif "job" in kinds:
+                attempts.setdefault(stage, []).append(
+                    Attempt(stage, number, None, frozenset(kinds))
+                )
+        self.state = Trial(self.draw, attempts, locate(self._stages, attempts))
+        return self.state
 
-@dataclass
-class Attempt:
-    stage: str
-    number: int
-    kinds: set[str] = field(default_factory=set)
-    end: Record | None = None
-    """None while it is live."""
-
-    @property
-    def outcome(self) -> str | None:
-        return self.end["outcome"] if self.end else None
-
-
-class Position(NamedTuple):
-    state: Literal["open", "done", "failed", "pruned"]
-    stage: str
-    """The first stage that is not done; the last one if all are."""
-    round: list[Attempt]
-    """That stage's attempts since it was last started afresh."""
-    done: dict[str, Record]
-    """The end record of each stage that is done."""
-
-    @property
-    def upstream(self) -> dict[str, int]:
-        return {stage: end["attempt"] for stage, end in self.done.items()}
-
-
-def locate(stages: Sequence[str], attempts: Mapping[str, list[Attempt]]) -> Position:
-    done: dict[str, Record] = {}
-    current: list[Attempt] = []
-    for stage in stages:
-        current = []
-        for attempt in attempts[stage]:
-            built_on = attempt.end and attempt.end["upstream"]
-            if built_on is not None and any(built_on.get(s) != done[s]["attempt"] for s in done):
-                current = []
-            elif attempt.outcome == "redo":
-                current = [attempt]
-            else:
-                current.append(attempt)
-        end = current[-1].end if current else None
-        if end and end["outcome"] == "done":
-            done[stage] = end
-        elif end and end["outcome"] in ("failed", "pruned") and not end.get("retry"):
-            return Position(end["outcome"], stage, current, done)
-        else:
-            return Position("open", stage, current, done)
-    return Position("done", stages[-1], current, done)
-
-
-@dataclass(frozen=True)
-class Trial:
-    draw: Draw
-    folder: TrialFolder
-    stages: Sequence[str]
-    attempts: dict[str, list[Attempt]]
-    position: Position
-
-    @classmethod
-    def read(cls, draw: Draw, folder: TrialFolder, stages: Sequence[str]) -> "Trial":
-        attempts = read_attempts(folder)
-        return cls(draw, folder, stages, attempts, locate(stages, attempts))
-
-    def reread(self) -> "Trial":
-        return Trial.read(self.draw, self.folder, self.stages)
-
-    @property
-    def every_attempt(self) -> list[Attempt]:
-        return [attempt for stage in STAGES for attempt in self.attempts[stage]]
-
-    @property
-    def live(self) -> list[Attempt]:
-        return [attempt for attempt in self.every_attempt if attempt.end is None]
-
-    def next_number(self, stage: str) -> int:
-        return self.attempts[stage][-1].number + 1 if self.attempts[stage] else 1
-
-    def reopen(self, stage: str, how: Literal["retry", "redo"]) -> None:
+    def reopen(self, stage: str, how: Literal["retry", "redo"], now: float) -> None:
         """A retry keeps the stage's files; a redo has them moved aside when it starts."""
-        self.close(stage, self.next_number(stage), {"outcome": how})
+        self.close(stage, End(how), now)
 
-    def close(self, stage: str, number: int, end: Record, replace: bool = False) -> None:
-        """Write an end record that no job stands behind."""
-        done = self.position.upstream
-        upstream = {name: done[name] for name in STAGES[: STAGES.index(stage)] if name in done}
-        known = {"attempt": number, "upstream": upstream, "ended": time.time(), "host": hostname()}
-        self.folder.attempt(stage, number).write("end", {**known, **end}, replace=replace)
+    def close(self, stage: str, end: End, now: float, number: int | None = None) -> None:
+        """With `number`, in place of that attempt's record. Otherwise as a new attempt."""
+        done = self.state.position.upstream
+        names = list(done)
+        end = end._replace(
+            attempt=number or self.state.next_number(stage),
+            upstream={name: done[name] for name in names[: [*names, stage].index(stage)]},
+            ended=now,
+            host=hostname(),
+        )
+        self.folder.attempt(stage, end.attempt).write("end", end, replace=bool(number))
+        self._ends.pop((end.attempt, stage), None)
+        self.reread()
 
-    def emptied_stage(self, file_timeout: float) -> str | None:
-        """The first finished stage whose flag or results file has been deleted."""
-        names = records.listing(self.folder.path)
-        gives_results = "metric" if "metric" in self.stages else "train"
-        for stage, end in self.position.done.items():
-            no_flag = stage == "train" and FLAG not in names
-            no_results = stage == gives_results and "metrics" in end and not results_among(names)
+    def emptied_stages(self, results_stage: str, file_timeout: float) -> list[str]:
+        """The finished stages whose flag or results file has been deleted."""
+        done = self.state.position.done
+        names = records.listing(self.folder.path) if done else []
+        return [
+            stage
+            for stage, end in done.items()
+            if ((flag := flag_of(stage)) and flag not in names)
+            or (stage == results_stage and end.metrics is not None and not results_among(names))
             # A file that another host wrote a moment ago may only be late.
-            late = end.get("host") != hostname() and time.time() - end["ended"] < file_timeout
-            if (no_flag or no_results) and not late:
-                return stage
-        return None
+            if end.host == hostname() or time.time() - end.ended >= file_timeout
+        ]
 
+    def activity(self, now: float) -> Activity | None:
+        """A start record outlives a reboot, so only a runner that is alive counts as running."""
+        live = next(reversed(self.state.live), None)
+        files = live and self.folder.attempt(live.stage, live.number)
+        if not (live and files and (job := files.job_if_whole())):
+            return None
+        wait = files.read_if_whole("wait", Wait) if "wait" in live.kinds else None
+        running = unfinished = False
+        runs = []
+        for task in live.started_tasks:
+            lock = files.lock(task)
+            if start := lock.read():
+                is_over = f"part-{task}" in live.kinds
+                # HTCondor runs a submit file's flows with no runner.
+                alive = not is_over and (job.is_native or lock.is_alive(start))
+                running, unfinished = running or alive, unfinished or not is_over
+                runs.append((start.started, now if alive else start.seen))
+        dead = unfinished and not running and not (wait and wait.reason)
+        ended = max(last for _, last in runs) if dead else now
+        started = min((first for first, _ in runs), default=ended)
+        seconds = sum(max(last - first, 0) for first, last in runs)
+        used = max(ended - started, 0), seconds * job.resources.cpus, seconds * job.gpus_held
+        return Activity(
+            running,
+            INTERRUPTED if dead else wait.reason if wait else "",
+            Span.in_order(live.stage, job.submitted, started, ended, *used),
+            in_cluster_queue=bool(job.ids) and job.resources.backend != "local",
+        )
 
-def read_attempts(folder: TrialFolder) -> dict[str, list[Attempt]]:
-    found: dict[tuple[int, str], Attempt] = {}
-    for name in records.listing(folder.records):
-        if match := _RECORD.fullmatch(name):
-            stage, number, kind = match.group(1), int(match.group(2)), match.group(3)
-            if (number, stage) not in found:
-                found[number, stage] = Attempt(stage, number)
-            found[number, stage].kinds.add(kind)
-    attempts: dict[str, list[Attempt]] = {stage: [] for stage in STAGES}
-    for (number, stage), attempt in sorted(found.items()):
-        if "end" in attempt.kinds:
-            attempt.end = _read_end(folder, stage, number)
-        if attempt.end or "job" in attempt.kinds:
-            attempts[stage].append(attempt)
-    return attempts
-
-
-def _read_end(folder: TrialFolder, stage: str, number: int) -> Record | None:
-    try:
-        return folder.attempt(stage, number).read("end", "attempt", "outcome", "upstream", "ended")
-    except records.Damaged as error:
-        reason = f"{error}. Running the sweep again repairs it"
-        return {
-            **{"attempt": number, "outcome": "failed", "upstream": None, "ended": 0},
-            **{"cause": DAMAGED, "reason": reason},
-        }
+    def _end(self, stage: str, number: int) -> End | None:
+        """Each is read once, since it never changes."""
+        if (number, stage) not in self._ends:
+            try:
+                end = self.folder.attempt(stage, number).read("end", End)
+                if end and not end.attempt:
+                    raise records.Damaged(self.folder.attempt(stage, number).path("end"))
+            except records.Damaged as error:
+                reason = f"{error}. Running the sweep again repairs it"
+                return End("failed", DAMAGED, reason, attempt=number)
+            if end is None:
+                return None
+            self._ends[number, stage] = end
+        return self._ends[number, stage]

@@ -6,18 +6,21 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Job, Status, new_token
+from snaketune.jobs.backend import Job, new_token
+from snaketune.jobs.tracker import FILE_DELAY, Tracker
 from snaketune.launchers._futures.base import Call
 from snaketune.launchers._futures.settings import Settings
 from snaketune.launchers._logs import Follower, last_lines
 from snaketune.launchers._scratch import VARIABLE
-from snaketune.launchers._watching import FILE_DELAY
+from snaketune.model.resources import Status
 
 
 class Batch:
     """Calls of one function, one for each task of a job array."""
 
-    def __init__(self, calls: Sequence[Call], folder: Path, settings: Settings) -> None:
+    def __init__(
+        self, calls: Sequence[Call], folder: Path, settings: Settings, tracker: Tracker
+    ) -> None:
         token = new_token()
         self._stem = f"{folder}/{token}"
         task = [sys.executable, "-P", "-m", f"{__package__}.task", self._stem, *settings.captured]
@@ -33,15 +36,18 @@ class Batch:
             len(calls),
             settings.resources,
         )
-        self.handle = self.job.handle()
+        self.tracked = tracker.follow(self.job)
         self.open = dict(enumerate(calls))
         """The calls that are still awaited, by task."""
         self.abandoned = False
         """Whether a task may be queued or running that nobody waits for."""
-        self.cancel_at = 0.0
         self.closing_since: float | None = None
         self._ended: dict[int, tuple[Status, float]] = {}
         self._followers: dict[int, tuple[Follower, Follower]] = {}
+
+    @property
+    def ids(self) -> str:
+        return ",".join(self.tracked.handle.ids if self.tracked.handle else ())
 
     def write(self) -> None:
         Path(f"{self._stem}.function").write_bytes(self.open[0].function)
@@ -59,9 +65,10 @@ class Batch:
         self.abandoned = True
         return True
 
-    def note(self, statuses: Sequence[Status]) -> None:
+    def look(self) -> None:
         """Before the folder is listed, so that the listing has all that an ended task wrote."""
-        for task in self.open:
+        statuses = (self.open and self.tracked.look_for_ends()) or []
+        for task in self.open if statuses else ():
             if statuses[task].state != "ended":
                 self._ended.pop(task, None)
             else:
@@ -98,7 +105,7 @@ class Batch:
         return None if may_come else status
 
     def _failure(self, task: int, status: Status, started: bool) -> SnaketuneError:
-        job = f"The {self.job.resources.backend} job {','.join(self.handle.ids)}".rstrip()
+        job = f"The {self.job.resources.backend} job {self.ids}".rstrip()
         where = f" (task {task})" if self.job.tasks > 1 else ""
         message = f"{job}{where} ended without a result: {status.reason}."
         if not started and status.exit_code is not None:

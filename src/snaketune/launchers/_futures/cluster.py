@@ -9,19 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from snaketune.clock import Clock
 from snaketune.jobs.backend import LOST, Backend, Rejected, Unavailable, new_token
 from snaketune.jobs.htcondor import HTCondorBackend
 from snaketune.jobs.slurm import SlurmBackend
+from snaketune.jobs.tracker import Backoff, Tracker
 from snaketune.launchers._futures.base import Call, ProcessExecutor
 from snaketune.launchers._futures.batch import Batch
 from snaketune.launchers._futures.settings import Settings, condor_settings, slurm_settings
 from snaketune.launchers._scratch import make_scratch
-from snaketune.launchers._watching import Watcher
 
 _LARGEST_JOB = 5000
 _LONGEST_CLOSE = 30.0
-
-_log = logging.getLogger("snaketune.launchers")
 
 
 class _ClusterExecutor(ProcessExecutor):
@@ -34,13 +33,11 @@ class _ClusterExecutor(ProcessExecutor):
         self._backend = backend
         self._settings = settings
         self._max_workers = max_workers
-        self._watcher = Watcher(backend, settings.resources)
+        self._tracker = Tracker({backend.name: backend}, _warn, eager=True)
+        self._backoff = Backoff(_warn, Clock())
         self._batches: list[Batch] = []
         self._in_doubt: Batch | None = None
         self._job_size = _LARGEST_JOB
-        self._not_before = 0.0
-        self._refusals = 0
-        self._warned = False
 
     def _staff(self) -> None:
         if not self._threads:
@@ -57,7 +54,7 @@ class _ClusterExecutor(ProcessExecutor):
             for call in calls:
                 call.fail(error)
             with suppress(Rejected, Unavailable):
-                self._backend.cancel([batch.handle for batch in self._batches])
+                self._backend.cancel([batch.job.handle() for batch in self._batches])
             self._batches, self._in_doubt = [], None
         finally:
             if folder:
@@ -76,11 +73,9 @@ class _ClusterExecutor(ProcessExecutor):
             while time.monotonic() < turn and self._submit_next(folder):
                 news = time.monotonic()
             if due := time.monotonic() - looked >= 1:
-                handles = [b.handle for b in self._batches if b.open and b is not self._in_doubt]
-                statuses = self._watcher.look(handles)
+                self._tracker.step()
                 for batch in self._batches:
-                    if batch.job.token in statuses:
-                        batch.note(statuses[batch.job.token])
+                    batch.look()
                 looked = time.monotonic()
             names = set(os.listdir(folder))
             for batch in self._batches:
@@ -97,15 +92,15 @@ class _ClusterExecutor(ProcessExecutor):
 
     def _submit_next(self, folder: Path) -> bool:
         """Whether there may be more to submit at once."""
-        if time.monotonic() < self._not_before or not self._resolve_doubt():
+        if not self._backoff.due() or not self._resolve_doubt():
             return False
         if not (calls := self._take_calls()):
             return False
-        batch = Batch(calls, folder, self._settings)
+        batch = Batch(calls, folder, self._settings, self._tracker)
         batch.write()
         self._batches.append(batch)
         try:
-            batch.handle = self._backend.submit(batch.job)
+            batch.tracked.handle = self._backend.submit(batch.job)
         except Rejected as error:
             for call in calls:
                 call.fail(error)
@@ -114,12 +109,11 @@ class _ClusterExecutor(ProcessExecutor):
             # A limit on queued jobs refuses a larger array whole, however long one waits.
             self._job_size = max(len(calls) // 2, 1)
             if len(calls) == 1:
-                self._back_off(error)
+                self._backoff.failed(f"submit to {self._backend.name}", error)
         else:
-            self._refusals = 0
+            self._backoff.succeeded()
             if len(calls) == self._job_size:
                 self._job_size = min(2 * self._job_size, _LARGEST_JOB)
-            self._watcher.expect_news()
         return True
 
     def _take_calls(self) -> list[Call]:
@@ -137,50 +131,42 @@ class _ClusterExecutor(ProcessExecutor):
         if (batch := self._in_doubt) is None:
             return True
         try:
-            statuses = self._backend.poll([batch.handle])[batch.job.token]
+            statuses = self._backend.poll([batch.job.handle()])[batch.job.token]
         except Unavailable as error:
-            self._back_off(error)
+            self._backoff.failed(f"reach {self._backend.name}", error)
             return False
         for task, call in reversed(list(batch.open.items())):
             if statuses[task] == LOST and batch.take_back(task):
                 with self._changed:
                     self._waiting.appendleft(call)
-        self._in_doubt = None
+        self._in_doubt, batch.tracked.handle = None, batch.job.handle()
         return True
-
-    def _back_off(self, error: Unavailable) -> None:
-        self._not_before = time.monotonic() + min(2**self._refusals, 30)
-        self._refusals += 1
-        if not self._warned:
-            self._warned = True
-            _log.warning("snaketune: %s takes no job now; waiting: %s", self._backend.name, error)
 
     def _close_finished(self) -> None:
         finished = [batch for batch in self._batches if not batch.open]
-        unwanted = [batch for batch in finished if batch.abandoned]
-        if unwanted and time.monotonic() >= max(b.cancel_at for b in unwanted):
-            self._cancel_jobs(unwanted)
+        for batch in finished:
+            if batch.abandoned:
+                self._tracker.cancel(batch.tracked)
+            self._tracker.drop(batch.tracked)
+        if self._tracker.is_cancelling:
+            self._tracker.step()
         for batch in finished:
             batch.closing_since = batch.closing_since or time.monotonic()
             overdue = time.monotonic() - batch.closing_since > _LONGEST_CLOSE
+            lingers = batch.abandoned and not batch.tracked.cancelled
             # HTCondor writes to a job's event log until the job has left.
-            seen = self._backend.peek(batch.handle) if batch.handle.ids else None
-            if overdue or not (batch.abandoned or any(s.state != "ended" for s in seen or ())):
-                if batch.abandoned:
-                    name = f"{self._backend.name} job {','.join(batch.handle.ids)}"
-                    _log.warning("snaketune: could not cancel the %s; do so by hand", name)
-                self._backend.forget(batch.handle)
+            seen = batch.tracked.look() if batch.ids else None
+            if overdue or not (lingers or any(status.state != "ended" for status in seen or ())):
+                if lingers:
+                    _warn(
+                        f"could not cancel the {self._backend.name} job {batch.ids}; do so by hand"
+                    )
+                self._backend.forget(batch.job.handle())
                 self._batches.remove(batch)
 
-    def _cancel_jobs(self, batches: list[Batch]) -> None:
-        try:
-            with suppress(Rejected):  # the scheduler is not installed, so it has no job either
-                self._backend.cancel([batch.handle for batch in batches])
-            for batch in batches:
-                batch.abandoned = False
-        except Unavailable:
-            for batch in batches:
-                batch.cancel_at = time.monotonic() + 5
+
+def _warn(text: str) -> None:
+    logging.getLogger("snaketune.launchers").warning("snaketune: %s", text)
 
 
 def _remove(folder: Path) -> None:

@@ -23,9 +23,9 @@ _COUNTERS = ("epoch", "iteration", "global_step", "timestamp")
 
 def curves_plot(view: View) -> Plot | None:
     """None for a sweep whose trainings report no progress."""
-    reporting = [o for o in view.outcomes if _size(o)]
+    reporting = [o for o in view.outcomes if _size(view, o)]
     chosen = _choose(view, reporting)
-    curves = {o.number: _thinned(read_curve(o.trial.folder.progress)) for o in chosen}
+    curves = {o.number: _thinned(read_curve(view.folder(o).progress)) for o in chosen}
     metrics = _metrics(view, list(curves.values()))
     if not metrics:
         return None
@@ -46,7 +46,9 @@ def curves_plot(view: View) -> Plot | None:
         caption += f" The best trial, {best}, reached {metrics[0]} {brief(value)}"
         caption += f" at its last step, {drawing.tick_text(step)}."
         keys["best trial"] = INK
-    if pruned := sum(o.status == "pruned" and o.stage == "train" for o in view.outcomes):
+    if pruned := sum(
+        o.status == "pruned" and o.stage == view.config.stages.training for o in view.outcomes
+    ):
         caption += f" Pruning stopped {counted(pruned, 'training')} early."
     if len(metrics) > _MOST_PANELS:
         caption += f" These are {_MOST_PANELS} of the {len(metrics)} values reported."
@@ -57,19 +59,19 @@ def curves_plot(view: View) -> Plot | None:
 
 def _choose(view: View, reporting: list[Outcome]) -> list[Outcome]:
     """As many as stay legible, and fewer where the files would take minutes to read."""
-    size = sum(_size(outcome) for outcome in reporting) / max(len(reporting), 1)
+    size = sum(_size(view, outcome) for outcome in reporting) / max(len(reporting), 1)
     most = int(np.clip(_MOST_BYTES / max(size, 1), 4, _MOST_CURVES))
     top = [setting.first for setting in view.ranking.ranked()[: min(_TOP, most // 2)]]
-    first = [outcome for outcome in top if _size(outcome)]
+    first = [outcome for outcome in top if _size(view, outcome)]
     first += [o for o in reporting if o.status == "running"][: most // 2]
     taken = {outcome.number for outcome in first}
     rest = [outcome for outcome in reporting if outcome.number not in taken]
     return [rest[at] for at in _spread(len(rest), most - len(first))] + first
 
 
-def _size(outcome: Outcome) -> int:
+def _size(view: View, outcome: Outcome) -> int:
     try:
-        return os.path.getsize(outcome.trial.folder.progress)
+        return os.path.getsize(view.folder(outcome).progress)
     except OSError:
         return 0
 

@@ -25,7 +25,7 @@ Floats = NDArray[np.float64]
 BLUE, ORANGE, GREEN, RED, PINK = "#0072b2", "#e69f00", "#009e73", "#b2182b", "#cc79a7"
 PALE, GREY, INK = "#cfd4da", "#9aa3ad", "#1c2430"
 STATUS_COLOURS = {"done": BLUE, "failed": RED, "pruned": ORANGE, "running": GREEN, "pending": GREY}
-STAGE_COLOURS = {"train": BLUE, "flows": GREEN, "metric": PINK}
+STAGE_COLOURS = (BLUE, GREEN, PINK, "#e69f00", "#56b4e9", "#7f5fb5", "#8c6d31", "#999933")
 CROWD = 300
 """More marks than this are drawn as one picture, which keeps the page small and quick."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from snaketune.errors import SnaketuneError
-from snaketune.report.activity import Spans, spans_of
+from snaketune.policy.position import Span
 from snaketune.report.plots import drawing
 from snaketune.report.plots.curves import curves_plot
 from snaketune.report.plots.drawing import Plot
@@ -41,7 +41,7 @@ def search_plots(view: View) -> Iterator[Plot]:
         yield curves
 
 
-def job_plots(view: View, spans: Spans) -> Iterator[Plot]:
+def job_plots(view: View, spans: dict[int, list[Span]]) -> Iterator[Plot]:
     yield from filter(None, (timeline_plot(view, spans), usage_plot(view, spans), flows_plot(view)))
 
 
@@ -54,7 +54,7 @@ def render(figure: Figure, kind: str) -> bytes:
 
 def write_plots(view: View, folder: Path) -> None:
     """Each as PNG and SVG. A plot of ours that the sweep no longer has is removed."""
-    spans = {outcome.number: spans_of(outcome) for outcome in view.outcomes}
+    spans = {outcome.number: outcome.all_spans for outcome in view.outcomes}
     with drawing.style():
         files = {
             f"{plot.name}.{kind}": render(plot.figure, kind)

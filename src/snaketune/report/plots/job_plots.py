@@ -5,20 +5,19 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from snaketune.policy.outcomes import Outcome
-from snaketune.report.activity import Spans
+from snaketune.model.records import FlowCounts
+from snaketune.policy.position import Span
 from snaketune.report.phrases import brief, counted
 from snaketune.report.plots import drawing
 from snaketune.report.plots.drawing import BLUE, PALE, RED, STAGE_COLOURS, Plot, boxes
 from snaketune.report.view import View
-from snaketune.store.records import Record
 
 
 def hours(seconds: float) -> str:
     return brief(seconds / 3600, 3)
 
 
-def usage_plot(view: View, spans: Spans) -> Plot:
+def usage_plot(view: View, spans: dict[int, list[Span]]) -> Plot:
     title = "GPU-hours and CPU-hours"
     if not any(spans.values()):
         return Plot("usage", title, "No job is on record yet.")
@@ -30,7 +29,7 @@ def usage_plot(view: View, spans: Spans) -> Plot:
     for kind, axes in zip(("GPU", "CPU"), grid, strict=True):
         key = f"{kind.lower()}_seconds"
         held = [sum(getattr(s, key) for s in every if s.stage == stage) for stage in stages]
-        colours = [STAGE_COLOURS[stage] for stage in stages]
+        colours = STAGE_COLOURS[: len(stages)]
         bars = axes.barh(stages, np.array(held) / 3600, height=0.65, color=colours)
         axes.bar_label(bars, [hours(float(seconds)) for seconds in held], padding=4)
         axes.set(xlim=(0, 1.18 * max(held) / 3600 or 1), xlabel=f"{kind}-hours")
@@ -50,15 +49,15 @@ def usage_plot(view: View, spans: Spans) -> Plot:
 
 
 def flows_plot(view: View) -> Plot | None:
-    if not view.config.stages.flows:
+    if not view.config.stages.fan_outs:
         return None
     title = "Flow success"
-    counts = {o.number: flows for o in view.outcomes if (flows := _flow_counts(o))}
+    counts = {o.number: o.flows for o in view.outcomes if o.flows and o.flows.total}
     if not counts:
         return Plot("flows", title, "No trial's flows have ended yet.")
     figure, (axes,) = drawing.panels(1, 2.6)
     if len(counts) > drawing.CROWD:
-        shares = np.array([own["succeeded"] / own["total"] for own in counts.values()])
+        shares = np.array([own.succeeded / own.total for own in counts.values()])
         drawing.dots(axes, np.array(list(counts), float), shares, list(counts))
         axes.set(ylim=(-0.03, 1.03), ylabel="flows that succeeded")
     else:
@@ -68,33 +67,25 @@ def flows_plot(view: View) -> Plot | None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(False, axis="x")
     drawing.trial_axis(axes.xaxis)
-    total, succeeded = (sum(own[key] for own in counts.values()) for key in ("total", "succeeded"))
+    total = sum(own.total for own in counts.values())
+    succeeded = sum(own.succeeded for own in counts.values())
     caption = f"{succeeded:,} of {counted(total, 'flow')} succeeded, "
     caption += f"in {counted(len(counts), 'trial')}."
     if succeeded < total:
-        number = min(counts, key=lambda n: counts[n]["succeeded"] / counts[n]["total"])
+        number = min(counts, key=lambda n: counts[n].succeeded / counts[n].total)
         worst = counts[number]
-        caption += f" Trial {number} did worst, with {worst['succeeded']:,} of {worst['total']:,}."
+        caption += f" Trial {number} did worst, with {worst.succeeded:,} of {worst.total:,}."
     return Plot("flows", title, caption, figure)
 
 
-def _flow_bars(axes: Axes, counts: dict[int, Record]) -> list[Patch]:
+def _flow_bars(axes: Axes, counts: dict[int, FlowCounts]) -> list[Patch]:
     good, bad, left = [], [], []
     for number, flows in counts.items():
         sides = (number - 0.4, number + 0.4)
-        succeeded = flows["succeeded"] / flows["total"]
-        tried = (flows["succeeded"] + len(flows["failed"])) / flows["total"]
+        succeeded = flows.succeeded / flows.total
+        tried = (flows.succeeded + len(flows.failed)) / flows.total
         good.append((*sides, 0.0, succeeded))
         bad += [(*sides, succeeded, tried)] * (tried > succeeded)
         left += [(*sides, tried, 1.0)] * (tried < 1)
     handles = [boxes(axes, good, BLUE, "succeeded"), boxes(axes, bad, RED, "failed", edge=0.4)]
     return handles + ([boxes(axes, left, PALE, "not run")] if left else [])
-
-
-def _flow_counts(outcome: Outcome) -> Record | None:
-    position = outcome.trial.position
-    ends = [attempt.end for attempt in position.round if attempt.stage == "flows"]
-    for end in (position.done.get("flows"), *reversed(ends)):
-        if end and (flows := end.get("flows")) and flows.get("total"):
-            return {"failed": {}, **flows}
-    return None

@@ -1,12 +1,13 @@
 """When jobs queued and ran: a row a trial, or for many trials, how many jobs at a time."""
 
+from itertools import cycle
 from statistics import median
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from snaketune.report.activity import Span, Spans
+from snaketune.policy.position import Span
 from snaketune.report.phrases import counted
 from snaketune.report.plots import drawing
 from snaketune.report.plots.drawing import GREY, PALE, RED, STAGE_COLOURS, Floats, Plot, boxes
@@ -39,7 +40,7 @@ class _Clock:
         return (moment - self._began - paused) / _UNITS[self.unit]
 
 
-def timeline_plot(view: View, spans: Spans) -> Plot:
+def timeline_plot(view: View, spans: dict[int, list[Span]]) -> Plot:
     jobs = [span for own in spans.values() for span in own]
     if not jobs:
         return Plot("timeline", "Timeline", "No job is on record yet.")
@@ -63,15 +64,15 @@ def timeline_plot(view: View, spans: Spans) -> Plot:
     return Plot("timeline", "Timeline", caption, figure)
 
 
-def _rows(axes: Axes, view: View, spans: Spans, clock: _Clock) -> list[Any]:
+def _rows(axes: Axes, view: View, spans: dict[int, list[Span]], clock: _Clock) -> list[Any]:
     at, half = clock.at, 0.38
     jobs = [(number, span) for number, own in spans.items() for span in own]
     queued = [(at(s.submitted), at(s.started), n - half, n + half) for n, s in jobs]
     handles: list[Any] = [boxes(axes, queued, PALE, "queued")]
-    for stage in view.config.stages.by_name:
+    for stage, colour in zip(view.config.stages.by_name, cycle(STAGE_COLOURS)):
         own = [(n, s) for n, s in jobs if s.stage == stage and s.ended > s.started]
         running = [(at(s.started), at(s.ended), n - half, n + half) for n, s in own]
-        handles.append(boxes(axes, running, STAGE_COLOURS[stage], stage, edge=0.3))
+        handles.append(boxes(axes, running, colour, stage, edge=0.3))
     if failed := [o.number for o in view.outcomes if o.status == "failed" and spans[o.number]]:
         ends = [at(max(span.ended for span in spans[number])) for number in failed]
         size = 6 if len(spans) < 80 else 3.5
@@ -82,7 +83,7 @@ def _rows(axes: Axes, view: View, spans: Spans, clock: _Clock) -> list[Any]:
     return handles
 
 
-def _load(axes: Axes, view: View, spans: Spans, clock: _Clock) -> list[Any]:
+def _load(axes: Axes, view: View, spans: dict[int, list[Span]], clock: _Clock) -> list[Any]:
     jobs = [span for own in spans.values() for span in own]
     layers = {
         stage: [(job.started, job.ended) for job in jobs if job.stage == stage]
@@ -94,7 +95,7 @@ def _load(axes: Axes, view: View, spans: Spans, clock: _Clock) -> list[Any]:
     handles = []
     for name, times in layers.items():
         top = floor + _mean_count([(clock.at(a), clock.at(b)) for a, b in times], edges)
-        colour = STAGE_COLOURS.get(name, PALE)
+        colour = dict(zip(view.config.stages.by_name, cycle(STAGE_COLOURS))).get(name, PALE)
         handles.append(axes.stairs(top, edges, baseline=floor, fill=True, color=colour, label=name))
         floor = top
     axes.set(ylim=(0, None), ylabel="jobs at a time")

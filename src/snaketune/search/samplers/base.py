@@ -24,7 +24,7 @@ class Observation:
     point: Point
     state: Literal["done", "failed", "pruned", "open"]
     losses: Losses = ()
-    """Finite, lower is better, one per objective. A pruned trial may have a guess."""
+    """Finite, lower is better, one per objective. A pruned trial may have an estimate."""
 
 
 class Sampler(Protocol):

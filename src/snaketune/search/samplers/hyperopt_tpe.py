@@ -32,7 +32,7 @@ class HyperoptTpe:
         if not informative(history, self._startup, max(good, 2)):
             return {}
         # It takes a second to import, which the first trials should not wait for.
-        from snaketune.search.samplers.lean_hyperopt import hyperopt
+        import hyperopt
 
         # TPE uses order alone. What has no result ranks last, which steers draws away from it.
         documents = [
@@ -48,12 +48,12 @@ class HyperoptTpe:
 
     @cached_property
     def _domain(self) -> Any:
-        from snaketune.search.samplers.lean_hyperopt import hyperopt
+        import hyperopt
 
         return hyperopt.Domain(lambda _: 0.0, self._expressions(()))
 
     def _expressions(self, requires: tuple[tuple[str, int], ...]) -> list[Any]:
-        from snaketune.search.samplers.lean_hyperopt import hyperopt
+        import hyperopt
 
         expressions = []
         for axis in self._problem.space.axes:

@@ -1,0 +1,104 @@
+"""What one run of the driver fixes for every trial: where its stages run, and with what."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from snaketune.clock import Clock
+from snaketune.engine.environments import Environment
+from snaketune.jobs.backend import Rejected, Unavailable
+from snaketune.jobs.local import LocalBackend
+from snaketune.jobs.tracker import FILE_DELAY, Tracker
+from snaketune.model.config import Config
+from snaketune.model.resources import Resources
+
+T = TypeVar("T")
+_LOCAL_FILE_DELAY = 2.0
+
+Delegate = Callable[[int, str], Future[bool]]
+"""Has another executor run a stage of a trial. The answer is whether its job succeeded."""
+
+
+@dataclass
+class Limits:
+    """Snakemake's `--resources`, and what one job of each stage claims of them."""
+
+    most: Mapping[str, float] = field(default_factory=dict)
+    claims: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    holders: dict[int, str] = field(default_factory=dict)
+
+    def take(self, number: int, stage: str) -> bool:
+        self.holders.pop(number, None)
+        if self.most:
+            wanted: Counter[str] = Counter()
+            for name in (*self.holders.values(), stage):
+                wanted.update(self.claims.get(name, {}))
+            if any(wanted[key] > self.most[key] for key in self.claims.get(stage, ())):
+                return False
+            self.holders[number] = stage
+        return True
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Config
+    tracker: Tracker
+    say: Callable[[str], None]
+    resources: Mapping[str, Resources] = field(default_factory=dict)
+    stages: Collection[str] = ()
+    """Those that this run is to see through."""
+    parallel: int = 1
+    workdir: str = "."
+    """Where commands run: the project, or its snapshot."""
+    environments: Mapping[str, Environment] = field(default_factory=dict)
+    inputs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The fingerprints of each stage's `input`."""
+    limits: Limits = field(default_factory=Limits)
+    delegate: Delegate | None = None
+    inside_job: bool = False
+    """Another executor has placed this process on a node, and has assigned its GPUs."""
+    clock: Clock = field(default_factory=Clock)
+    drawer: ThreadPoolExecutor | None = None
+
+    @property
+    def file_timeout(self) -> float:
+        backends = {needs.backend for needs in self.resources.values()}
+        remote = self.inside_job or self.delegate or backends - {"local"}
+        return self.config.file_timeout or (FILE_DELAY if remote else _LOCAL_FILE_DELAY)
+
+    def start_drawing(self, choose: Callable[[], T], slow: bool) -> Future[T]:
+        """A model's draw is made beside the loop, which it would otherwise hold up."""
+        if self.drawer and slow:
+            future: Future[T] = self.drawer.submit(choose)
+            future.add_done_callback(lambda _: self.tracker.wake.set())
+        else:
+            future = Future()
+            future.set_result(choose())
+        return future
+
+    def leases_gpus(self, stage: str) -> bool:
+        needs = self.resources[stage]
+        backend = self.tracker.backends[needs.backend]
+        return bool(needs.gpus and isinstance(backend, LocalBackend) and backend.gpus)
+
+    def ignores_gpus(self, stage: str) -> bool:
+        needs = self.resources[stage]
+        here = needs.backend == "local" and not self.inside_job
+        return bool(needs.gpus) and here and not self.leases_gpus(stage)
+
+    def preflight(self) -> None:
+        """Hear a scheduler's refusal now, not after the first training has run for hours."""
+        checked: list[Resources] = []
+        for stage, needs in self.resources.items():
+            try:
+                if needs not in checked:
+                    checked.append(needs)
+                    self.tracker.backends[needs.backend].check(needs)
+            except Rejected as error:
+                raise Rejected(f"The {stage} stage cannot run. {error}") from None
+            except Unavailable:
+                continue
+        if ignored := [stage for stage in self.resources if self.ignores_gpus(stage)]:
+            self.say(f"Warning: no GPU was found, so 'gpus' is ignored for {', '.join(ignored)}.")

@@ -1,0 +1,168 @@
+"""Holds a sweep's lock and runs its engine in a thread, for as long as Snakemake runs."""
+
+import os
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from snaketune.config.load import Loaded
+from snaketune.engine import console
+from snaketune.engine.console import say
+from snaketune.engine.context import Context
+from snaketune.engine.inputs import fingerprints, tell_of_changes
+from snaketune.engine.lifecycle import cancel_jobs
+from snaketune.engine.loop import Engine
+from snaketune.engine.opening import open_sweep, reopen
+from snaketune.errors import SnaketuneError
+from snaketune.jobs.local import LocalBackend
+from snaketune.jobs.registry import all_backends
+from snaketune.jobs.tracker import Tracker
+from snaketune.report.files import ResultFiles
+from snaketune.store import snapshots
+from snaketune.store.locks import BEAT_SECONDS
+from snaketune.store.tree import Tree
+
+
+class Driver:
+    def __init__(self, loaded: Loaded, forced: Collection[str], local: LocalBackend) -> None:
+        self.config, self.tree = loaded.config, Tree(loaded.config.tune_dir)
+        self.error: Exception | None = None
+        self.has_begun = self.was_interrupted = False
+        self.on_stop: Callable[[], None] = lambda: None
+        self.is_leaving = self._cancel = self._is_over = self._collected = False
+        self._released = threading.Event()
+        self.tree.take_lock()
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        try:
+            self.sweep, self.plan = open_sweep(loaded, self.tree, forced, say)
+        except BaseException:
+            self._release()
+            raise
+        self.results = ResultFiles(Path(self.config.results_dir))
+        self.context = Context(self.config, Tracker(all_backends(local), say), say)
+        self.engine = Engine(self.sweep, self.context, self.results)
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._thread.start()
+
+    def prepare(self, context: Context) -> Context:
+        """Once the stages' inputs exist, and before the first job."""
+        workdir = Path.cwd()
+        if snapshot := self.config.snapshot:
+            outputs = [Path(self.tree.path), Path(self.config.results_dir).absolute()]
+            store = self.tree.snapshots
+            workdir = snapshots.freeze(workdir, snapshot.paths, snapshot.ignore, store, outputs)
+        if self.plan.new and (misfits := self.sweep.misfits()):
+            numbers = ", ".join(str(setting.first.number) for setting in misfits[:10])
+            say(
+                f"{len(misfits)} earlier setting(s) do not fit the space (trial {numbers}). "
+                "They stay in the table, and do not inform the search."
+            )
+        inputs = fingerprints(self.config)
+        tell_of_changes(self.plan.used_inputs, inputs)
+        drawer = ThreadPoolExecutor(1, "draws")
+        return replace(context, workdir=os.path.realpath(workdir), inputs=inputs, drawer=drawer)
+
+    def begin(self, context: Context, draw: bool) -> None:
+        with self.engine.ticked:
+            if self.is_leaving:
+                return
+            left = len(self.plan.starts) + len(self.plan.new)
+            counts = f"{context.parallel} at a time; {self.sweep.expected - left} ended"
+            say(f"{self.config.name}: {left} trial(s) to run, {counts}.")
+            if not context.delegate:
+                context.preflight()
+            self.engine.begin(context, reopen(self.sweep, self.plan, context.stages), draw)
+            self.has_begun = True
+        # The table will need it, and the first jobs should not wait for it.
+        self._preload = threading.Timer(0.5, import_module, ["pandas"])
+        self._preload.start()
+
+    def see_through(self, stage: str | None) -> bool:
+        """Wait until every trial has passed `stage`, or is drawn. False if the run ends first."""
+        with self.engine.ticked:
+            self.engine.ticked.wait_for(lambda: self._is_over or self.engine.is_through(stage))
+            return not self._is_over
+
+    def collect(self) -> None:
+        with self.engine.ticked:
+            self._view = self.sweep.fresh_view()
+            self.results.write(self._view)
+            self._collected = True
+
+    def fail(self, error: Exception) -> None:
+        self.error = self.error or error
+        self.leave(cancel=False)
+
+    def leave(self, cancel: bool) -> None:
+        """From any thread. Unless they are cancelled, the jobs run on."""
+        self._cancel |= cancel
+        self.is_leaving = True
+        self.context.tracker.wake.set()
+
+    def wait(self, seconds: float | None = None) -> None:
+        self._thread.join(seconds)
+
+    def finish(self) -> None:
+        """A sweep that has begun runs to its end, as does any job when another one fails."""
+        with self.engine.ticked:
+            self.engine.ticked.wait_for(lambda: self._is_over or self.engine.is_idle)
+        self.is_leaving = True
+        self.context.tracker.wake.set()
+        self.wait()
+
+    def _run(self) -> None:
+        engine = self.engine
+        try:
+            engine.run(until=lambda: self.is_leaving or engine.stop_requested)
+            if engine.stop_requested:
+                self.leave(cancel=True)
+                self.on_stop()
+            with engine.ticked:
+                self.was_interrupted = not self.error and (self._cancel or not engine.is_idle)
+                self._is_over = self.was_interrupted or bool(self.error)
+            if self.was_interrupted:
+                say("Cancelling the sweep's jobs." if self._cancel else "Leaving. The jobs run on.")
+            if self._cancel:
+                cancel_jobs(engine)
+        except Exception as error:
+            self.error = self.error or error
+        try:
+            self._last_words()
+        except Exception as error:
+            self.error = self.error or error
+        self._release()
+        with engine.ticked:
+            self._is_over = True
+            engine.ticked.notify_all()
+
+    def _last_words(self) -> None:
+        if self.has_begun:
+            self._preload.cancel()
+            self._preload.join()  # exiting in the middle of an import can abort the process
+        else:
+            tell_of_changes(self.plan.used_inputs, fingerprints(self.config))
+        if not self._collected and (self.has_begun or self.sweep.outcomes):
+            self.collect()
+        if self.was_interrupted:
+            say("Run the same command again to go on.")
+        elif self._collected and self.sweep.outcomes:
+            say(console.last_words(self.sweep, self._view))
+            console.require_success(self.sweep)
+
+    def _beat(self) -> None:
+        """Not a step of the loop, which a scheduler's command may hold up for a minute."""
+        while not self._released.wait(BEAT_SECONDS / 2):
+            if not self.tree.driver_lock.beat() and not self._released.is_set():
+                say(
+                    f"{self.tree.driver_lock.path} is gone or another driver's, so this one leaves."
+                )
+                os._exit(1)
+
+    def _release(self) -> None:
+        self._released.set()
+        with suppress(OSError, SnaketuneError):
+            self.tree.driver_lock.release()

@@ -1,0 +1,110 @@
+"""A stage's conda environment and its container: made once, and put around its script."""
+
+import csv
+import hashlib
+import io
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from snaketune.errors import SnaketuneError
+
+_OWN_PYTHON = "SNAKETUNE_PYTHON=$(command -v python3 || command -v python || echo python3)"
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+class Environment(NamedTuple):
+    conda: str = ""
+    """The program, if the stage has a conda environment."""
+    prefix: str = ""
+    apptainer: Sequence[str] = ()
+    """The command that runs its arguments in the image."""
+
+    def around(self, script: str) -> str:
+        script = f"{_OWN_PYTHON}\n{script}"
+        if self.conda:
+            hook = f'_st_hook=$({shlex.quote(self.conda)} shell.bash hook) && eval "$_st_hook"'
+            script = f"{hook} && conda activate {shlex.quote(self.prefix)} || exit\n{script}"
+        if self.apptainer:
+            return f"exec {shlex.join([*self.apptainer, 'bash', '-c', script])}"
+        return script
+
+
+class Builder(NamedTuple):
+    say: Callable[[str], None]
+    conda_store: str = ".snakemake/conda"
+    image_store: str = ".snakemake/singularity"
+    apptainer_args: str = ""
+
+    def build(self, conda: str | None, image: str | None, gpus: bool, tune: str) -> Environment:
+        made, shared = Environment(), [os.getcwd(), tune, _PACKAGE]
+        if conda:
+            program = _find("conda", os.environ.get("CONDA_EXE", "conda"), "conda")
+            made = Environment(program, self._conda_prefix(program, conda))
+            shared += [str(Path(program).parent.parent), made.prefix]
+        if image:
+            program = _find("container", "apptainer", "singularity")
+            options = ["--no-eval", *["--nv"] * gpus, *shlex.split(self.apptainer_args)]
+            paths = dict.fromkeys(p for own in shared for p in (own, os.path.realpath(own)))
+            options += [word for path in paths for word in ("--mount", _mount(path))]
+            made = made._replace(apptainer=[program, "exec", *options, self._image(program, image)])
+        return made
+
+    def _conda_prefix(self, conda: str, given: str) -> str:
+        path = Path(given).expanduser().absolute()
+        if path.suffix.lower() not in (".yaml", ".yml"):
+            activate = Environment(conda, str(path) if path.is_dir() else given)
+            found = _run(["bash", "-c", activate.around('echo "$CONDA_PREFIX"')], f"use {given}")
+            return found.splitlines()[-1]
+        if not path.is_file():
+            raise SnaketuneError(f"conda: there is no {path}. Name an environment's file.")
+        prefix = Path(self.conda_store, f"snaketune-{_digest(path.read_bytes())}").absolute()
+        if not (done := prefix.with_suffix(".done")).exists() or not prefix.is_dir():
+            self.say(f"Creating the conda environment of {given}.")
+            shutil.rmtree(prefix, ignore_errors=True)
+            create = ["env", "create", "--quiet", "--file", str(path), "--prefix", str(prefix)]
+            _run([conda, *create], f"create the environment of {given}")
+            done.touch()
+        return str(prefix)
+
+    def _image(self, apptainer: str, given: str) -> str:
+        if not re.match(r"[\w-]+://", given := given.removeprefix("file://")):
+            if not os.path.exists(path := os.path.abspath(os.path.expanduser(given))):
+                raise SnaketuneError(f"container: there is no {path}. Name an image or its URL.")
+            return path
+        image = Path(self.image_store, f"snaketune-{_digest(given.encode())}.sif").absolute()
+        if not image.exists():
+            self.say(f"Pulling {given}.")
+            image.parent.mkdir(parents=True, exist_ok=True)
+            _run([apptainer, "pull", "--force", f"{image}.new", given], f"pull {given}")
+            os.replace(f"{image}.new", image)
+        return str(image)
+
+
+def _find(key: str, *programs: str) -> str:
+    if found := next(filter(None, map(shutil.which, programs)), None):
+        return os.path.realpath(found)
+    name = os.path.basename(programs[0])
+    raise SnaketuneError(f"{key}: '{name}' is not on PATH. Install or load it, or remove the key.")
+
+
+def _run(argv: list[str], doing: str) -> str:
+    result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    if result.returncode:
+        raise SnaketuneError(f"Cannot {doing}:\n{(result.stderr or result.stdout).strip()[-1500:]}")
+    return result.stdout
+
+
+def _mount(path: str) -> str:
+    """--bind cannot take a path with a comma or a colon. This is a line of CSV."""
+    csv.writer(text := io.StringIO()).writerow(["type=bind", f"src={path}", f"dst={path}"])
+    return text.getvalue().removesuffix("\r\n")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,141 @@
+"""Opens the next attempt at a stage, by writing the job record that its runner reads."""
+
+import hashlib
+import math
+import os
+
+from snaketune.engine.context import Context
+from snaketune.engine.fan_out import NoFlows, plan_flows, record_what_runs
+from snaketune.engine.scripts import results_pattern, stage_script
+from snaketune.jobs.backend import new_token
+from snaketune.model.config import Config
+from snaketune.model.records import End, JobRecord, Todo
+from snaketune.model.stage_files import flag_of
+from snaketune.model.stages import Flows, Metric
+from snaketune.policy.retries import Try, next_try
+from snaketune.store import records
+from snaketune.store.folder import BELL, TrialFolder, results_among
+from snaketune.store.trial import StoredTrial
+
+
+def place_of(folder: TrialFolder) -> str:
+    """Differs in a copy of the project, whose records name jobs that are not its own."""
+    return hashlib.sha256(os.fsencode(folder.real_path)).hexdigest()[:12]
+
+
+def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
+    """Whether this host sees what the stage before left for a fan-out."""
+    position, folder = trial.state.position, trial.folder
+    spec = config.stages.fan_outs.get(position.stage)
+    if not spec or spec.range or not position.done:
+        return True
+    if spec.submit_file:
+        records.listing(folder.path)
+        return os.path.exists(os.path.join(folder.path, spec.submit_file))
+    expected = list(position.done.values())[-1].inputs or 1
+    return len(folder.flows(position.stage).inputs()) >= expected
+
+
+def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
+    """None if it needs no job, or if another process has opened it first."""
+    position, folder, config = trial.state.position, trial.folder, context.config
+    stage, spec = position.stage, config.stages.by_name[position.stage]
+    _clear_the_way(trial, config)
+    this = next_try(position.ends, spec.retries, context.resources[stage])
+    needs, environment = this.needs, context.environments.get(stage)
+    gpus = needs.gpus if needs.backend == "local" else math.ceil(needs.gpus)
+    job = JobRecord(
+        stage=stage,
+        attempt=trial.state.next_number(stage),
+        upstream=position.upstream,
+        name=f"{config.name}-{stage}-{trial.draw.number}",
+        token=new_token(),
+        place=place_of(folder),
+        submitted=context.clock.now(),
+        resources=needs,
+        script=stage_script(config, stage, trial.draw, this.number, environment),
+        cwd=os.path.relpath(context.workdir, folder.real_path),
+        file_timeout=context.file_timeout,
+        more_memory=needs.mem != context.resources[stage].mem,
+        gpus_held=0 if context.ignores_gpus(stage) else gpus,
+        hide_gpus=not gpus and any(map(context.leases_gpus, context.resources)),
+        retries_left=this.retries_left,
+        timeout=needs.timeout or needs.walltime,
+        limit=this.limit,
+        continues=this.continues,
+        inputs=context.inputs.get(stage, {}),
+        bell=BELL if needs.backend != "local" else None,
+    )
+    if isinstance(spec, Metric):
+        job = _as_one_task(job, spec, trial, config, this)
+    elif (
+        isinstance(spec, Flows) and not (job := _as_shards(job, spec, folder, context, this)).tasks
+    ):
+        return None
+    return job if folder.attempt(stage, job.attempt).write("job", job, replace=False) else None
+
+
+def _as_one_task(
+    job: JobRecord, spec: Metric, trial: StoredTrial, config: Config, this: Try
+) -> JobRecord:
+    stage, folder, stages = job.stage, trial.folder, config.stages
+    source = spec.results.model_dump(exclude_none=True) if spec.results else {}
+    if "csv" in source:
+        source["csv"] = results_pattern(source["csv"], trial.draw, this.number)
+    # What a failed try printed is not this one's result.
+    first = folder.attempt(stage, this.so_far[0].attempt).job_if_whole() if this.so_far else None
+    sizes = {kind: folder.log_size(stage, kind) for kind in ("out", "err") if source}
+    after, before = stages.after(stage), stages.before(stage)
+    job = job._replace(
+        require_flag=getattr(spec, "require_flag", False),
+        gives_results=stage == stages.results_stage,
+        results=source,
+        output_from=first.output_from if first and first.output_from else sizes,
+        feeds=after if after in stages.fan_outs else "",
+    )
+    if before in stages.fan_outs and not stages.fan_outs[before].submit_file:
+        flows = trial.state.position.done[before].flows
+        job = job._replace(folds=before, flow_results=flows.succeeded if flows else 0)
+    return job
+
+
+def _as_shards(
+    job: JobRecord, spec: Flows, folder: TrialFolder, context: Context, this: Try
+) -> JobRecord:
+    """With no tasks if it has ended here."""
+    files, backend = folder.attempt(job.stage, job.attempt), job.resources.backend
+    earlier = [end.flows for end in this.so_far if end.flows]
+    failed = earlier[-1].failed if earlier else {}
+    try:
+        counts, shards = plan_flows(
+            spec, job.stage, folder, context.tracker.backends[backend], failed
+        )
+    except NoFlows as error:
+        end = End("failed", "no flows", str(error))
+        files.conclude(job._replace(retries_left=0), [end], context.clock.now())
+        return job._replace(tasks=0)
+    job = job._replace(flows=counts, tasks=len(shards))
+    if not shards:
+        files.conclude(job, [End("done")], context.clock.now())
+        return job
+    record_what_runs(spec, job.stage, folder, counts.total, len(shards))
+    for task, flows in enumerate(shards):
+        files.write(f"todo-{task}", Todo(flows))
+    return job._replace(tasks=counts.total, bell=None) if job.is_native else job
+
+
+def _clear_the_way(trial: StoredTrial, config: Config) -> None:
+    """Move aside the files that would be taken for the new attempt's."""
+    state, folder, names = trial.state, trial.folder, list(config.stages.by_name)
+    stage, ends, fan_outs = state.position.stage, state.position.ends, config.stages.fan_outs
+    if not state.attempts[stage]:
+        return
+    last = ends[-1].outcome if ends else "outdated"
+    old: list[str] = []
+    if last == "redo" or (last == "outdated" and stage in fan_outs):
+        later = names[names.index(stage) :] if last == "redo" else [stage]
+        for name in filter(state.attempts.get, later):
+            old += folder.files_of(name, name == names[0], name in fan_outs)
+    elif last in ("failed", "retry", "outdated") and stage not in fan_outs:
+        old = [*results_among(records.listing(folder.path)), *filter(None, [flag_of(stage)])]
+    folder.move_aside(old, f"{stage}.{state.attempts[stage][-1].number}")

@@ -1,0 +1,207 @@
+"""Takes one trial through its stages, and each stage through as many attempts as it needs."""
+
+import os
+from collections import Counter
+from concurrent.futures import Future
+
+from snaketune.engine.attempt import LiveAttempt
+from snaketune.engine.context import Context
+from snaketune.engine.job_records import inputs_have_arrived, open_attempt
+from snaketune.engine.submit_file_attempt import SubmitFileAttempt
+from snaketune.engine.sweep import Sweep
+from snaketune.errors import SnaketuneError
+from snaketune.model.records import LOST, NOT_STARTED, UNRECORDED, Draw, End, JobRecord
+from snaketune.policy.position import Attempt
+from snaketune.policy.pruning import why_gated
+from snaketune.policy.retries import MOST_LOST, STOPS_THE_SWEEP
+from snaketune.store.records import Damaged
+
+# Another executor's job fails only if it was killed: a stage's own failure is a record.
+_MOST_DELEGATIONS = 3
+_STOPPED = End("interrupted", "stopped", "the sweep was stopped")
+
+
+class LiveTrial:
+    def __init__(self, draw: Draw, sweep: Sweep, context: Context) -> None:
+        self.number, self._sweep, self._context = draw.number, sweep, context
+        self._stored = sweep.trial(draw)
+        self._attempt: LiveAttempt | None = None
+        self._delegated: Future[bool] | None = None
+        self._stopping = False
+        self.stage = self._stored.state.position.stage
+        self.since = self._waiting_since = context.clock.elapsed()
+        """When it came to its stage."""
+        self._next_look = 0.0
+        self._mishaps: Counter[str] = Counter()
+
+    @property
+    def due(self) -> float:
+        """When it next needs `advance`."""
+        if self._attempt and not self._stopping:
+            return self._attempt.due
+        return min(self._next_look, self._attempt.due if self._attempt else self._next_look)
+
+    @property
+    def bell_age(self) -> float | None:
+        return self._attempt.bell_age if self._attempt else None
+
+    def advance(self) -> bool:
+        """True once this run has nothing more to do for it."""
+        self._next_look = self._context.clock.elapsed() + 0.1
+        try:
+            if not self._advance():
+                return False
+        except (SnaketuneError, OSError):
+            if os.path.isdir(self._stored.folder.records):
+                raise
+            if self._attempt:
+                self._attempt.abandon()
+            path = self._stored.folder.path
+            self._context.say(
+                f"Warning: {path} was deleted. The next run starts trial {self.number} anew."
+            )
+            self._reread()
+        self._context.limits.holders.pop(self.number, None)
+        return True
+
+    def stop(self) -> None:
+        self._stopping, self._next_look, self._delegated = True, 0, None
+        if self._attempt:
+            self._attempt.halt(_STOPPED)
+
+    def prune(self, reason: str) -> None:
+        """It only leaves a request, which the runner obeys under any backend and executor."""
+        state = self._stored.reread()
+        # A user who retries a pruned trial wants it run to its end.
+        if all(end.outcome != "retry" for end in state.position.ends):
+            for live in state.live:
+                if live.stage == self.stage and live.started_tasks and "halt" not in live.kinds:
+                    files = self._stored.folder.attempt(live.stage, live.number)
+                    files.write("halt", End("pruned", "pruned", reason), replace=False)
+
+    def _advance(self) -> bool:
+        context = self._context
+        while self._attempt is None or self._attempt.advance():
+            if ended := self._attempt:
+                self._attempt = None
+                self._reread()
+                self._count_the_cause(ended)
+            state = self._stored.state
+            if self._delegated:
+                if not self._delegation_is_over(self._delegated):
+                    return False
+            elif state.live and (self._stopping or not context.delegate):
+                self._adopt(state.live[0])
+            elif self._stopping or not self._is_wanted():
+                return True
+            elif end := self._why_not_run():
+                self._stored.close(self.stage, end, context.clock.now())
+                self._reread()
+            elif not self._may_start():
+                return False
+            elif context.delegate:
+                self._delegated = context.delegate(self.number, self.stage)
+            elif job := open_attempt(self._stored, context):
+                self._follow(job, adopted=False)
+            else:
+                self._reread()
+        return False
+
+    def _is_wanted(self) -> bool:
+        return self._stored.state.position.state == "open" and self.stage in self._context.stages
+
+    def _reread(self) -> None:
+        stage = self._stored.reread().position.stage
+        self._sweep.update(self._stored, with_activity=False)
+        self._waiting_since = self._context.clock.elapsed()
+        if stage != self.stage:
+            self.stage, self.since = stage, self._waiting_since
+            self._mishaps.clear()
+
+    def _why_not_run(self) -> End | None:
+        if self._mishaps[LOST] >= MOST_LOST:
+            return End("failed", LOST, f"its job vanished {MOST_LOST} times without a record")
+        gate = dict(self._context.config.stages.gates).get(self.stage)
+        tried = any(not a.end or a.end.outcome != "redo" for a in self._stored.state.position.round)
+        if not gate or tried or self._mishaps["gate"] or self._context.inside_job:
+            return None
+        self._mishaps["gate"] += 1
+        values = {n: o.gate_values.get(self.stage) for n, o in self._sweep.outcomes.items()}
+        if (value := values.pop(self.number)) is None:
+            self._context.say(
+                f"Warning: trial {self.number} has no '{gate.metric}' in its results file or "
+                f"its progress, so it passes the gate of {self.stage}."
+            )
+            return None
+        reason = why_gated(gate, value, (other for other in values.values() if other is not None))
+        return End("pruned", "gate", reason) if reason else None
+
+    def _may_start(self) -> bool:
+        context = self._context
+        ready = self._has_waited() or inputs_have_arrived(self._stored, context.config)
+        return ready and context.limits.take(self.number, self.stage)
+
+    def _has_waited(self) -> bool:
+        return self._context.clock.elapsed() - self._waiting_since > self._context.file_timeout
+
+    def _adopt(self, live: Attempt) -> None:
+        files, position = (
+            self._stored.folder.attempt(live.stage, live.number),
+            self._stored.state.position,
+        )
+        try:
+            job = files.read("job", JobRecord)
+        except Damaged as error:
+            # A runner that is still alive stops when it sees the end record.
+            self._context.say(f"Warning: {error}, so its attempt counts as interrupted.")
+            end = End("interrupted", "damaged", str(error))
+            self._stored.close(live.stage, end, self._context.clock.now(), live.number)
+            job = None
+        if job is None:
+            return self._reread()
+        self._context.limits.holders[self.number] = live.stage
+        attempt = self._follow(job, adopted=True)
+        if self._stopping:
+            attempt.halt(_STOPPED)
+        elif live not in position.round[-1:] or job.upstream != position.upstream:
+            attempt.halt(End("interrupted", "superseded", "its stage is being redone"))
+
+    def _follow(self, job: JobRecord, adopted: bool) -> LiveAttempt:
+        kind = SubmitFileAttempt if job.is_native else LiveAttempt
+        files = self._stored.folder.attempt(job.stage, job.attempt)
+        self._attempt = kind(files, job, self._context, adopted)
+        return self._attempt
+
+    def _count_the_cause(self, attempt: LiveAttempt) -> None:
+        stage, folder = attempt.job.stage, self._stored.folder
+        attempts = self._stored.state.attempts[stage]
+        end = next((own.end for own in attempts if own.number == attempt.job.attempt), None)
+        # What an earlier driver met may have been mended since.
+        if not end or end.outcome != "interrupted" or self._stopping or attempt.adopted:
+            return
+        self._mishaps[end.cause] += 1
+        if self._mishaps[end.cause] >= STOPS_THE_SWEEP.get(end.cause, float("inf")):
+            message = f"Trial {self.number} cannot run {stage}: {end.reason}"
+            if end.cause in (NOT_STARTED, UNRECORDED):
+                message += f"\nThe end of its log in {folder.path}:\n{folder.tail(stage, 5)}"
+            raise SnaketuneError(
+                f"{message}\nNo trial is marked failed. Mend that, then run the same command again."
+            )
+
+    def _delegation_is_over(self, job: Future[bool]) -> bool:
+        if not job.done():
+            self._waiting_since = self._context.clock.elapsed()
+            return False
+        stage, position = self.stage, self._stored.reread().position
+        if position.state == "open" and position.stage == stage:
+            if job.result() and not self._has_waited():
+                return False  # its record may take a while to show here
+            self._mishaps["delegation"] += 1
+            if self._mishaps["delegation"] >= _MOST_DELEGATIONS:
+                raise SnaketuneError(
+                    f"The job for {stage} of trial {self.number} failed {_MOST_DELEGATIONS} "
+                    "times. Its executor's messages are above."
+                )
+        self._delegated = None
+        self._reread()
+        return True

@@ -1,0 +1,189 @@
+"""The records that a sweep stores, as typed values. Field names are the keys of format 1."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from snaketune.model.resources import Resources
+from snaketune.model.stage_files import FAN_OUT
+from snaketune.params import Params
+
+Ending = Literal["done", "failed", "pruned", "interrupted", "continued", "retry", "redo"]
+"""The last two have no job behind them: they open a stage again."""
+
+# Causes that code tells apart. The others only group failures for the reader.
+DAMAGED = "damaged record"
+DISK_FULL = "disk full"
+LOST = "lost"
+NOT_STARTED = "not started"
+OUT_OF_MEMORY = "out of memory"
+REJECTED = "rejected"
+TIMEOUT = "timeout"
+UNRECORDED = "unrecorded"
+
+EXIT_UNRECORDED = 74
+"""The exit code of a runner that could not write its record."""
+
+
+class Draw(NamedTuple):
+    number: int
+    hash: str
+    params: Params
+    origin: str
+
+
+class Values(NamedTuple):
+    metrics: Mapping[str, Any] = {}
+    """What JSON can hold."""
+    unusable: Mapping[str, str] = {}
+    """What each other key was."""
+
+
+class FlowCounts(NamedTuple):
+    total: int
+    succeeded: int = 0
+    failed: Mapping[str, str] = {}
+    """The reason, by the flow's name."""
+    tolerated: int = 0
+    form: str = ""
+    """`native` is a submit file that HTCondor itself runs."""
+    submit_file: str | None = None
+    takes_output: bool = False
+
+
+class Todo(NamedTuple):
+    flows: Mapping[str, str]
+    """One shard's flows by name. Those of a submit file come with their scripts."""
+
+
+class Wait(NamedTuple):
+    reason: str
+
+
+class SavedConfig(NamedTuple):
+    config: dict[str, Any]
+
+
+class Handover(NamedTuple):
+    """What a driver leaves for the jobs that Snakemake starts."""
+
+    config: dict[str, Any]
+    cpus: Mapping[str, int]
+    tree: str = ""
+    workdir: str = ""
+    environments: Mapping[str, Any] = {}
+    inputs: Mapping[str, Mapping[str, str]] = {}
+
+
+class StopRequest(NamedTuple):
+    key: str
+    """That of the driver which is to stop."""
+
+
+class Holder(NamedTuple):
+    """Who has a lock. A runner's is also the record of its start."""
+
+    host: str
+    pid: int
+    since: str
+    started: float
+    key: str = ""
+    folder: int | None = None
+    """The inode of the lock's folder, which differs in a copy."""
+    spent: float = 0
+    """How long the attempt ran before it was requeued."""
+    seen: float = 0
+    """Its last heartbeat: the file's time, and not stored."""
+
+    @property
+    def seconds(self) -> float:
+        return max(self.seen - self.started, 0) + self.spent
+
+
+class JobRecord(NamedTuple):
+    """All that a runner needs, and all that a new driver needs to adopt its job."""
+
+    stage: str
+    attempt: int
+    upstream: Mapping[str, int]
+    """The attempt of each earlier stage that this one builds on."""
+    name: str
+    token: str
+    place: str
+    submitted: float
+    resources: Resources
+    script: str
+    cwd: str
+    """From the trial's folder."""
+    file_timeout: float
+    ids: Sequence[str] | None = None
+    tasks: int = 1
+    more_memory: bool = False
+    gpus_held: float = 0
+    hide_gpus: bool = False
+    retries_left: int = 0
+    timeout: float | None = None
+    limit: float | None = None
+    """How long this job may run."""
+    continues: bool = False
+    """Whether a new job goes on once that has passed."""
+    require_flag: bool = False
+    gives_results: bool = False
+    results: Mapping[str, str] = {}
+    output_from: Mapping[str, int] = {}
+    """Where this try starts in the stage's logs."""
+    feeds: str = FAN_OUT
+    """The fan-out that follows."""
+    folds: str = FAN_OUT
+    """The fan-out that came before, and how many results it left."""
+    flow_results: int = 0
+    flows: FlowCounts | None = None
+    inputs: Mapping[str, str] = {}
+    """A fingerprint for each path in the stage's `input`."""
+    bell: str | None = None
+    """The folder, from the trial's, where the runner leaves word that it has ended."""
+
+    @property
+    def is_native(self) -> bool:
+        return self.flows is not None and self.flows.form == "native"
+
+
+class End(NamedTuple):
+    """How a task or an attempt ended, or how it is asked to."""
+
+    outcome: Ending
+    cause: str = ""
+    """One of a few fixed phrases, for grouping."""
+    reason: str = ""
+    started: float | None = None
+    ended: float = 0
+    seconds: float = 0
+    host: str = ""
+    metrics: Mapping[str, Any] | None = None
+    unusable: Mapping[str, str] = {}
+    progress: Values | None = None
+    inputs: int | None = None
+    """How many flows it left for the next stage."""
+    # Of one task.
+    unsure: bool = False
+    """The scheduler may know better why the job ended."""
+    blamed: bool = False
+    """The shard timed out, and has failed the flow that it was in."""
+    succeeded: int | None = None
+    failed_flows: Mapping[str, str] = {}
+    # Of a whole attempt.
+    attempt: int = 0
+    upstream: Mapping[str, int] | None = None
+    retry: bool = False
+    backend: str = ""
+    mem: int | None = None
+    submitted: float | None = None
+    """None if it had no job."""
+    cpu_seconds: float = 0
+    gpu_seconds: float = 0
+    flows: FlowCounts | None = None
+    used: Mapping[str, str] = {}
+    """The job record's `inputs`."""
+
+    def judged(self, verdict: "End") -> "End":
+        """What this one measured, with the outcome of `verdict`."""
+        return self._replace(outcome=verdict.outcome, cause=verdict.cause, reason=verdict.reason)

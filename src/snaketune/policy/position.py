@@ -1,0 +1,108 @@
+"""Where a trial stands, as a pure function of its records."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from snaketune.model.records import Draw, End
+
+
+class Attempt(NamedTuple):
+    stage: str
+    number: int
+    end: End | None = None
+    """None while it is live."""
+    kinds: frozenset[str] = frozenset()
+    """The records that a live one has."""
+
+    @property
+    def started_tasks(self) -> list[int]:
+        return [int(kind[6:]) for kind in self.kinds if kind[:6] == "start-" and kind[6:].isdigit()]
+
+
+class Position(NamedTuple):
+    state: Literal["open", "done", "failed", "pruned"]
+    stage: str
+    """The first stage that is not done; the last one if all are."""
+    round: list[Attempt]
+    """That stage's attempts since it was last started afresh."""
+    done: dict[str, End]
+
+    @property
+    def upstream(self) -> dict[str, int]:
+        return {stage: end.attempt for stage, end in self.done.items()}
+
+    @property
+    def ends(self) -> list[End]:
+        return [attempt.end for attempt in self.round if attempt.end]
+
+
+class Trial(NamedTuple):
+    draw: Draw
+    attempts: Mapping[str, Sequence[Attempt]]
+    """By stage, those that the config no longer has included."""
+    position: Position
+
+    @property
+    def every_attempt(self) -> list[Attempt]:
+        return [attempt for attempts in self.attempts.values() for attempt in attempts]
+
+    @property
+    def live(self) -> list[Attempt]:
+        return [attempt for attempt in self.every_attempt if attempt.end is None]
+
+    def next_number(self, stage: str) -> int:
+        return max((attempt.number for attempt in self.attempts.get(stage, ())), default=0) + 1
+
+
+def locate(stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]) -> Position:
+    done: dict[str, End] = {}
+    current: list[Attempt] = []
+    for stage in stages:
+        current = []
+        for attempt in attempts.get(stage, ()):
+            built_on = attempt.end.upstream if attempt.end else None
+            if built_on is not None and any(built_on.get(s) != done[s].attempt for s in done):
+                current = []
+            elif attempt.end and attempt.end.outcome == "redo":
+                current = [attempt]
+            else:
+                current.append(attempt)
+        end = current[-1].end if current else None
+        if end and end.outcome == "done":
+            done[stage] = end
+        elif end and not end.retry and (end.outcome == "failed" or end.outcome == "pruned"):
+            return Position(end.outcome, stage, current, done)
+        else:
+            return Position("open", stage, current, done)
+    return Position("done", stages[-1], current, done)
+
+
+class Span(NamedTuple):
+    """When one attempt queued and ran. For one that is live, `ended` is as far as it has got."""
+
+    stage: str
+    submitted: float
+    started: float
+    """Equal to `ended` if it never left the queue."""
+    ended: float
+    seconds: float
+    cpu_seconds: float
+    gpu_seconds: float
+
+    @classmethod
+    def in_order(cls, stage: str, queued: float, began: float, last: float, *used: float) -> "Span":
+        """The driver's clock and a node's may disagree."""
+        return cls(stage, min(queued, began), began, max(began, last), *used)
+
+
+class Activity(NamedTuple):
+    """What a live attempt is doing."""
+
+    running: bool
+    reason: str
+    span: Span
+    in_cluster_queue: bool
+    """That outlives the driver. This machine's queue does not."""
+
+
+INTERRUPTED = "interrupted: its job shows no sign of life"

@@ -1,0 +1,60 @@
+"""What a stage's next attempt is given, after the ends of those before it."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from snaketune.model import records
+from snaketune.model.records import End
+from snaketune.model.resources import Resources
+
+MOST_LOST = 20
+"""A stage whose job vanishes this often has failed."""
+STOPS_THE_SWEEP = {
+    records.REJECTED: 1,
+    records.DISK_FULL: 1,
+    records.UNRECORDED: 1,
+    records.NOT_STARTED: 3,
+}
+"""How often each may happen to one stage. None is the trial's fault."""
+
+
+class Try(NamedTuple):
+    """All the attempts between two failures: interruptions and continuations use no retry."""
+
+    number: int
+    so_far: list[End]
+    retries_left: int
+    needs: Resources
+    limit: float | None
+    continues: bool
+
+
+def next_try(ends: Sequence[End], retries: int, needs: Resources) -> Try:
+    """`ends` are those of the stage's present round."""
+    so_far = _since(ends, "failed", "retry", "redo")
+    failures = sum(end.outcome == "failed" for end in _since(ends, "retry", "redo"))
+    left = needs.timeout
+    if left:
+        # An interrupted job's work may be lost, so only the jobs that went on in order count.
+        counted = takewhile(lambda end: end.cause != records.TIMEOUT, reversed(so_far))
+        left = max(left - sum(end.seconds for end in counted if end.outcome == "continued"), 0.01)
+    return Try(
+        number=1 + sum(end.outcome == "failed" for end in ends),
+        so_far=so_far,
+        retries_left=retries - failures,
+        needs=_with_more_memory(needs, ends),
+        limit=needs._replace(timeout=left).time_limit,
+        continues=bool(left and needs.walltime and left > needs.walltime),
+    )
+
+
+def _since(ends: Sequence[End], *outcomes: str) -> list[End]:
+    return list(takewhile(lambda end: end.outcome not in outcomes, reversed(ends)))[::-1]
+
+
+def _with_more_memory(needs: Resources, ends: Sequence[End]) -> Resources:
+    tried = [end.mem for end in ends if end.cause == records.OUT_OF_MEMORY and end.mem]
+    if not tried or not needs.mem or needs.mem > max(tried):
+        return needs
+    return needs._replace(mem=max(needs.mem, min(2 * max(tried), needs.max_mem or 2**62)))

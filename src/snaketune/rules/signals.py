@@ -1,0 +1,55 @@
+"""Ctrl-C cancels the sweeps' jobs. SIGTERM and SIGHUP leave them running."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from snaketune.engine.driver import Driver
+from snaketune.engine.lifecycle import STOP_SECONDS
+
+_PATIENCE = 15.0
+
+
+class Signals:
+    """It listens beside Snakemake's own handlers, which still see to the user's rules."""
+
+    def __init__(
+        self, drivers: Callable[[], list[Driver]], others_are_running: Callable[[], bool | None]
+    ) -> None:
+        """`others_are_running` gives None until Snakemake has begun to schedule."""
+        self._drivers, self._others_are_running = drivers, others_are_running
+        self.number = 0
+        if threading.current_thread() is not threading.main_thread():
+            return
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # as in a script's background job
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores the second
+                signal.signal(number, lambda *_: None)
+        threading.Thread(target=self._listen, args=[reader], name="signals", daemon=True).start()
+
+    def _listen(self, reader: int) -> None:
+        while number := os.read(reader, 1)[0]:
+            if self.number == number == signal.SIGINT:
+                os.write(2, b"Leaving now. Run 'snaketune stop' to cancel what is left.\n")
+                os._exit(128 + number)
+            if not self.number and number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                self.number = number
+                for driver in self._drivers():
+                    driver.leave(cancel=number == signal.SIGINT)
+                threading.Thread(target=self._see_to_the_end, daemon=True).start()
+
+    def _see_to_the_end(self) -> None:
+        """Snakemake's scheduler can deadlock on a SIGTERM, and knows nothing of a SIGHUP."""
+        for driver in self._drivers():
+            driver.wait(STOP_SECONDS + 10 if self.number == signal.SIGINT else _PATIENCE)
+        if self.number != signal.SIGHUP and self._others_are_running() is not None:
+            time.sleep(_PATIENCE)
+            while self._others_are_running():
+                time.sleep(_PATIENCE)
+        os._exit(128 + self.number)

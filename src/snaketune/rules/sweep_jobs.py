@@ -1,0 +1,216 @@
+"""The jobs of one sweep in Snakemake's DAG, and the driver behind them."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from snakemake.io import ancient
+
+from snaketune.config.load import Loaded
+from snaketune.engine import console
+from snaketune.engine.console import say
+from snaketune.engine.context import Context
+from snaketune.engine.driver import Driver
+from snaketune.engine.forks import Forks
+from snaketune.engine.opening import Plan, open_sweep
+from snaketune.errors import SnaketuneError
+from snaketune.model.records import Handover
+from snaketune.report.files import TABLE, ResultFiles
+from snaketune.report.view import View, open_view
+from snaketune.rules import directives, internals, scratch
+from snaketune.store.tree import Tree
+
+if TYPE_CHECKING:
+    from snaketune.rules.invocation import Invocation
+
+WINDOW = 200
+"""A dry run lists the jobs of this many trials."""
+ALL = "all"
+
+
+class Explained(Exception):
+    """Fails a job whose cause the driver tells when the run ends."""
+
+
+class SweepJobs:
+    def __init__(self, invocation: "Invocation", loaded: Loaded, is_default: bool) -> None:
+        self._invocation, self._workflow = invocation, invocation.workflow
+        self.loaded, self.config, self.is_default = loaded, loaded.config, is_default
+        self.run = scratch.new_run(self.config.tune_dir)
+        self.key = self.run.partition("-")[0]
+        self.steps = ["suggest", *self.config.stages.by_name]
+        self.rules: dict[str, list[Any]] = {}
+        """By step. Of those that a Snakefile made from one rule, the last is used."""
+        self.driver: Driver | None = None
+        self.error: Exception | None = None
+        self.first_steps: dict[str, str] = {}
+        """For each trial in the DAG, or for all at once."""
+        self.unlisted = 0
+        self._as_written: dict[str, Any] = {}
+
+    def adapt_rules(self) -> None:
+        """For a run that executes, and before its DAG is built."""
+        self._settings = directives.read(self._workflow, self.config, self.rules)
+        for step, rules in self.rules.items():
+            claims = self._settings.claims_of_a_span if step in self.steps else {}
+            for rule in rules:
+                self._as_written[step] = internals.run_in_driver(self._workflow, rule, claims)
+
+    def last_markers(self) -> list[str]:
+        """The input of collect. Asking for it is what opens the sweep."""
+        if not self._opened:
+            return []
+        markers = [scratch.marker(self.run, self.steps[-1], name) for name in self.first_steps]
+        # A user's edited rule is rerun if its output is an input here, though no trial is.
+        return [*markers, *(ancient(path) for path in self._inputs() if os.path.exists(path))]
+
+    def before(self, step: str, name: str) -> list[str]:
+        if name not in self.first_steps:
+            return []
+        place = self.steps.index(step)
+        if place > self.steps.index(self.first_steps[name]):
+            return [scratch.marker(self.run, self.steps[place - 1], name)]
+        return self._inputs(self.steps[place:])
+
+    def see_through(self, step: str) -> None:
+        driver = self.driver
+        assert driver
+        with self._failing():
+            if not driver.has_begun:
+                self._begin(driver)
+            if not driver.see_through(step if step != "suggest" else None):
+                raise Explained
+            if step == self.steps[-1]:
+                console.require_success(driver.sweep)
+
+    def collect(self, *wanted: str) -> None:
+        assert self.driver
+        with self._failing():
+            self.driver.collect()
+            for name in wanted:
+                if not os.path.exists(path := os.path.join(self.config.results_dir, name)):
+                    raise SnaketuneError(f"There is no {path}: {_why_not(name, self.view())}.")
+
+    def plot(self) -> None:
+        from snaketune.report.plots.gallery import write_plots
+
+        with self._failing():
+            write_plots(self.view(), folder := Path(self.config.results_dir, "plots"))
+            say(f"The plots are in {folder}.")
+
+    def view(self) -> View:
+        if self.is_default and not any(self._invocation.config_sources):
+            return open_view(Path())
+        return View.read(self.config, self.loaded.raw, Tree(self.config.tune_dir))
+
+    def check_dag(self) -> None:
+        """Snakemake drops jobs that lack an input, and says nothing if their output exists."""
+        if self.error:
+            raise self.error
+        rules = {job.rule.name for job in self._workflow.dag.jobs}
+        missing = [path for path in self._inputs() if not os.path.exists(path)]
+        ours = any(rule.name in rules for own in self.rules.values() for rule in own)
+        if self.first_steps and missing and not ours:
+            raise SnaketuneError(
+                f"The sweep {self.config.name} needs {', '.join(missing)}, which no rule can make. "
+                "Make it, or mend the stage's 'input'."
+            )
+
+    @cached_property
+    def _opened(self) -> bool:
+        """Snakemake would pass over an error from an input function, so it is kept for later."""
+        if self._invocation.is_touch or self._invocation.is_report:
+            return False
+        try:
+            self._open()
+        except (SnaketuneError, OSError) as error:
+            self.error = error
+        return self.error is None
+
+    def _open(self) -> None:
+        settings, results = self._workflow.dag_settings, Path(self.config.results_dir)
+        forced = [
+            step
+            for step, rules in self.rules.items()
+            if settings.forceall or any(rule.name in settings.forcerun for rule in rules)
+        ]
+        if self._invocation.is_live:
+            self._local = self._invocation.new_local_backend()
+            self.driver = Driver(self.loaded, forced, self._local)
+            self._invocation.listen_for_signals()
+            internals.clear_locks_on(self._workflow, [str(results / TABLE)])
+            scratch.clear_others(self.run)
+            sweep, plan = self.driver.sweep, self.driver.plan
+        else:
+            sweep, plan = open_sweep(self.loaded, Tree(self.config.tune_dir), forced)
+        self.first_steps = self._first_steps(plan)
+        if self.first_steps or not ResultFiles(results).are_current(sweep.fresh_view([])):
+            for rule in self.rules.get("collect", ()):
+                internals.force(self._workflow, rule)
+
+    def _first_steps(self, plan: Plan) -> dict[str, str]:
+        firsts = {number: start.stage for number, start in plan.starts.items()}
+        firsts.update(dict.fromkeys(plan.new, "suggest"))
+        if self.driver:
+            return {ALL: min(set(firsts.values()), key=self.steps.index)} if firsts else {}
+        self.unlisted = max(len(firsts) - WINDOW, 0)
+        return {str(number): step for number, step in islice(firsts.items(), WINDOW)}
+
+    def _inputs(self, steps: list[str] | None = None) -> list[str]:
+        stages = self.config.stages.by_name
+        paths = (p for name in steps or stages if name in stages for p in stages[name].input)
+        return [*dict.fromkeys(paths)]
+
+    def _begin(self, driver: Driver) -> None:
+        """What `--until` and its like have left in the DAG is what the engine runs."""
+        names = {job.rule.name for job in self._workflow.dag.needrun_jobs(exclude_finished=False)}
+        steps = [step for step in self.steps if any(r.name in names for r in self.rules[step])]
+        if self.steps[-1] not in steps and "suggest" in steps:
+            say("Warning: the last stage is not run, so trials are drawn without any results.")
+        context = self._settings.applied_to(replace(driver.context, stages=steps), driver.tree.path)
+        context = driver.prepare(context)
+        if not self._invocation.has_own_executor:
+            context = self._delegating(driver, context)
+        elif any(needs.backend == "local" for needs in context.resources.values()):
+            self._local.spawn = Forks().spawn
+        driver.begin(context, draw="suggest" in steps)
+
+    def _delegating(self, driver: Driver, context: Context) -> Context:
+        executor = self._invocation.other_executor
+        extras = dict(context.environments), dict(context.inputs)
+        cpus = {
+            s: scratch.job_resources(self.config, s)["cpus_per_task"] for s in context.resources
+        }
+        handover = Handover(self.loaded.raw, cpus, driver.tree.path, context.workdir, *extras)
+        scratch.hand_over(self.run, handover)
+        # Only the executor can cancel its jobs, which it does on Ctrl-C.
+        driver.on_stop = lambda: os.kill(os.getpid(), signal.SIGINT)
+
+        def delegate(number: int, stage: str) -> Any:
+            return executor.submit(
+                self._as_written[stage], {"run": self.run, "number": str(number)}
+            )
+
+        return replace(context, delegate=delegate)
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
+        except (SnaketuneError, OSError) as error:
+            self.error = self.error or error
+            if self.driver:
+                self.driver.fail(error)
+            raise Explained from None
+
+
+def _why_not(name: str, view: View) -> str:
+    if name == "pareto.json" and len(view.config.objective) == 1:
+        return "it takes several objectives"
+    return "no trial has a result to rank yet. See 'snaketune status'"
