@@ -31,8 +31,8 @@ def sweep(raw, algorithm, trials, earlier=(), loss=None, seed=0, zips=(), **entr
             if point is not None
         ]
 
-    while len(drawn) < trials and (proposal := proposer.propose(len(drawn), history)):
-        assert proposer.propose(len(drawn), history) == proposal
+    while len(drawn) < trials and (proposal := proposer.propose(len(drawn), history())):
+        assert proposer.propose(len(drawn), history()) == proposal
         proposer.tell(*proposal)
         drawn.append(proposal)
     return drawn

@@ -9,9 +9,19 @@ from pydantic import BeforeValidator, Field
 
 from snaketune.errors import BadKey, KeyPath, SnaketuneError
 from snaketune.model import placeholders
-from snaketune.model.fields import AnyCase, Duration, Folder, Paths, Section, Text, listed, switch
+from snaketune.model.fields import (
+    AnyCase,
+    Duration,
+    Folder,
+    Paths,
+    Section,
+    Text,
+    Whole,
+    listed,
+    switch,
+)
 from snaketune.model.params_files import gin_line
-from snaketune.model.search import MAX_TRIALS, Objective, Search
+from snaketune.model.search import MAX_TRIALS, Constraint, Objective, Search
 from snaketune.model.stages import Flows, Metric, Stages
 from snaketune.params import Params
 from snaketune.search.entries import SkipRules, check_skip, matched_axes, pin
@@ -35,12 +45,22 @@ def _snapshot(value: Any) -> Any:
     return {"paths": value} if isinstance(value, str | list) else value
 
 
+class Clean(Section):
+    """Deletes the flows, and these files, of trials that have ended outside the top."""
+
+    keep_top: Whole = Field(ge=0, examples=[5], description="How many of the best keep everything.")
+    delete: Paths = Field([], description="Patterns such as `*.ckpt`, within a trial's folder.")
+
+
 class Config(Section):
     name: Text = Field("sweep", description="Names the jobs and the report.")
     objective: Annotated[list[Objective], BeforeValidator(listed)] = Field(
         min_length=1,
         examples=[{"metric": "loss", "mode": "min"}],
         description="What to optimise: `{metric: loss, mode: min}` alone, or several.",
+    )
+    constraints: Annotated[list[Constraint], BeforeValidator(listed)] = Field(
+        [], description="Limits on metrics. A trial that breaks one is never the best."
     )
     search: Search = Field(examples=[{"trials": 50}], description="How settings are drawn.")
     space: dict[str, Any] = Field(
@@ -63,6 +83,7 @@ class Config(Section):
     snapshot: Annotated[Snapshot | None, BeforeValidator(_snapshot)] = Field(
         None, description="Freeze code, so that editing it during a sweep is safe."
     )
+    clean: Clean | None = Field(None, description="Free the disk as trials end.")
     extra: dict[str, Any] = Field({}, description="Free for your own rules and YAML anchors.")
 
     @cached_property

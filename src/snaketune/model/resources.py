@@ -16,6 +16,8 @@ class Resources(NamedTuple):
     walltime: float | None = None
     warn_signal: tuple[str, float] | None = None
     queue_timeout: float | None = None
+    silence_timeout: float | None = None
+    kill_grace: float = 10
     hold_grace: float = 300
     poll_interval: float = 30
     site: Mapping[str, str] = {}

@@ -1,8 +1,8 @@
 """The `objective:` and `search:` sections."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from snaketune.model.fields import (
     AnyCase,
@@ -12,6 +12,7 @@ from snaketune.model.fields import (
     Section,
     Text,
     Whole,
+    fault,
     listed,
     switch,
 )
@@ -33,6 +34,27 @@ class Objective(Section):
     def sign(self) -> int:
         """Turns the metric into a loss."""
         return 1 if self.mode == "min" else -1
+
+
+class Constraint(Section):
+    """A limit on a metric."""
+
+    metric: Text = Field(examples=["latency_ms"], description="A key of the results file.")
+    below: Number | None = Field(None, description="Feasible at or below this value.")
+    above: Number | None = Field(None, description="Feasible at or above this value.")
+
+    @model_validator(mode="after")
+    def _some_limit(self) -> Self:
+        if self.below is None and self.above is None:
+            raise ValueError("it has no limit. Add 'below' or 'above'.")
+        if self.below is not None and self.above is not None and self.below < self.above:
+            raise fault(("below",), "it is less than 'above', so nothing is feasible. Swap them.")
+        return self
+
+    def violation(self, value: float) -> float:
+        """How far `value` lies beyond the limit: zero or less if it is feasible."""
+        over = [] if self.below is None else [value - self.below]
+        return max(over if self.above is None else [*over, self.above - value])
 
 
 class Prune(Section):
@@ -92,6 +114,9 @@ class Search(Section):
     repeats: Whole = Field(1, ge=1, le=1000, description="Trials of each setting, a `seed` each.")
     max_initial_failures: Whole = Field(
         5, ge=0, description="Stop if this many first trials have all failed; 0 never stops."
+    )
+    max_failure_streak: Annotated[Whole, Field(ge=0)] | Annotated[Literal["auto"], AnyCase] = Field(
+        "auto", description="Stop once this many trials in a row have failed; 0 never stops."
     )
     prune: Annotated[Prune | None, BeforeValidator(_named)] = Field(
         None, description="Stop poor trainings early."

@@ -65,12 +65,17 @@ class Stage(Section):
     )
     timeout: Duration | None = Field(None, description="Running time; for flows, of one shard.")
     queue_timeout: Duration | None = Field(None, description="Fail a job that waits longer.")
+    silence_timeout: Duration | None = Field(
+        None, description="Fail an attempt that has had no output and no progress for this long."
+    )
+    kill_grace: Duration = Field(10, description="The time between SIGTERM and SIGKILL.")
     retries: Whole = Field(0, ge=0, description="Further attempts after a failure.")
 
     @property
     def needs(self) -> dict[str, Any]:
         """The resources that the config gives, as opposed to their defaults."""
-        keys = ("cpus", "gpus", "mem", "max_mem", "timeout", "queue_timeout")
+        keys: tuple[str, ...] = ("cpus", "gpus", "mem", "max_mem", "timeout", "queue_timeout")
+        keys += ("silence_timeout", "kill_grace")
         return {key: getattr(self, key) for key in keys if key in self.model_fields_set}
 
     @model_validator(mode="after")
@@ -133,11 +138,27 @@ class Gate(Section):
         return -1 if higher_is_better else 1
 
 
+class Race(Section):
+    """Compares trials flow by flow. Flows of one name must be the same case in every trial."""
+
+    key: Text = Field(examples=["cost"], description="A number in each flow's result.")
+    mode: Annotated[Literal["min", "max"], AsMode] = Field(
+        examples=["min"], description="Whether less or more is better."
+    )
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.mode == "min" else -1
+
+
 class Flows(Stage):
     """Many small tasks for each trial."""
 
     function: Text | None = Field(
         None, description="`module:name` or `file.py:name`, called with each input's JSON."
+    )
+    inputs: Text | None = Field(
+        None, description="A file in the trial's folder with one flow's JSON on each line."
     )
     range: Whole | None = Field(
         None, ge=1, description="Split 0 to this between the shards, as `{start}` and `{end}`."
@@ -148,6 +169,7 @@ class Flows(Stage):
     shards: Whole = Field(1, ge=1, le=MAX_SHARDS, description="How many tasks share the inputs.")
     max_failed: Tolerance = Field(0, description="How many flows may fail: a count, or `5%`.")
     only_if: Gate | None = Field(None, description="Skip the flows of poor trainings.")
+    race: Race | None = Field(None, description="Stop the flows of a trial that is clearly worse.")
 
     @property
     def form(self) -> Literal["command", "function", "range", "submit_file"]:
@@ -173,6 +195,12 @@ class Flows(Stage):
             raise ValueError("it takes one form. Give one of 'command', 'function', 'submit_file'.")
         if self.range and not self.command:
             raise fault(("range",), "it goes with 'command' only. Remove it.")
+        if self.inputs and (self.range or self.submit_file):
+            raise fault(("inputs",), "it goes with neither 'range' nor 'submit_file'. Remove one.")
+        if self.race and (self.range or self.submit_file):
+            raise fault(
+                ("race",), "it needs a result for each flow, so no 'range' or 'submit_file'."
+            )
         if self.function and not re.fullmatch(r".+:[\w.]+", self.function):
             raise fault(("function",), f"got {self.function!r}. Write it as module:name.")
         used = placeholders.names_in(self.command or "")

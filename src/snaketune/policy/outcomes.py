@@ -38,6 +38,8 @@ class Outcome(NamedTuple):
     gate_values: Mapping[str, float] = _NOTHING
     """What the gate of each stage judges it by."""
     flows: FlowCounts | None = None
+    violations: tuple[float, ...] = ()
+    """One for each constraint, if it is done. Above zero, the constraint is broken."""
 
     @property
     def number(self) -> int:
@@ -78,12 +80,14 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
     unusable = position.done[stage].unusable
     metrics = {name: value for name, value in metrics.items() if name not in unusable}
     outcome = outcome._replace(stage=stage, metrics=metrics)
-    for objective in config.objective:
-        if not is_number(metrics.get(objective.metric)):
-            cause, reason = _why_not(objective.metric, metrics, unusable)
+    needed = {c.metric: "constraint" for c in config.constraints}
+    for name, role in {**needed, **{o.metric: "objective" for o in config.objective}}.items():
+        if not is_number(metrics.get(name)):
+            cause, reason = _why_not(role, name, metrics, unusable)
             return outcome._replace(status="failed", cause=cause, reason=reason)
     losses = tuple(objective.sign * metrics[objective.metric] for objective in config.objective)
-    return outcome._replace(status="done", losses=losses)
+    violations = tuple(own.violation(metrics[own.metric]) for own in config.constraints)
+    return outcome._replace(status="done", losses=losses, violations=violations)
 
 
 def _span(stage: str, end: End | None) -> Span | None:
@@ -107,14 +111,16 @@ def _value(position: Position, stage: str, name: str) -> float | None:
     return None
 
 
-def _why_not(name: str, metrics: dict[str, Any], unusable: Mapping[str, str]) -> tuple[str, str]:
+def _why_not(
+    role: str, name: str, metrics: dict[str, Any], unusable: Mapping[str, str]
+) -> tuple[str, str]:
     if unusable.get(name) in _NOT_FINITE:
-        return "non-finite objective", f"non-finite objective: '{name}' is {unusable[name]}"
+        return f"non-finite {role}", f"non-finite {role}: '{name}' is {unusable[name]}"
     if name in unusable:
-        return "bad objective", f"the objective '{name}' is {unusable[name]}"
+        return f"bad {role}", f"the {role} '{name}' is {unusable[name]}"
     if name in metrics:
         kind = "text" if isinstance(metrics[name], str) else "a truth value"
-        return "bad objective", f"the objective '{name}' is {kind}, not a number: {metrics[name]!r}"
+        return f"bad {role}", f"the {role} '{name}' is {kind}, not a number: {metrics[name]!r}"
     near = nearest(name, metrics)
     known = f"they have '{near}'" if near else f"they have: {', '.join(list(metrics)[:10])}"
-    return "missing objective", f"missing objective: the results have no '{name}'; {known}"
+    return f"missing {role}", f"missing {role}: the results have no '{name}'; {known}"

@@ -21,16 +21,18 @@ class Setting:
     """Done when all its repeats have ended and more than half of them succeeded."""
     losses: Losses = ()
     """The mean over the trials that succeeded."""
+    violations: tuple[float, ...] = ()
 
     def add(self, outcome: Outcome) -> None:
         self.trials[outcome.number] = outcome
         trials, done = self.trials.values(), self.succeeded
-        self.losses = ()
+        self.losses = self.violations = ()
         if len(trials) < self.repeats or any(trial.is_open for trial in trials):
             self.state = "open"
         elif 2 * len(done) > len(trials):
             self.state = "done"
             self.losses = tuple(map(fmean, zip(*(trial.losses for trial in done), strict=True)))
+            self.violations = tuple(map(fmean, zip(*(t.violations for t in done), strict=True)))
         else:
             self.state = "pruned" if any(t.status == "pruned" for t in trials) else "failed"
 
