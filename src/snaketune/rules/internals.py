@@ -111,8 +111,11 @@ def let_the_store_decide(workflow: Any, is_ours: Callable[[Any], bool]) -> None:
     async def incomplete(ask: Any, job: Any) -> Any:
         return [] if is_ours(job) else await ask(job)
 
+    def input_changed(ask: Any, job: Any, file: Any = None) -> Any:
+        return () if is_ours(job) else ask(job, file=file)
+
     wrap(workflow.persistence, "incomplete", incomplete)
-    wrap(workflow.persistence, "input_changed", lambda ask, j, **k: not is_ours(j) and ask(j, **k))
+    wrap(workflow.persistence, "input_changed", input_changed)
 
 
 def force(workflow: Any, rule: Any) -> None:

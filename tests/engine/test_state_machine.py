@@ -1,0 +1,130 @@
+"""Whatever the cluster and the driver do, in whatever order, the engine's promises hold."""
+
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+from unittest import mock
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from support.fake_cluster import FakeCluster
+
+from snaketune.jobs.backend import LOST
+from snaketune.model.records import End
+from snaketune.model.resources import Status
+
+TRIALS = 4
+STAGES = {
+    "train": {"command": "true", "retries": 1},
+    "flows": {"command": "echo {start} {end}", "range": 4, "shards": 2},
+    "metric": {"command": "true"},
+}
+which = st.integers(0, 5)
+
+
+class Cluster(RuleBasedStateMachine):
+    @initialize(parallel=st.integers(1, 3))
+    def start(self, parallel):
+        self.no_sync = mock.patch("os.fsync")
+        self.no_sync.start()
+        self.folder, self.parallel = Path(tempfile.mkdtemp()), parallel
+        self.finished, self.failures = set(), Counter()
+        self.cluster = FakeCluster(self.folder, STAGES, TRIALS, parallel)
+        self.scheduler = self.cluster.scheduler
+        self.scheduler.on_submit = self.nothing_finished_runs_again
+        self.cluster.tick()
+
+    def pick(self, index, *states):
+        tasks = self.scheduler.tasks(*states)
+        return [tasks[index % len(tasks)]] if tasks else []
+
+    def end(self, task, end):
+        task.finish(end)
+        stored = task.files.read("end", End)
+        if stored and stored.outcome == "done":
+            self.finished.add((task.name, task.stage))
+        return stored
+
+    @rule(seconds=st.sampled_from([0.1, 2, 40, 400]))
+    def time_passes(self, seconds):
+        self.cluster.tick(seconds)
+
+    @rule(index=which)
+    def a_job_starts(self, index):
+        for task in self.pick(index, "queued"):
+            task.start()
+
+    @rule(index=which, noticed=st.booleans())
+    def a_job_succeeds(self, index, noticed):
+        self.a_job_starts(index)
+        for task in self.pick(index, "running"):
+            self.end(task, self.cluster.succeed(task))
+        if noticed:
+            self.cluster.tick(3)
+
+    @rule(index=which)
+    def a_script_fails(self, index):
+        for task in self.pick(index, "running"):
+            self.end(task, End("failed", "exit code", "exit code 1"))
+            self.failures[task.name] += 1
+
+    @rule(index=which, how=st.sampled_from([LOST, Status("ended", "preempted", "NODE_FAIL")]))
+    def a_job_vanishes(self, index, how):
+        for task in self.pick(index, "queued", "running"):
+            task.die(how)
+
+    @rule(index=which)
+    def a_job_is_requeued(self, index):
+        for task in self.pick(index, "running"):
+            task.die(Status("queued"))
+
+    @rule(down=st.booleans(), loses_answers=st.booleans())
+    def the_scheduler_has_a_mood(self, down, loses_answers):
+        self.scheduler.is_down, self.scheduler.loses_answers = down, loses_answers
+
+    @rule()
+    def the_driver_is_killed(self):
+        self.cluster.restart()
+
+    @rule(ticks=st.integers(0, 3))
+    def the_sweep_is_stopped_and_resumed(self, ticks):
+        self.cluster.engine.cancel()
+        for _ in range(ticks):
+            self.cluster.tick()
+        self.cluster.restart()
+
+    def nothing_finished_runs_again(self, tasks):
+        assert (tasks[0].name, tasks[0].stage) not in self.finished
+
+    @invariant()
+    def at_most_parallel_trials_are_in_flight(self):
+        live = {task.name for task in self.scheduler.tasks("queued", "running", "held")}
+        is_open = [outcome.is_open for outcome in self.cluster.sweep.outcomes.values()]
+        assert max(len(live), sum(is_open)) <= self.parallel
+
+    @invariant()
+    def a_stage_has_one_live_attempt(self):
+        live = self.scheduler.tasks("queued", "running", "held")
+        copies = Counter((task.name, task.stage, task.index) for task in live)
+        assert set(copies.values()) <= {1}
+        assert len({(t.name, t.job.token) for t in live}) == len({task.name for task in live})
+
+    def teardown(self):
+        if not hasattr(self, "cluster"):
+            return
+        try:
+            self.scheduler.is_down = self.scheduler.loses_answers = False
+            statuses = self.cluster.run()
+            assert len(statuses) == TRIALS and set(statuses) <= {"done", "failed"}
+            for outcome in self.cluster.sweep.outcomes.values():
+                own_fault = self.failures[outcome.draw.hash] > (outcome.stage == "train")
+                assert outcome.status == "done" or own_fault, outcome
+        finally:
+            self.no_sync.stop()
+            shutil.rmtree(self.folder)
+
+
+TestCluster = Cluster.TestCase
+TestCluster.settings = settings(max_examples=60, stateful_step_count=50)
