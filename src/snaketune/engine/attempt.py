@@ -32,7 +32,7 @@ class LiveAttempt:
         self._tracked = self._tracker.follow(self._task, handle)
         self._tracked.wants_poll = adopted
         self._submitted = bool(job.ids)
-        self._concluded = self._is_busy = False
+        self._concluded = self._is_busy = self.has_started = False
         self._news_at = self._next_look = self._clock.elapsed()
         self._first_seen: dict[object, float] = {}
         self._waiting_for = ""
@@ -51,6 +51,7 @@ class LiveAttempt:
         tracked, now = self._tracked, self._clock.elapsed()
         self._news_at = now if tracked.has_news else self._news_at
         kinds, self._is_busy = self.files.kinds(), False
+        self.has_started = any(kind.startswith("start") for kind in kinds)
         if not kinds:  # put back what was deleted, which fails if the whole folder was
             self.files.write("job", self.job)
         if "end" not in kinds:

@@ -42,6 +42,11 @@ class LiveTrial:
         return min(self._next_look, self._attempt.due if self._attempt else self._next_look)
 
     @property
+    def has_started(self) -> bool:
+        """Whether its job has left the queue, as far as the last look showed."""
+        return bool(self._delegated) or bool(self._attempt and self._attempt.has_started)
+
+    @property
     def bell_age(self) -> float | None:
         return self._attempt.bell_age if self._attempt else None
 

@@ -158,6 +158,8 @@ class End(NamedTuple):
     ended: float = 0
     seconds: float = 0
     host: str = ""
+    gpus: Sequence[str] = ()
+    """Those that were leased for it, each as HOST:UUID."""
     metrics: Mapping[str, Any] | None = None
     unusable: Mapping[str, str] = {}
     progress: Values | None = None
