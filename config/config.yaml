@@ -4,20 +4,22 @@ name: opf
 objective: {metric: weighted, mode: min}
 
 search:
-  algorithm: tpe
+  algorithm: auto
   trials: 24                # a total: raise it to extend a finished sweep
   parallel: 2               # trials in flight
   seed: 0
+  initial:                  # an ordinary first guess: the defaults of train.py
+    - {layers: 2, width: 64, activation: relu, batch_size: 64, learning_rate: 0.001, weight_decay: 0.0001}
 
 space:
   case: case30              # a plain value is a constant
-  epochs: {qloguniform: [50, 800, 10]}
+  epochs: 200
   layers: {quniform: [1, 3, 1]}
   width: {loguniform: [4, 128], type: int}
   activation: {choice: [relu, tanh, logistic]}
   batch_size: {loguniform: [32, 256], type: int}
   learning_rate: {loguniform: [0.0001, 0.03]}
-  weight_decay: {loguniform: [0.001, 10.0]}
+  weight_decay: {loguniform: [0.0001, 10.0]}
 
 stages:
   train:
