@@ -5,9 +5,9 @@ usage:
       Snakemake: run `pip install ".[example]"` in a clone. Add `--profile slurm`,
       `--profile htcondor` or `--profile local-gpu` to run the trials there.
     flags:
-  # A stage's `setup` in the config chooses its environment.
+  # A stage's `conda` and `container` apply whether or not a deployment method is given.
   software-stack-deployment:
-    conda: false
-    apptainer: false
-    apptainer+conda: false
+    conda: true
+    apptainer: true
+    apptainer+conda: true
   report: true

@@ -12,4 +12,4 @@ dependencies:
   - pip:
       # Snakemake is not on conda-forge. Its version, like the others', comes from pyproject.toml.
       - snakemake
-      - --editable .[example,optuna]
+      - --editable .[example]

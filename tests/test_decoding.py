@@ -23,6 +23,11 @@ def test_encodings(encoding):
     assert parse_json('{"café": 0.5}\r\n'.encode(encoding)) == {"café": 0.5}
 
 
+def test_windows_1252_text_is_read_as_a_whole_though_part_of_it_is_valid_utf_8():
+    text = "« café\xa0»"
+    assert decode(text.encode("cp1252")) == text
+
+
 def test_a_byte_order_mark_on_windows_1252_text_is_dropped():
     assert decode(b"\xef\xbb\xbfcaf\xe9") == "café"
 

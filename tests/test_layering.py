@@ -26,7 +26,7 @@ MAY_IMPORT = {
     "engine": {"model", "search", "config", "policy", "store", "jobs", "runner", "report"},
     "rules": {"model", "config", "store", "jobs", "report", "engine"},
     PLUGIN: {"rules"},
-    "launchers": {"model", "config", "store", "devices", "jobs"},
+    "launchers": {"model", "search", "config", "store", "devices", "jobs"},
     "cli": {"model", "config", "policy", "store", "jobs", "report", "engine", "rules", "launchers"},
 }
 # These two hand over to the rest, which they import only when they are called.

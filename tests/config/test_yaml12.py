@@ -14,6 +14,8 @@ from snaketune.config.load import load
         *[(text, text) for text in ("no", "on", "y", "None", "12:00:00", "2026-03-14", "1_2")],
         *[("!!str 5", "5"), ("!!float 5", 5.0), ("!!int '5'", 5), ("!!bool 'true'", True)],
         ("|\n    5\n", "5\n"),
+        *[("a\tb\t# c", "a\tb"), ("[gpu:1, a?b, 'c:d', x :y]", ["gpu:1", "a?b", "c:d", "x :y"])],
+        ('[{"a":1, b: echo "c":d ? e}]', [{"a": 1, "b": 'echo "c":d ? e'}]),
     ],
 )
 def test_scalars_follow_yaml_1_2(read, text, value):
@@ -62,6 +64,7 @@ def test_own_keys_win_over_merged_ones_and_the_first_merged_over_later(read):
         ("name: a\ntune_dir: \x07", 2, "control code '\\x07'. Remove it"),
         ("space:\n  a: {choice: [\u201cx\u201d]}", 2, "space.a.choice[0]: its quotes are curly"),
         ("name: !!python/object:os.system x", 1, "Write a plain value"),
+        ("name: ! grep x", 1, "Write a plain value"),
         ("name: !!int x", 1, "name: 'x' is no int. Remove the tag"),
         ("extra: {<<: 3}", 1, "Point it at one"),
         ("extra: &a {b: *a}", 1, "Use fewer aliases"),

@@ -25,7 +25,8 @@ rule c:
     output: "c.txt"
     run:
         import os, time
-        open("own", "a").write(f"c {'snakemake' in open(f'/proc/{os.getppid()}/cmdline').read()}\\n")
+        parent = open(f"/proc/{os.getppid()}/cmdline").read()
+        open("own", "a").write(f"c {'snakemake' in parent}\\n")
         open(output[0], "w").write("half")
         assert not os.path.exists("fail")
         while os.path.exists("hang"):
@@ -120,7 +121,7 @@ def test_summary_dag_and_deleting_outputs(both):
         yield ran(project)
 
     summary, dag, *rest = both(steps)
-    assert ("b.txt", "b", "-", "ok", "no update") in summary and dag == ["a", "all", "b", "c"]
+    assert ("b.txt", "b", "", "ok", "no update") in summary and dag == ["a", "all", "b", "c"]
     assert rest == [[False] * 3, True, ["a", "b", "c True"]]
     assert both.included.statuses() == ["done"] * 2
 

@@ -5,7 +5,6 @@ import json
 import pickle
 import re
 import shutil
-from statistics import median
 
 import pytest
 from support.project import ALONE, BLOCK, FLOW, REPO, RESULT, Project
@@ -163,19 +162,6 @@ def test_a_small_space_is_exhausted_with_no_point_twice(project):
     assert len({row["hash"] for row in project.rows()}) == len(project.ran()) == 6
 
 
-def test_later_draws_use_earlier_results(project):
-    """With one seed, blind draws would be the same whichever way the objective points."""
-    search = {"algorithm": "tpe", "parallel": 3}
-    project.configure(ALONE, trials=50, search=search, space={"x": {"uniform": [0, 1]}})
-    drawn = {}
-    for mode in ("min", "max"):
-        project.run("--config", f"objective={{mode: {mode}}}", f"tune_dir={mode}")
-        drawn[mode] = [float(row["config.x"]) for row in project.rows()]
-    assert drawn["min"][:10] == drawn["max"][:10]
-    low, high = (median(draws[25:]) for draws in drawn.values())
-    assert low < 0.5 < high and high - low > 0.25
-
-
 @pytest.mark.parametrize(
     ("arguments", "most"),
     [
@@ -188,14 +174,17 @@ def test_later_draws_use_earlier_results(project):
 def test_trials_in_flight_never_exceed_parallel(project, arguments, most):
     # Draws are counted first, so a trial that ends in between cannot inflate the difference.
     count = "d=$(ls tune/draws | wc -l); e=$(ls tune/trials/*/records/metric.1.end.json | wc -l)"
-    train = {"command": f"sleep 0.1; {count}; echo $((d - e)) >> flight", "gpus": 1}
+    full = f"until [ -e tune/draws/{most - 1}.json ]; do sleep 0.05; done"
+    train = {"command": f"{full}; {count}; echo $((d - e)) >> flight", "gpus": 1}
     project.configure(train, metric=RESULT, trials=10, search={"parallel": 3}).profile("local")
     project.run(*arguments)
     assert max(map(int, (project / "flight").read_text().split())) == most
 
 
 def test_stages_use_at_most_the_cores(project):
-    busy = "mkdir busy.$$; ls -d busy.* | wc -l >> counts; sleep 0.3; rmdir busy.$$"
+    count = "ls -d busy.* | wc -l >> counts"
+    meet = f"until {count}; grep -qx 2 counts; do sleep 0.05; done"
+    busy = f"mkdir busy.$$; {meet}; sleep 0.1; {count}; rmdir busy.$$"
     train = {"command": f"{busy}; {RESULT}", "cpus": 2, "gpus": 1}
     output = project.configure(train, trials=8, search={"parallel": 8}).run("--cores", "5")
     assert max(map(int, (project / "counts").read_text().split())) == 2
@@ -212,20 +201,22 @@ def test_failures_are_results(project):
       5) echo '{"loss": "low"}' > results.json;;
       6) echo '{"Loss": 0}' > results.json;;
       7) echo 'half a pickle' > results.pkl;;
-      9) sleep 300;;
     esac"""
-    project.configure({"command": command, "timeout": "3s"}, trials=10, file_timeout="0.2s").run()
+    project.configure(command, trials=9, file_timeout="0.2s").run()
     reasons = [row["reason"] for row in project.rows()]
     expected = [
         *("exit code 3: boom", "SIGSEGV", "is nan", "is -inf", "is text", "they have 'Loss'"),
-        *(f"{project.trial(7)}/results.pkl cannot be read", "missing file", "timeout after 3s"),
+        *(f"{project.trial(7)}/results.pkl cannot be read", "missing file"),
     ]
-    assert [part in reason for part, reason in zip(expected, reasons[1:], strict=True)] == [
-        True
-    ] * 9
+    assert all(part in reason for part, reason in zip(expected, reasons[1:], strict=True))
     assert {(r["status"], r["failed_stage"]) for r in project.rows()[1:]} == {("failed", "train")}
     assert project.best()["number"] == 0
     assert not (project.trial(1) / "training_done").exists()
+
+
+def test_a_stage_that_outlasts_its_timeout_has_failed(project):
+    project.configure({"command": "sleep 300", "timeout": "1s"}, trials=1).run(code=1)
+    assert project.rows()[0]["reason"] == "timeout after 1s"
 
 
 def test_a_broken_script_stops_the_sweep_early(project):

@@ -7,16 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-_HEREDOC = re.compile(r"""(?ms)(?<!<)<<-?[ \t]*['"]?(\w+)['"]?([^\n]*\n).*?^\t*\1$""")
-_NESTED = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
-_TOKEN = re.compile(
-    rf"""(?s)(?P<skip>\#[^\n]*|\\\n|\[\[\s.*?\s\]\]|(?=\(\(){_NESTED})
-    |(?P<redirect>(?:\d*|&)[<>]+[&|]?(?!\())
-    |(?P<operator>\|\||&&|[;&|()\n])
-    |(?P<word>(?:[$<>=]{_NESTED}|\\.|'[^']*'|"(?:\${_NESTED}|\\.|[^"\\])*"|`[^`]*`|[^\s;&|()<>])+)
-    """,
-    re.VERBOSE,
-)
+from snaketune.shell_syntax import tokens
+
 _END_OF_CASE_PATTERN = re.compile(r"(\|\s*[^\s;|()]+\s*)*\)")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
 _PREFIXES = {"!", "{", "}", "if", "then", "elif", "else", "while", "until", "do", "time", "exec"}
@@ -61,30 +53,30 @@ class _Shell:
 
 
 def named_files(setup: str, command: str) -> Iterator[NamedFile]:
-    text = _HEREDOC.sub(r"\2", f"{setup}\n{command}\n")
+    text = f"{setup}\n{command}\n"
     # Its own functions, and the files that it writes.
     own = set(re.findall(r"(?:function\s+|\b(?=[\w-]+\s*\(\)))([\w-]+)", text))
     shell = _Shell()
     words: list[str] = []
     outer: list[str | None] = []
     redirected = False
-    for token in _TOKEN.finditer(text):
-        if token["redirect"]:
+    for kind, token, start, _ in tokens(text):
+        if kind == "redirect":
             redirected = True
-        elif token["word"] and redirected:
-            own.add(os.path.normpath(_literal(token["word"]) or "."))
+        elif kind == "word" and redirected:
+            own.add(os.path.normpath(_literal(token) or "."))
             redirected = False
-        elif token["word"]:
-            words.append(token["word"])
-        elif operator := token["operator"]:
-            is_pattern = not outer and _END_OF_CASE_PATTERN.match(text, token.start())
+        elif kind == "word":
+            words.append(token)
+        else:
+            is_pattern = not outer and _END_OF_CASE_PATTERN.match(text, start)
             for named in () if is_pattern else _in_command(words, shell):
                 if os.path.normpath(named.name) not in own:
                     yield named
-            shell.branched |= operator == "||" or bool(is_pattern)
-            if operator == "(":
+            shell.branched |= token == "||" or bool(is_pattern)
+            if token == "(":
                 outer.append(shell.folder)
-            elif operator == ")" and outer:
+            elif token == ")" and outer:
                 shell.folder = outer.pop()
             words = []
 

@@ -49,10 +49,6 @@ def from_mapping(given: Mapping[str, Any]) -> Loaded:
 
 def _loaded(raw: dict[str, Any], places: Mapping[KeyPath, str]) -> Loaded:
     config = validate(raw, places)
-    try:
-        config.check_installed()
-    except BadKey as error:
-        raise SnaketuneError(_describe(error, places)) from None
     found = islice(hints(config), _MOST_FAULTS)
     return Loaded(config, raw, [_describe(hint, places) for hint in found])
 

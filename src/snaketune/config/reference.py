@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from snaketune.model.config import Config, Snapshot
 from snaketune.model.fields import Section
 from snaketune.model.search import Objective, Prune, Search, Stop
+from snaketune.model.stage_files import TRAINING
 from snaketune.model.stages import Flows, Gate, Metric, Results, Stage, Stages, Train
 from snaketune.params import spell
 from snaketune.search.syntax import ARGUMENTS
@@ -31,7 +32,7 @@ _TABLES: dict[str, tuple[type[Section], type[Section] | None]] = {
     "stop": (Stop, None),
     "stages": (Stages, None),
     "stage": (Stage, None),
-    "train": (Train, Stage),
+    TRAINING: (Train, Stage),
     "flows": (Flows, Stage),
     "metric": (Metric, Stage),
     "results": (Results, None),

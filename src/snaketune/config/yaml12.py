@@ -1,14 +1,11 @@
-"""Reads YAML by the 1.2 rules, and remembers where each key stood.
-
-PyYAML's own loader follows 1.1, where `1e-3` is text, `no` is false and `12:00:00` is 43200.
-"""
+"""Reads YAML by the 1.2 rules, and remembers where each key stood."""
 
 import json
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
+from ruamel import yaml
 
 from snaketune.decoding import decode, printable
 from snaketune.errors import KeyPath, SnaketuneError, dotted
@@ -17,12 +14,18 @@ MAX_BYTES = 2_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
 
-_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _TAGS: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool}
-_TOO_DEEP = f"nested over {MAX_DEPTH} levels deep. Flatten it."
 _BLANKS = " \xa0\u2007\u202f\u200b\u2060\u3000\ufeff"
 _CURLY_QUOTED = re.compile("[\u201c\u201e].*[\u201c\u201d]|\u2018.*\u2019")
+# ruamel's Python parser refuses tabs, and its C parser the marks in `[gpu:1, a?b]`. So the C parser
+# is shown stand-ins for those marks, in text that is no quotation, tag, anchor or directive.
+_COLON, _QUESTION = "\ufdd0\ufdd1", "\ufdd2\ufdd3"
+_PLAIN = re.compile(
+    r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\n]*'|!<[^\s<]*>|![^\s,]*|[&*][\w-]+|%TAG.*"""
+    r"""|((?!-[ \t\n])[^ \t\n\x85\u2028\u2029\ufeff"'?:,\[\]{}]"""
+    r"(?:[^\n\x85\u2028\u2029:,\[\]{}]+|:(?=[^ \t\n\x85\u2028\u2029,\[\]{}]))*)"
+)
 
 
 class Document(NamedTuple):
@@ -55,12 +58,21 @@ def read_text(text: str, source: str) -> tuple[Any, dict[KeyPath, str]]:
         line = text.count("\n", 0, control.start()) + 1
         problem = f"it holds the control code {control.group()!a}"
         raise SnaketuneError(f"{source}:{line}: {problem}. Remove it, and save as UTF-8 text.")
+    shown = _PLAIN.sub(_with_stand_ins, text)
     try:
-        reader.check_nesting(text)
-        root = yaml.compose(text, Loader=_Loader)
-    except yaml.MarkedYAMLError as error:
+        reader.check_nesting(shown)
+        root = yaml.YAML(typ="base").compose(shown)
+    except yaml.error.MarkedYAMLError as error:
         raise SnaketuneError(f"{source}:{_explain(error, text)}") from None
     return (None if root is None else reader.value(root, ())), reader.places
+
+
+def _with_stand_ins(match: re.Match[str]) -> str:
+    return match[1].replace(":", _COLON).replace("?", _QUESTION) if match[1] else match[0]
+
+
+def _written(node: yaml.Node) -> str:
+    return str(node.value).replace(_COLON, ":").replace(_QUESTION, "?")
 
 
 def _one_escape(match: re.Match[str]) -> str:
@@ -69,13 +81,11 @@ def _one_escape(match: re.Match[str]) -> str:
     return pair if character == "\\" else f"\\U{ord(character):08x}"
 
 
-def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+def _explain(error: yaml.error.MarkedYAMLError, text: str) -> str:
     line = error.problem_mark.line if error.problem_mark else 0
     opened = error.context_mark.line if error.context_mark else line
     problem = ", ".join(filter(None, (error.context, error.problem)))
     near = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
-    if "nesting depth" in problem:  # libyaml scans ahead, and may notice before we do
-        return f"{line + 1}: {_TOO_DEEP}"
     if "escape" in problem or "hexdecimal" in problem or "hexadecimal" in problem:
         fix = "Put text that holds backslashes in single quotes."
     elif "another document" in problem:
@@ -120,11 +130,11 @@ class _Reader:
     def check_nesting(self, text: str) -> None:
         """Before composing, which recurses. Tags are also seen only in the events."""
         depth = 0
-        for event in yaml.parse(text, Loader=_Loader):
+        for event in yaml.YAML(typ="base").parse(text):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise self._error(event, _TOO_DEEP)
+                raise self._error(event, f"nested over {MAX_DEPTH} levels deep. Flatten it.")
             tag = getattr(event, "tag", None)
             kind = (tag or "").removeprefix("tag:yaml.org,2002:")
             if kind in _TAGS and event.start_mark:
@@ -142,15 +152,15 @@ class _Reader:
             return [self.value(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
-        self._text += len(node.value)
         return self._scalar(node, path)
 
     def _scalar(self, node: yaml.Node, path: KeyPath) -> Any:
+        self._text += len(text := _written(node))
         wanted = self._types.get(node.start_mark.index)
         if wanted is str or (wanted is None and getattr(node, "style", None)):
-            return node.value
+            return text
         # Both come with text pasted from a web page, and would make a number or a name other text.
-        text = node.value.strip(_BLANKS)
+        text = text.strip(_BLANKS)
         if _CURLY_QUOTED.fullmatch(text):
             raise self._error(node, f"{dotted(path)}: its quotes are curly. Use straight ones.")
         value = _plain_scalar(text)
@@ -167,7 +177,7 @@ class _Reader:
         for key_node, value_node in node.value:
             if not isinstance(key_node, yaml.ScalarNode):
                 raise self._error(key_node, "a key must be a name. Quote text that starts with {.")
-            key = key_node.value
+            key = _written(key_node)
             self._text += len(key)
             if key in own:
                 name = dotted((*path, key))

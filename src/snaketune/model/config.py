@@ -2,7 +2,6 @@
 
 import re
 from functools import cached_property
-from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -140,16 +139,6 @@ class Config(Section):
                         raise BadKey((*path, "regex"), f"no group gives the objective. {fix}")
         self._check_flows()
         self._check_gin_names()
-
-    def check_installed(self) -> None:
-        """Apart from `check`, since a sweep can be looked at where it cannot be run."""
-        algorithm = self.search.algorithm
-        if algorithm in ("tpe", "random", "grid"):
-            return
-        for module in ("optuna", "cmaes", "sklearn"):
-            if not find_spec(module):
-                fix = "Install snaketune with its 'optuna' extra, or use 'tpe'."
-                raise BadKey(("search", "algorithm"), f"'{algorithm}' needs {module}. {fix}")
 
     def _check_search(self) -> None:
         search, space = self.search, self.search_space

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 
 from snaketune.errors import alternatives, nearest
-from snaketune.model.shell_syntax import Literal, scan
+from snaketune.shell_syntax import Literal, scan
 
 COMMON = (
     *("python", "trial_dir", "params_file", "hash", "number", "attempt"),

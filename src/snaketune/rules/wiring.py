@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from snakemake.io import flag
+
 from snaketune.rules import internals, scratch
 from snaketune.shipped import shipped
 
@@ -59,10 +61,10 @@ class Wiring:
         return f"{scratch.ROOT}/{rule}.log"
 
     def before(self, step: str) -> Callable[[Any], list[str]]:
-        return lambda wildcards: self._jobs.before(step, wildcards.number) if self._jobs else []
+        return lambda w: _unmoved(self._jobs.before(step, w.number)) if self._jobs else []
 
     def open_trials(self, _: Any) -> list[str]:
-        return self._jobs.last_markers() if self._jobs else []
+        return _unmoved(self._jobs.last_markers()) if self._jobs else []
 
     def resources(self, stage: str) -> dict[str, Any]:
         """In the names of the official executor plugins."""
@@ -89,3 +91,8 @@ class Wiring:
     def plot(self) -> None:
         assert self._jobs
         self._jobs.plot()
+
+
+def _unmoved(paths: list[str]) -> list[str]:
+    """As `local()` in a rule: neither a module's prefix nor a storage provider applies."""
+    return [flag(path, "local") for path in paths]

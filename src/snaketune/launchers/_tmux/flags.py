@@ -1,17 +1,10 @@
 """Reads and changes single options of a shell command, and leaves the rest of its text alone."""
 
-import re
 import shlex
 from collections.abc import Iterator
 
 from snaketune.errors import SnaketuneError
-
-_WORD = r"""(?:[^\s'"\\;&|<>()`]|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?<=\$)\([^()]*\))+"""
-_TOKEN = re.compile(
-    rf"(?P<space>(?:\\\n|[^\S\n])+)|(?P<comment>#[^\n]*)|(?P<redirect>(?:\d*|&)[<>]+[&|]?)"
-    rf"|(?P<word>{_WORD})|(?P<operator>\|\||.)",
-    re.DOTALL,
-)
+from snaketune.shell_syntax import Token, tokens
 
 
 def value_of(command: str, flag: str) -> str | None:
@@ -30,14 +23,13 @@ def with_words(command: str, words: list[str]) -> str:
     """Adds to the program that has --name or --gpu_ids, and so not to a `| tee log` after it."""
     if not words:
         return command
-    tokens = list(_tokens(command))
+    found = _tokens(command)
     spans = [span for flag in ("name", "gpu_ids") for span in _values(command, flag)]
-    pipes = [t.start() for t in tokens if t.group() == "|"]
-    last = max((t.end() for t in tokens if t.lastgroup == "word"), default=0)
+    pipes = [t.start for t in found if t.text == "|"]
+    last = max((t.end for t in found if t.kind == "word"), default=0)
     after = max((end for _, end, _ in spans), default=min(pipes, default=last))
-    stop = next((t.start() for t in tokens if t.lastgroup != "word" and t.start() >= after), None)
-    ends = [t.end() for t in tokens if stop is None or t.end() <= stop]
-    end = max(ends, default=0)
+    stop = next((t.start for t in found if t.kind != "word" and t.start >= after), len(command))
+    end = max((t.end for t in found if t.end <= stop), default=0)
     return f"{command[:end]} {shlex.join(words)}{command[end:]}"
 
 
@@ -49,21 +41,19 @@ def gpu_count(command: str) -> int:
     return sum(not entry.startswith("-") for entry in listed.replace(",", " ").split())
 
 
-def _tokens(command: str) -> Iterator[re.Match[str]]:
-    for token in _TOKEN.finditer(command):
-        if token.lastgroup == "operator" and token.group() in "'\"":
-            raise SnaketuneError(f"This command has a quote that is never closed: {command}")
-        if token.lastgroup != "space":
-            yield token
+def _tokens(command: str) -> list[Token]:
+    if (found := tokens(command)) and found[-1].kind == "unclosed":
+        raise SnaketuneError(f"This command has a quote that is never closed: {command}")
+    return found
 
 
 def _values(command: str, flag: str) -> Iterator[tuple[int, int, str]]:
-    tokens = list(_tokens(command))
-    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
-        if token.group().startswith(prefix := f"--{flag}="):
-            yield token.start() + len(prefix), token.end(), _unquoted(token.group()[len(prefix) :])
-        elif token.group() == f"--{flag}" and following and following.lastgroup == "word":
-            yield following.start(), following.end(), _unquoted(following.group())
+    found = _tokens(command)
+    for token, following in zip(found, [*found[1:], None], strict=False):
+        if token.text.startswith(prefix := f"--{flag}="):
+            yield token.start + len(prefix), token.end, _unquoted(token.text[len(prefix) :])
+        elif token.text == f"--{flag}" and following and following.kind == "word":
+            yield following.start, following.end, _unquoted(following.text)
 
 
 def _unquoted(word: str) -> str:

@@ -1,4 +1,4 @@
-"""Follows bash's quoting through a command, to find each `{name}` and what surrounds it."""
+"""Follows bash's quoting through a command, to find its words and each `{name}`."""
 
 import re
 from typing import NamedTuple
@@ -6,7 +6,12 @@ from typing import NamedTuple
 _BRACES = re.compile(r"(?<!\$)\{(params\.[^{},\n]+|[A-Za-z_][\w-]*(?:\.[\w.-]+)?)\}")
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^'\n]*'|"[^"\n]*"|[^\s'";&|<>()])+)""")
 _CASE = re.compile(r"(?<![^\s;&|(])(case(?=\s+\S+\s+in\s)|esac(?![^\s;&|)]))")
-_CLOSERS = {"'": "'", "$'": "'", '"': '"', "`": "`", "(": ")", "((": ")"}
+_CLOSERS = {"'": "'", "$'": "'", '"': '"', "`": "`", "(": ")", "$(": ")", "((": ")"}
+_BETWEEN_WORDS = {"", "(", "case"}
+_TOKEN = re.compile(
+    r"(?s)\\\n|(?P<redirect>(?:\d*|&)[<>]+[&|]?)|(?P<operator>\|\||&&|[;&|()\n])"
+    r"|(?P<word>\[\[\s.*?\s\]\]|(?:\\\n|[^\s;&|()<>])+)"
+)
 
 
 class Braces(NamedTuple):
@@ -25,6 +30,23 @@ class Literal(NamedTuple):
     closing: range
 
 
+class Token(NamedTuple):
+    kind: str
+    """`word`, `operator`, `redirect`, or `unclosed` for a word whose quote never ends."""
+    text: str
+    start: int
+    end: int
+
+
+def tokens(command: str) -> list[Token]:
+    """Passes over comments and the bodies of here-documents."""
+    scanner = _Scanner(command)
+    is_open = {"'", "$'", '"'} & set(scanner.read(0, len(command), ""))
+    spans = [(m.lastgroup, *m.span()) for m in _TOKEN.finditer("".join(scanner.outline))]
+    found = [Token(kind, command[start:end], start, end) for kind, start, end in spans if kind]
+    return [*found[:-1], found[-1]._replace(kind="unclosed")] if is_open else found
+
+
 def scan(command: str) -> tuple[list[Braces], list[Literal]]:
     """Passes over comments, `${name}` and `\\{name}`."""
     scanner = _Scanner(command)
@@ -37,27 +59,31 @@ class _Scanner:
         self._command = command
         self.braces: list[Braces] = []
         self.literals: list[Literal] = []
+        self.outline = list(command)
+        """The command with `_` for what is quoted or nested, and blanks for what is not run."""
 
-    def read(self, at: int, end: int, outermost: str) -> None:
+    def read(self, at: int, end: int, outermost: str) -> list[str]:
+        """Returns what is still open at the end."""
         command, stack = self._command, [outermost]
         heredocs: list[re.Match[str]] = []
         while at < end:
             context, char, step = stack[-1], command[at], 1
+            fill = "" if _BETWEEN_WORDS.issuperset(stack) else "_"
             if found := _BRACES.match(command, at, end):
                 self.braces.append(Braces(found[1], at, found.end(), context))
-                step = len(found[0])
+                step, fill = len(found[0]), "_"
             elif char == _CLOSERS.get(context):
                 stack.pop()
             elif context == "'":
                 pass
             elif char == "\\":
-                step = 2
+                step, fill = 2, fill if command.startswith("\n", at + 1) else "_"
             elif context == "$'":
                 pass
             elif command.startswith("$((", at):
                 stack, step = [*stack, "((", "(("], 3
             elif command.startswith("$(", at):
-                stack, step = [*stack, "("], 2
+                stack, step = [*stack, "$("], 2
             elif char == "`":
                 stack.append(char)
             elif context in ('"', "<<"):
@@ -66,6 +92,8 @@ class _Scanner:
                 stack, step = [*stack, "$'"], 2
             elif char in "'\"":
                 stack.append(char)
+            elif context != "((" and command.startswith(("<(", ">(", "=("), at):
+                stack, step = [*stack, "$("], 2
             elif char == "(":
                 stack.append("((" if context == "((" or command.startswith("((", at) else char)
             elif context == "((":
@@ -77,7 +105,7 @@ class _Scanner:
                 elif context == "case":
                     stack.pop()
             elif char == "#" and (at == 0 or command[at - 1] in " \t\n;&|("):
-                step = max(command.find("\n", at) - at, 0) or end
+                step, fill = max(command.find("\n", at) - at, 0) or end, fill or " "
             elif command.startswith("<<<", at):
                 step = 3
             elif found := _HEREDOC.match(command, at):
@@ -85,8 +113,15 @@ class _Scanner:
                 step = len(found[0])
             elif char == "\n":
                 while heredocs:
-                    at = self._heredoc(heredocs.pop(0), at, end)
+                    step = self._heredoc(heredocs.pop(0), at + step - 1, end) - at + 1
+                self._hide(at, at + step - 1, " ")
+            if fill := fill if _BETWEEN_WORDS.issuperset(stack) else "_":
+                self._hide(at, at + step, fill)
             at += step
+        return stack
+
+    def _hide(self, start: int, end: int, fill: str) -> None:
+        self.outline[start:end] = fill * len(self.outline[start:end])
 
     def _heredoc(self, opening: re.Match[str], at: int, end: int) -> int:
         """Reads the body after the line break at `at`, and returns where its last line ends."""
