@@ -4,6 +4,7 @@ JOBS ?= 4
 BIN := $(VENV)/bin
 TESTBED := tests/clusters/testbed
 PYTEST := $(BIN)/python -m pytest -p no:cacheprovider
+OLDEST := tests/end_to_end tests/cli tests/search tests/config/test_yaml12.py
 
 # HTCondor's bindings, which its Snakemake plugin imports, warn at each start without a config.
 ifeq ($(shell command -v condor_submit),)
@@ -12,7 +13,7 @@ endif
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: demo test test-torch lint dev test-clusters chaos benchmarks
+.PHONY: demo test test-oldest test-torch lint dev test-clusters chaos benchmarks
 .PHONY: _test-clusters _chaos _benchmarks _bytecode
 
 demo: $(VENV)/.example
@@ -20,6 +21,13 @@ demo: $(VENV)/.example
 
 test: dev
 	$(PYTEST) -n $(JOBS) --dist worksteal $(ARGS)
+
+# Every dependency at its floor, Snakemake included, in an environment of its own.
+test-oldest: dev
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)-oldest
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest hypothesis psutil pytest-timeout pytest-xdist
+	$(VENV)-oldest/bin/python -m pytest -p no:cacheprovider -n $(JOBS) -m oldest $(or $(ARGS),$(OLDEST))
 
 test-torch: dev $(VENV)/.torch
 	$(PYTEST) -m "torch or gpu" $(ARGS)

@@ -25,6 +25,8 @@ jobs:
       LANG: C.UTF-8
     steps:
       - uses: actions/checkout@v4
+      - run: apt-get update -qq && apt-get install -y -qq bzip2 ca-certificates
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
   # As a user without root or a scheduler would run them.
@@ -44,3 +46,15 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make ${{ matrix.target }}
+
+  conda:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          environment-file: environment.yml
+      - run: |
+          micromamba run -n snaketune snakemake --config 'search={trials: 2}'
+        shell: bash -el {0}

@@ -148,6 +148,7 @@ def test_without_a_project_or_a_trial_it_says_so_in_a_line(project, command):
     assert not (project / "tune").exists()
 
 
+@pytest.mark.oldest
 def test_a_sweep_from_its_start_through_a_kill_to_its_end(project):
     project.configure(f"echo begun; {BLOCK}; echo over; {TRAIN}", FLOW, METRIC)
     driver = project.start("--cores", "1")

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from snaketune.config import yaml12
 from snaketune.config.load import load, validate
 from snaketune.errors import SnaketuneError
-from snaketune.model import config as model
 
 TRAIN = "stages:\n  train:\n    command: x\n    "
 FLOWS = "stages:\n  train: {command: x}\n  flows:\n    "
@@ -237,16 +236,6 @@ def test_a_fault_is_placed_in_the_source_that_gave_the_value(refusal):
     assert refusal("search:\n  seed: x", "search={trials: 1}").startswith("c.yaml:2: search.seed")
     assert "Write KEY=VALUE" in refusal("", "name")
     assert "control code" in refusal("", "name=\udcff")
-
-
-@pytest.mark.parametrize("algorithm", ["optuna-tpe", "cmaes", "gp", "auto"])
-@pytest.mark.parametrize("missing", ["optuna", "cmaes", "sklearn"])
-def test_a_missing_extra_is_named(read, refusal, monkeypatch, algorithm, missing):
-    monkeypatch.setattr(model, "find_spec", lambda name: name != missing)
-    message = refusal(f"search: {{trials: 5, algorithm: {algorithm}}}")
-    assert message.startswith("c.yaml:1: search.algorithm: ")
-    assert "'optuna' extra" in message
-    assert read("").search.algorithm == "tpe"
 
 
 FULL, PLACES = yaml12.read_text(

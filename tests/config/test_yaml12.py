@@ -4,6 +4,8 @@ import pytest
 
 from snaketune.config.load import load
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.mark.parametrize(
     ("text", "value"),

@@ -39,6 +39,7 @@ def snakefile(project, *parts):
     project.write("Snakefile", "".join(["import snaketune\n", *parts]))
 
 
+@pytest.mark.oldest
 def test_rules_before_and_after_two_sweeps(project):
     small = {"command": f"cat data/features.csv && {ALONE}", "input": "data/features.csv"}
     large = module(project, "large", CPUS, objective={"metric": "loss", "mode": "max"})
@@ -66,6 +67,7 @@ def test_rules_before_and_after_two_sweeps(project):
     assert {"trial-0", "s2-trial-0"} <= set(ids) and len(ids) == len(set(ids))
 
 
+@pytest.mark.oldest
 def test_an_input_that_nothing_makes_is_named_also_beside_an_old_table(project):
     project.write("data", "")
     project.configure({"command": ALONE, "input": ["data"]}).run()

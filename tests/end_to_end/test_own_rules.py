@@ -66,6 +66,7 @@ def edit(project, old, new):
     project.write("Snakefile", (project / "Snakefile").read_text().replace(old, new))
 
 
+@pytest.mark.oldest
 def test_rerun_triggers_and_touch(both):
     def steps(project):
         yield ran(project)
@@ -91,6 +92,7 @@ def test_keep_going_and_the_scheduler(both):
     assert both(steps) == [["c True"], (["a", "b", "c True"], False)]
 
 
+@pytest.mark.oldest
 def test_locks_and_incomplete_outputs(both):
     def steps(project):
         project.write("hang", "")

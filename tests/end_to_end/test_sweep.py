@@ -64,6 +64,7 @@ def test_the_table_and_the_best_trial_are_there_during_the_run(project):
     assert project.statuses() == ["done"] * 2 and len(list(project.path.glob("results/*.pkl"))) == 1
 
 
+@pytest.mark.oldest
 def test_a_dry_run_lists_what_is_left_and_changes_nothing(project):
     project.configure()
     every = dict.fromkeys(["suggest", "train", "flows", "metric"], 2)

@@ -72,7 +72,7 @@ def test_it_has_every_part_with_the_real_values(page, written):
     assert page.texts("#importance figcaption")[0].startswith("Alone, lr explains")
     assert "Kruskal-Wallis" in page.texts("#importance figcaption")[0]
     assert "Pruning stopped 1 training " in page.texts("#curves figcaption")[0]
-    gpu_hours = sum(end["seconds"] for o in outcomes for end in o.ends("train")) / 3600
+    gpu_hours = sum(s.seconds for o in outcomes for s in o.spans if s.stage == "train") / 3600
     assert page.texts("#usage figcaption")[0].startswith(f"Of {gpu_hours:.3g} GPU-hours")
     assert page.texts(".failure h3") == [
         "exit code in train: 2 trials",

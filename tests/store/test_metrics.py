@@ -20,8 +20,8 @@ def test_numpy_scalars_are_numbers(tmp_path, protocol):
     values = {"a": np.float32(0.5), "b": np.int64(-3), "c": np.array(2.0), "d": np.bool_(True)}
     values = collections.OrderedDict(values, val={"loss": np.float16(4)}, curve=np.arange(3))
     found = read(tmp_path, pickle.dumps(values, protocol))
-    assert found["metrics"] == {"a": 0.5, "b": -3, "c": 2.0, "d": True, "val.loss": 4.0}
-    assert list(found["unusable"]) == ["curve"]
+    assert found.metrics == {"a": 0.5, "b": -3, "c": 2.0, "d": True, "val.loss": 4.0}
+    assert list(found.unusable) == ["curve"]
 
 
 def test_objects_of_missing_classes_are_passed_over(tmp_path, monkeypatch):
@@ -31,7 +31,7 @@ def test_objects_of_missing_classes_are_passed_over(tmp_path, monkeypatch):
         patch.setitem(sys.modules, "their_code", module)
         data = pickle.dumps({"model": module.Model(), "loss": 1.5, "f": fractions.Fraction(1, 2)})
     found = read(tmp_path, data)
-    assert found["metrics"] == {"loss": 1.5} and "their_code.Model" in found["unusable"]["model"]
+    assert found.metrics == {"loss": 1.5} and "their_code.Model" in found.unusable["model"]
 
 
 def test_a_pickle_runs_no_code(tmp_path):
@@ -39,7 +39,7 @@ def test_a_pickle_runs_no_code(tmp_path):
         def __reduce__(self):
             return open, (str(tmp_path / "sprung"), "w")
 
-    assert read(tmp_path, pickle.dumps({"loss": 1, "trap": Trap()}))["metrics"] == {"loss": 1}
+    assert read(tmp_path, pickle.dumps({"loss": 1, "trap": Trap()})).metrics == {"loss": 1}
     assert not (tmp_path / "sprung").exists()
 
 
@@ -47,8 +47,8 @@ def test_a_pickle_runs_no_code(tmp_path):
 def test_json_as_people_write_it(tmp_path, encoding):
     text = '{\r\n"loss": .5, "n": +3, "tiny": 1.0D-3, "bad": nan, "name": "é",\r\n}'
     found = read(tmp_path, text.encode(encoding), "Results.JSON")
-    assert found["metrics"] == {"loss": 0.5, "n": 3, "tiny": 0.001, "name": "é"}
-    assert found["unusable"] == {"bad": "nan"}
+    assert found.metrics == {"loss": 0.5, "n": 3, "tiny": 0.001, "name": "é"}
+    assert found.unusable == {"bad": "nan"}
 
 
 @pytest.mark.parametrize(
@@ -75,4 +75,4 @@ def test_tensors_are_numbers(tmp_path, saver):
     with open(tmp_path / "results.pkl", "wb") as file:
         (pickle.dump if saver == "pickle" else torch.save)(values, file)
     found = read_results(str(tmp_path / "results.pkl"))
-    assert found["metrics"] == {"loss": 0.5} and "a tensor" in found["unusable"]["weights"]
+    assert found.metrics == {"loss": 0.5} and "a tensor" in found.unusable["weights"]

@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from snaketune.model.config import Config, Snapshot
+from snaketune.model.config import Clean, Config, Snapshot
 from snaketune.model.fields import Section
-from snaketune.model.search import Objective, Prune, Search, Stop
+from snaketune.model.search import Constraint, Objective, Prune, Search, Stop
 from snaketune.model.stage_files import TRAINING
-from snaketune.model.stages import Flows, Gate, Metric, Results, Stage, Stages, Train
+from snaketune.model.stages import Flows, Gate, Metric, Race, Results, Stage, Stages, Train
 from snaketune.params import spell
 from snaketune.search.syntax import ARGUMENTS
 
@@ -27,6 +27,7 @@ Schema = dict[str, Any]
 _TABLES: dict[str, tuple[type[Section], type[Section] | None]] = {
     "top": (Config, None),
     "objective": (Objective, None),
+    "constraints": (Constraint, None),
     "search": (Search, None),
     "prune": (Prune, None),
     "stop": (Stop, None),
@@ -37,7 +38,9 @@ _TABLES: dict[str, tuple[type[Section], type[Section] | None]] = {
     "metric": (Metric, Stage),
     "results": (Results, None),
     "only_if": (Gate, None),
+    "race": (Race, None),
     "snapshot": (Snapshot, None),
+    "clean": (Clean, None),
 }
 _TEXTS = {"type": "array", "items": {"type": "string"}}
 _SWITCH = {"enum": [True, False, "yes", "no", "on", "off", "none"]}

@@ -141,7 +141,7 @@ def _inlined(plots: Iterable[Plot]) -> list[tuple[Plot, Markup | None]]:
     for plot in plots:
         svg = gallery.render(plot.figure, "svg").decode() if plot.figure else ""
         # Matplotlib has escaped the text. Its groups' ids would repeat from plot to plot.
-        svg = re.sub(r'<g id="\w+"', "<g", svg[svg.find("<svg") :])
+        svg = re.sub(r'<g id="[\w.]+"', "<g", svg[svg.find("<svg") :])
         svg = re.sub(r'(<a [^>]*) target="_blank"', r"\1", svg)
         inlined.append((plot._replace(figure=None), Markup(svg) or None))
     return inlined

@@ -105,17 +105,31 @@ def run_in_driver(workflow: Any, rule: Any, claims: dict[str, float]) -> Any:
     return original
 
 
-def let_the_store_decide(workflow: Any, is_ours: Callable[[Any], bool]) -> None:
+def let_the_store_decide(workflow: Any) -> None:
     """Markers differ in every run, and our outputs are written whole or not at all."""
+
+    def is_ours(job: Any) -> bool:
+        return not job.is_group() and bool(job.rule.params.get("snaketune"))
 
     async def incomplete(ask: Any, job: Any) -> Any:
         return [] if is_ours(job) else await ask(job)
 
-    def input_changed(ask: Any, job: Any, file: Any = None) -> Any:
+    def changed(ask: Any, job: Any, file: Any = None) -> Any:
         return () if is_ours(job) else ask(job, file=file)
 
     wrap(workflow.persistence, "incomplete", incomplete)
-    wrap(workflow.persistence, "input_changed", input_changed)
+    for part in ("input", "code", "params", "software_stack"):
+        wrap(workflow.persistence, f"{part}_changed", changed)
+
+
+def leave_our_rules_alone(workflow: Any) -> None:
+    """Inside a job, whose DAG reaches `collect` if its rule names `rules.collect.output`."""
+
+    def build_dag(build: Callable[[], None]) -> None:
+        let_the_store_decide(workflow)
+        build()
+
+    hook(workflow, dag=build_dag)
 
 
 def force(workflow: Any, rule: Any) -> None:
@@ -160,7 +174,7 @@ class OtherExecutor:
 
     def submit(self, rule: Any, wildcards: dict[str, str]) -> Future[bool]:
         job = Job(rule, self._workflow.dag, wildcards)
-        self._workflow.dag._jobid[job] = next(self._ids)
+        self._workflow.dag._jobid[job], self._workflow.dag._priority[job] = next(self._ids), 0
         future = self._jobs[job] = Future()
         for path in (*job.output, *job.log):
             os.makedirs(os.path.dirname(path), exist_ok=True)

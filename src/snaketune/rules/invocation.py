@@ -130,7 +130,7 @@ class Invocation:
             )
 
     def _build_dag(self, build: Any) -> None:
-        internals.let_the_store_decide(self.workflow, self._is_ours)
+        internals.let_the_store_decide(self.workflow)
         if self.is_report:
             from snaketune.rules.report import build_dag_of_items
 

@@ -35,6 +35,7 @@ class Wiring:
         self._jobs: SweepJobs | None = None
         is_given = internals.module_has_config(workflow)
         if internals.is_inside_job(workflow):
+            internals.leave_our_rules_alone(workflow)
             self.config = dict(given) if is_given else scratch.config_of_driver()
             folder = os.path.expandvars(str(self.config.get("results_dir") or "results"))
             self.results_dir = internals.with_prefix(workflow, os.path.expanduser(folder))

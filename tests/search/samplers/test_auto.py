@@ -6,6 +6,8 @@ from snaketune.search.syntax import parse_space
 
 NUMBERS = {"x": {"uniform": [0, 1]}, "n": {"randint": [1, 9]}}
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.mark.parametrize(
     ("raw", "objectives", "budget", "parallel", "expected"),
