@@ -7,7 +7,7 @@ import pytest
 from support.docs import DOCS, run_example, sections
 from support.project import BIN, REPO
 
-from snaketune.cli.lifecycle import init
+from snaketune.cli.init import init
 from snaketune.config.profile import SITE_KEYS
 from snaketune.model import placeholders
 

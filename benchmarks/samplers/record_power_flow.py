@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from snaketune.config.load import load
+from snaketune.model.searching import new_proposer
 from snaketune.search.samplers.base import Observation
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,7 +40,7 @@ def run_trial(params: dict, folder: Path) -> dict[str, list[float]]:
 
 def main() -> None:
     config = load([ROOT / "config/config.yaml"], [f"search={{trials: {TRIALS}}}"]).config
-    proposer, history, rows = config.new_proposer(), [], []
+    proposer, history, rows = new_proposer(config), [], []
     for number in range(TRIALS):
         params, origin = proposer.propose(number, history)
         proposer.tell(params, origin)

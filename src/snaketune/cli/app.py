@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from snaketune import __version__
-from snaketune.cli import launchers, lifecycle, monitoring
+from snaketune.cli import check_command, data, init, launchers, lifecycle, monitoring
 from snaketune.errors import exiting_on_error
 
 app = typer.Typer(
@@ -34,15 +34,15 @@ def _top(
     """Look after a hyperparameter sweep. To run or resume one, run `snakemake` in its folder."""
 
 
-app.command()(lifecycle.init)
-app.command()(monitoring.check)
+app.command()(init.init)
+app.command()(check_command.check)
 app.command()(monitoring.status)
 app.command()(monitoring.best)
 app.command()(monitoring.logs)
 app.command()(lifecycle.stop)
 app.command()(lifecycle.retry)
 app.command()(lifecycle.archive)
-app.command("import")(lifecycle.import_)
+data.register(app)
 app.command()(launchers.tmux)
 app.command()(launchers.shard)
 

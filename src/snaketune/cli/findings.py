@@ -17,6 +17,7 @@ from snaketune.jobs.registry import all_backends
 from snaketune.model.config import Config
 from snaketune.model.records import Draw
 from snaketune.model.resources import Resources
+from snaketune.model.searching import new_proposer
 from snaketune.model.stages import Flows
 from snaketune.params import Params, params_hash
 from snaketune.store.records import listing
@@ -33,7 +34,7 @@ class Finding(NamedTuple):
 
 def sample_trials(config: Config, count: int) -> list[Params]:
     """The settings that a new sweep would start with."""
-    proposer = config.new_proposer()
+    proposer = new_proposer(config)
     samples = []
     for number in range(0, config.total, config.search.repeats)[:count]:
         if proposal := proposer.propose(number, []):

@@ -1,4 +1,4 @@
-"""The commands that only look: check, status, best and logs. None takes the driver's lock."""
+"""The commands that only look: status, best and logs. None takes the driver's lock."""
 
 import gc
 from pathlib import Path
@@ -7,30 +7,6 @@ from typing import Annotated
 import typer
 
 from snaketune.cli.options import ConfigFiles, Directory
-
-
-def check(
-    profile: Annotated[
-        str | None, typer.Option(metavar="NAME", help="As given to snakemake, such as slurm.")
-    ] = None,
-    config: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="As given to snakemake; repeat it for each key."),
-    ] = None,
-    directory: Annotated[
-        Path, typer.Option("--directory", "-d", help="The project's folder.")
-    ] = Path(),
-    configfile: ConfigFiles = None,
-) -> None:
-    """Find what would go wrong, without queueing anything.
-
-    Validates the config, looks for the programs and scripts that the commands name, and asks the
-    scheduler whether it would take each stage. Shows sample trials and each stage's resources.
-    Exits with 1 if there is a problem.
-    """
-    from snaketune.cli.check import show_check
-
-    show_check(directory, configfile or [], config or [], profile)
 
 
 def status(

@@ -1,9 +1,11 @@
-"""The options by which a command finds its sweep."""
+"""What the commands share: how they find their sweep, and how they print a line."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from snaketune.decoding import printable
 
 Directory = Annotated[
     Path, typer.Option("--directory", "-d", help="The project's folder, or a tune folder.")
@@ -12,3 +14,7 @@ ConfigFiles = Annotated[
     list[Path] | None,
     typer.Option("--configfile", help="As given to snakemake, if not config/config.yaml."),
 ]
+
+
+def say(line: str) -> None:
+    typer.echo(printable(line))

@@ -1,17 +1,19 @@
 """The learning curves that pruning and the sampler judge by. Each file is read once."""
 
 from snaketune.model.config import Config
+from snaketune.model.searching import pruned_by
 from snaketune.policy.outcomes import Outcome
 from snaketune.search.curves import LossCurve, best_so_far
-from snaketune.store.progress import ProgressReader
+from snaketune.store.progress import ProgressReader, reader_of
 from snaketune.store.tree import Tree
 
 
 class Curves:
     def __init__(self, config: Config, tree: Tree) -> None:
         self._tree, self._training = tree, config.stages.training
+        self._spec = config.stages.by_name[self._training]
         self._place = list(config.stages.by_name).index(self._training)
-        self.metric, self.sign = config.pruned_by
+        self.metric, self.sign = pruned_by(config)
         self._growing: dict[int, ProgressReader] = {}
         self._curves: dict[int, LossCurve] = {}
 
@@ -23,8 +25,10 @@ class Curves:
         return self._curves[outcome.number]
 
     def read(self, outcome: Outcome, is_over: bool = False) -> LossCurve:
-        path = self._tree.folder(outcome.draw.hash).progress
-        reader = self._growing.pop(outcome.number, None) or ProgressReader(path)
+        folder = self._tree.folder(outcome.draw.hash)
+        reader = self._growing.pop(outcome.number, None) or reader_of(
+            folder, self._spec, outcome.draw
+        )
         if not is_over:
             self._growing[outcome.number] = reader
         points = ((step, values.get(self.metric)) for step, values in reader.update(is_over))

@@ -64,6 +64,7 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
         limit=this.limit,
         continues=this.continues,
         inputs=context.inputs.get(stage, {}),
+        command=spec.digest,
         bell=BELL if needs.backend != "local" else None,
     )
     if isinstance(spec, Metric):

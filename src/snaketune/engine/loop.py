@@ -131,7 +131,7 @@ class Engine:
             return self._advance(self._take_up(self.sweep.outcomes[self._waiting.popleft()].draw))
         if self._may_draw and not self._next_draw:
             if choose := self.sweep.next_draw(self.context.say):
-                self._next_draw = self.context.start_drawing(choose, self.sweep.draws_are_slow)
+                self._next_draw = self.context.start_drawing(choose, self.sweep.adviser.is_slow)
             self._may_draw = bool(choose)
         if self._next_draw and self._next_draw.done():
             draw, self._next_draw = self._next_draw.result(), None
@@ -153,7 +153,7 @@ class Engine:
                 self._due["table"] += 200 * (self.context.clock.elapsed() - began)
 
     def _take_up(self, draw: Draw) -> LiveTrial:
-        self.in_flight[draw.number] = LiveTrial(draw, self.sweep, self.context)
+        self.in_flight[draw.number] = LiveTrial(draw, self.sweep, self.context, self._pruner.gate)
         return self.in_flight[draw.number]
 
     def _has_free_slot(self) -> bool:

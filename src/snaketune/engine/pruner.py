@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
-from snaketune.policy.pruning import why_pruned
+from snaketune.policy.pruning import why_gated, why_pruned
 
 
 def pause_after(age: float, cost: float) -> float:
@@ -29,7 +29,7 @@ class Pruner:
         if not in_flight:
             self.due = began + pause_after(0, 0)
             return
-        curves, stage = sweep.curves, sweep.config.stages.training
+        curves, stage = sweep.adviser.curves, sweep.config.stages.training
         trainings = [trial for trial in in_flight if trial.stage == stage]
         own = {trial.number: curves.read(sweep.outcomes[trial.number]) for trial in trainings}
         every = {number: curves.of(outcome) for number, outcome in sweep.outcomes.items()}
@@ -45,3 +45,15 @@ class Pruner:
                 break
         age = began - min((trial.since for trial in trainings), default=began)
         self.due = began + pause_after(age, sweep.clock.elapsed() - began)
+
+    def gate(self, number: int, stage: str) -> str | None:
+        """Why the trial should not go on to this stage, which has an `only_if`."""
+        gate = dict(self._sweep.config.stages.gates)[stage]
+        values = {n: o.gate_values.get(stage) for n, o in self._sweep.outcomes.items()}
+        if (value := values.pop(number)) is None:
+            self._say(
+                f"Warning: trial {number} has no '{gate.metric}' in its results file or "
+                f"its progress, so it passes the gate of {stage}."
+            )
+            return None
+        return why_gated(gate, value, (other for other in values.values() if other is not None))

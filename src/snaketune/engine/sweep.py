@@ -1,22 +1,19 @@
 """The driver's picture of the sweep: every trial's outcome, and the next draw."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
 from snaketune.clock import Clock
 from snaketune.engine import console
-from snaketune.engine.curves import Curves
+from snaketune.engine.adviser import Adviser
 from snaketune.model.config import Config
 from snaketune.model.records import Draw
 from snaketune.params import params_hash
 from snaketune.policy import stopping
-from snaketune.policy.history import History
 from snaketune.policy.outcomes import Outcome, outcome_of
 from snaketune.policy.ranking import Ranking, Setting
 from snaketune.report.view import View
-from snaketune.search.proposals import Proposer
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 
@@ -31,9 +28,7 @@ class Sweep:
         self.lost: set[int] = set()
         """Numbers whose draw is damaged beyond repair. They are not drawn again."""
         self.ranking = Ranking(config)
-        self.curves = Curves(config, tree)
-        self.history = History(config, self.curves.of)
-        self.draws_are_slow = config.search.algorithm not in ("random", "grid")
+        self.adviser = Adviser(config, tree, self.ranking)
         self.ended = self.expected = 0
         self.first_numbers: list[int] = []
         """Of the trials that this run starts with."""
@@ -49,7 +44,7 @@ class Sweep:
     def update(self, trial: StoredTrial, with_activity: bool = True) -> Outcome:
         activity = trial.activity(self.clock.now()) if with_activity else None
         outcome = self.outcomes[trial.draw.number] = outcome_of(trial.state, self.config, activity)
-        self.history.changed(self.ranking.update(outcome))
+        self.adviser.history.changed(self.ranking.update(outcome))
         (self._open.add if outcome.is_open else self._open.discard)(outcome.number)
         self.ended = len(self.outcomes) - len(self._open)
         return outcome
@@ -72,7 +67,7 @@ class Sweep:
             return []
         repeats = self.config.search.repeats
         missing = sum(repeats - len(setting.trials) for setting in self.ranking.lacking_repeats)
-        most = missing + repeats * self._proposer.remaining(len(numbers))
+        most = missing + repeats * self.adviser.proposer.remaining(len(numbers))
         self.exhausted = most == 0
         return numbers[:most]
 
@@ -87,15 +82,12 @@ class Sweep:
         number = next(iter(self._free_numbers()))
         short = next(iter(self.ranking.lacking_repeats), None)
         seeds = [o.draw.params.get("seed") for o in short.trials.values()] if short else []
-        seen = self.history.observations() if self.draws_are_slow and not short else []
+        advice = self.adviser.chooser(number) if not short else lambda: (short.params, "repeat")
 
         def choose() -> Draw | None:
-            chosen = (short.params, "repeat") if short else self._proposer.propose(number, seen)
-            if chosen is None:
+            if (chosen := advice()) is None:
                 return None
             params, origin = chosen
-            if not short:
-                self._proposer.tell(params, origin)
             if self.config.search.repeats > 1:
                 params = {**params, "seed": next(seed for seed in count() if seed not in seeds)}
             return Draw(number, params_hash(params), params, origin)
@@ -134,10 +126,3 @@ class Sweep:
             say(console.failure(first[-1], self.tree))
         self.began_badly = broken
         return broken
-
-    @cached_property
-    def _proposer(self) -> Proposer:
-        proposer = self.config.new_proposer()
-        for setting in self.ranking.settings:
-            proposer.tell(setting.params, setting.trials[min(setting.trials)].draw.origin)
-        return proposer

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from snaketune.engine.attempt import LiveAttempt
@@ -12,7 +13,6 @@ from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import LOST, NOT_STARTED, UNRECORDED, Draw, End, JobRecord
 from snaketune.policy.position import Attempt
-from snaketune.policy.pruning import why_gated
 from snaketune.policy.retries import MOST_LOST, STOPS_THE_SWEEP
 from snaketune.store.records import Damaged
 
@@ -22,7 +22,10 @@ _STOPPED = End("interrupted", "stopped", "the sweep was stopped")
 
 
 class LiveTrial:
-    def __init__(self, draw: Draw, sweep: Sweep, context: Context) -> None:
+    def __init__(
+        self, draw: Draw, sweep: Sweep, context: Context, gate: Callable[[int, str], str | None]
+    ) -> None:
+        self._gate = gate
         self.number, self._sweep, self._context = draw.number, sweep, context
         self._stored = sweep.trial(draw)
         self._attempt: LiveAttempt | None = None
@@ -131,14 +134,7 @@ class LiveTrial:
         if not gate or tried or self._mishaps["gate"] or self._context.inside_job:
             return None
         self._mishaps["gate"] += 1
-        values = {n: o.gate_values.get(self.stage) for n, o in self._sweep.outcomes.items()}
-        if (value := values.pop(self.number)) is None:
-            self._context.say(
-                f"Warning: trial {self.number} has no '{gate.metric}' in its results file or "
-                f"its progress, so it passes the gate of {self.stage}."
-            )
-            return None
-        reason = why_gated(gate, value, (other for other in values.values() if other is not None))
+        reason = self._gate(self.number, self.stage)
         return End("pruned", "gate", reason) if reason else None
 
     def _may_start(self) -> bool:

@@ -21,12 +21,9 @@ from snaketune.model.fields import (
 )
 from snaketune.model.params_files import gin_line
 from snaketune.model.search import MAX_TRIALS, Constraint, Objective, Search
+from snaketune.model.searching import check_search, count_settings
 from snaketune.model.stages import Flows, Metric, Stages
 from snaketune.params import Params
-from snaketune.search.entries import SkipRules, check_skip, matched_axes, pin
-from snaketune.search.grid import count_points
-from snaketune.search.proposals import Proposer
-from snaketune.search.samplers.base import Problem
 from snaketune.search.space import Space
 from snaketune.search.syntax import parse_space
 
@@ -96,14 +93,7 @@ class Config(Section):
         if search.trials is not None:
             return -(-search.trials // search.repeats) * search.repeats
         most = MAX_TRIALS // search.repeats + 1
-        return count_points(self.search_space, SkipRules(search.skip), most) * search.repeats
-
-    def new_proposer(self) -> Proposer:
-        """One that knows of no trial yet."""
-        search = self.search
-        budget = self.total // search.repeats
-        problem = Problem(self.search_space, len(self.objective), budget, search.parallel)
-        return Proposer(problem, search.algorithm, search.seed, search.initial, search.skip)
+        return count_settings(self, most) * search.repeats
 
     def fits(self, params: Params) -> bool:
         """Whether a trial's parameters lie in today's space."""
@@ -111,17 +101,9 @@ class Config(Section):
             params = {name: value for name, value in params.items() if name != "seed"}
         return self.search_space.encode(params) is not None
 
-    @property
-    def pruned_by(self) -> tuple[str, int]:
-        """The metric that pruning reads, and the sign that turns it into a loss."""
-        prune = self.search.prune
-        metric = (prune and prune.metric) or self.objective[0].metric
-        modes = {objective.metric: objective.mode for objective in self.objective}
-        return metric, -1 if ((prune and prune.mode) or modes.get(metric)) == "max" else 1
-
     def check(self) -> None:
         """Raise BadKey where sections do not agree."""
-        self._check_search()
+        check_search(self)
         metrics = [objective.metric for objective in self.objective]
         if len(set(metrics)) < len(metrics):
             raise BadKey(("objective",), "it names one metric twice. Remove one.")
@@ -139,31 +121,6 @@ class Config(Section):
                         raise BadKey((*path, "regex"), f"no group gives the objective. {fix}")
         self._check_flows()
         self._check_gin_names()
-
-    def _check_search(self) -> None:
-        search, space = self.search, self.search_space
-        for index, entry in enumerate(search.skip):
-            check_skip(space, entry, ("search", "skip", index))
-        skip = SkipRules(search.skip)
-        if space.finite and not count_points(space, skip, 1):
-            raise BadKey(("search", "skip"), "it rules out every setting. Remove an entry.")
-        rules = skip.on_axes(space)
-        for index, entry in enumerate(search.initial):
-            fixed = pin(space, entry, ("search", "initial", index))
-            if any(matched_axes(rule, fixed) is not None for rule in rules):
-                raise BadKey(("search", "initial", index), "search.skip rules it out. Drop one.")
-        if search.repeats > 1 and "seed" in self.space:
-            raise BadKey(("space", "seed"), "search.repeats sets 'seed' itself. Remove it here.")
-        if search.algorithm == "grid":
-            for axis in space.axes:
-                if axis.distribution.size is None:
-                    fix = "Use choice, randint, quniform or qloguniform."
-                    raise BadKey(("space", axis.name), f"a grid must be finite. {fix}")
-        elif search.trials is None:
-            raise BadKey(("search", "trials"), "it is missing. Say how many, like 'trials: 50'.")
-        if search.trials is None and self.total > MAX_TRIALS:
-            fix = "Make it smaller, or set 'trials'."
-            raise BadKey(("search",), f"the grid makes over {MAX_TRIALS:,} trials. {fix}")
 
     def _check_text(self, path: KeyPath, text: str | None, own: tuple[str, ...]) -> None:
         names = [*self.search_space.names, *(["seed"] if self.search.repeats > 1 else [])]

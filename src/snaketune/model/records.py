@@ -17,6 +17,7 @@ LOST = "lost"
 NOT_STARTED = "not started"
 OUT_OF_MEMORY = "out of memory"
 REJECTED = "rejected"
+SHARED_RESULTS = "shared results"
 TIMEOUT = "timeout"
 UNRECORDED = "unrecorded"
 
@@ -48,11 +49,15 @@ class FlowCounts(NamedTuple):
     """`native` is a submit file that HTCondor itself runs."""
     submit_file: str | None = None
     takes_output: bool = False
+    packed: str | None = None
+    """The file with a flow on each line."""
 
 
 class Todo(NamedTuple):
     flows: Mapping[str, str]
     """One shard's flows by name. Those of a submit file come with their scripts."""
+    lines: Mapping[str, Any] = {}
+    """Which lines of a packed file are this shard's."""
 
 
 class Wait(NamedTuple):
@@ -128,7 +133,17 @@ class JobRecord(NamedTuple):
     """Whether a new job goes on once that has passed."""
     require_flag: bool = False
     gives_results: bool = False
-    results: Mapping[str, str] = {}
+    results: Mapping[str, Any] = {}
+    progress: Mapping[str, Any] = {}
+    """Where the metrics and the learning curve are, if not in our own files."""
+    stale: Mapping[str, Sequence[int]] = {}
+    """The size and time of each file that was there before this try, and so is not its result."""
+    shares_project: bool = False
+    """Whether other trials may be writing in the project's folder meanwhile."""
+    home: str = ""
+    """The project's folder, from the trial's, if the command runs elsewhere."""
+    command: str = ""
+    """A digest of the stage's command."""
     output_from: Mapping[str, int] = {}
     """Where this try starts in the stage's logs."""
     feeds: str = FAN_OUT
@@ -185,6 +200,7 @@ class End(NamedTuple):
     flows: FlowCounts | None = None
     used: Mapping[str, str] = {}
     """The job record's `inputs`."""
+    command: str = ""
 
     def judged(self, verdict: "End") -> "End":
         """What this one measured, with the outcome of `verdict`."""

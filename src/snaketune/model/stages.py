@@ -21,6 +21,7 @@ from snaketune.model.fields import (
     Whole,
     fault,
 )
+from snaketune.params import params_hash
 
 MAX_SHARDS = 100_000
 
@@ -77,6 +78,12 @@ class Stage(Section):
         keys: tuple[str, ...] = ("cpus", "gpus", "mem", "max_mem", "timeout", "queue_timeout")
         keys += ("silence_timeout", "kill_grace")
         return {key: getattr(self, key) for key in keys if key in self.model_fields_set}
+
+    @cached_property
+    def digest(self) -> str:
+        """Of what it runs, to tell later whether that has changed."""
+        what = {key: getattr(self, key, None) for key in ("command", "function", "submit_file")}
+        return params_hash(what)[:8]
 
     @model_validator(mode="after")
     def _sensible_needs(self) -> Self:

@@ -75,6 +75,7 @@ def of_attempt(job: JobRecord, parts: Sequence[End], now: float) -> End:
         cpu_seconds=sum(seconds) * job.resources.cpus,
         gpu_seconds=sum(seconds) * job.gpus_held,
         used=job.inputs,
+        command=job.command,
     )
 
 

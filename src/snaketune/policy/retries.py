@@ -12,6 +12,7 @@ MOST_LOST = 20
 """A stage whose job vanishes this often has failed."""
 STOPS_THE_SWEEP = {
     records.REJECTED: 1,
+    records.SHARED_RESULTS: 1,
     records.DISK_FULL: 1,
     records.UNRECORDED: 1,
     records.NOT_STARTED: 3,

@@ -2,10 +2,9 @@
 
 from statistics import fmean
 
+from snaketune.model.searching import count_settings
 from snaketune.policy.outcomes import Outcome
 from snaketune.report.view import View
-from snaketune.search.entries import SkipRules
-from snaketune.search.grid import count_points
 
 _RECENT_TRIALS = 50
 
@@ -15,8 +14,7 @@ def expected_trials(view: View) -> int:
     config = view.config
     total, repeats = config.total, config.search.repeats
     if len(view.outcomes) < total and config.search_space.finite:
-        skip = SkipRules(config.search.skip)
-        total = min(total, repeats * count_points(config.search_space, skip, total // repeats))
+        total = min(total, repeats * count_settings(config, total // repeats))
     return max(total, len(view.outcomes))
 
 

@@ -64,18 +64,15 @@ class Proposer:
     def propose(self, number: int, history: Sequence[Observation]) -> Proposal | None:
         """None once the space is exhausted."""
         for origin, entry in list(self._initial.items()):
-            # Not seeded by the number, so that an entry passed over once is so after a resume too.
-            rng = Random(f"{self._seed}/{origin}")
-            if params := self._random(rng, pin(self._space, entry, ())):
-                return Proposal(params, origin)
+            if proposal := self.complete(origin, entry):
+                return proposal
             del self._initial[origin]
         rng = Random(f"{self._seed}/{number}")
         if self._sampler:
             for _ in range(_MODEL_TRIES):
                 point = self._sampler.suggest(history, rng.getrandbits(31))
-                params = self._space.decode(point, rng)
-                if self._is_new(params):
-                    return Proposal(params, self._algorithm)
+                if self._is_new(suggested := self._space.decode(point, rng)):
+                    return Proposal(suggested, self._algorithm)
         params = None if self._algorithm == "grid" else self._random(rng, {})
         if params is None and self._space.finite:
             # The point is kept until it is told, in case the caller could not store it.
@@ -83,6 +80,17 @@ class Proposer:
                 self._next_on_grid = next(self._grid, None)
             params = self._next_on_grid
         return None if params is None else Proposal(params, self._algorithm)
+
+    def complete(self, origin: str, entry: Mapping[str, Any]) -> Proposal | None:
+        """A new setting with these values, if there is one."""
+        # Not seeded by the number, so that an entry passed over once is so after a resume too.
+        params = self._random(Random(f"{self._seed}/{origin}"), pin(self._space, entry, ()))
+        return Proposal(params, origin) if params else None
+
+    @property
+    def waiting(self) -> int:
+        """How many entries of `initial` have yet to run."""
+        return sum(bool(self.complete(*pair)) for pair in self._initial.items())
 
     def _random(self, rng: Random, fixed: Mapping[str, float]) -> Params | None:
         tries = _RANDOM_TRIES // 20 if self._space.finite else _RANDOM_TRIES

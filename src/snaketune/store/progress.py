@@ -1,9 +1,15 @@
 """The lines that a training appends to progress.jsonl."""
 
 import os
+from typing import TYPE_CHECKING
 
 from snaketune.decoding import parse_json, parse_number
 from snaketune.params import is_number
+
+if TYPE_CHECKING:
+    from snaketune.model.records import Draw, JobRecord
+    from snaketune.model.stages import Stage
+    from snaketune.store.folder import TrialFolder
 
 Curve = list[tuple[float, dict[str, float]]]
 """(step, values), by rising step."""
@@ -76,3 +82,17 @@ def _numbers(line: bytes) -> dict[str, float]:
             values = {k: parse_number(v) if isinstance(v, str) else v for k, v in parsed.items()}
             return {name: value for name, value in values.items() if is_number(value)}  # type: ignore[misc]
     return {}
+
+
+def reader_of(folder: "TrialFolder", stage: "Stage", draw: "Draw") -> ProgressReader:
+    return ProgressReader(folder.progress)
+
+
+def files_of(folder: "TrialFolder", job: "JobRecord") -> list[str]:
+    """Those that grow as the job makes progress."""
+    return [folder.progress]
+
+
+def latest(folder: "TrialFolder", job: "JobRecord") -> dict[str, float]:
+    """The last value of each name, `step` among them. It reads only the end of a file."""
+    return last_values(folder.progress)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from snaketune.model.searching import pruned_by
 from snaketune.policy.outcomes import Outcome
 from snaketune.report.phrases import brief, counted
 from snaketune.report.plots import drawing
@@ -97,7 +98,7 @@ def _thinned(curve: Curve) -> dict[str, Floats]:
 def _metrics(view: View, curves: list[dict[str, Floats]]) -> list[str]:
     """Those that decide a trial's fate come first. Mere counters say nothing."""
     flows = view.config.stages.flows
-    deciding = [view.config.pruned_by[0], flows and flows.only_if and flows.only_if.metric]
+    deciding = [pruned_by(view.config)[0], flows and flows.only_if and flows.only_if.metric]
     counts = Counter(name for curve in curves for name in curve)
     names = [name for name in counts if name in deciding or name not in _COUNTERS]
     return sorted(names, key=lambda name: (name not in deciding, -counts[name]))

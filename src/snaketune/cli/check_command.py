@@ -1,0 +1,32 @@
+"""The options of `snaketune check`, apart from check.py so that --help need not import it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from snaketune.cli.options import ConfigFiles
+
+
+def check(
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="As given to snakemake, such as slurm.")
+    ] = None,
+    config: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="As given to snakemake; repeat it for each key."),
+    ] = None,
+    directory: Annotated[
+        Path, typer.Option("--directory", "-d", help="The project's folder.")
+    ] = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Find what would go wrong, without queueing anything.
+
+    Validates the config, looks for the programs and scripts that the commands name, and asks the
+    scheduler whether it would take each stage. Shows sample trials and each stage's resources.
+    Exits with 1 if there is a problem.
+    """
+    from snaketune.cli.check import show_check
+
+    show_check(directory, configfile or [], config or [], profile)

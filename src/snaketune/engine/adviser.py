@@ -1,0 +1,48 @@
+"""Keeps the sampler informed, and asks it for the next setting."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from snaketune.engine.curves import Curves
+from snaketune.model.config import Config
+from snaketune.model.searching import new_proposer
+from snaketune.policy.history import History
+from snaketune.policy.ranking import Ranking
+from snaketune.search.proposals import Proposal, Proposer
+from snaketune.store.tree import Tree
+
+
+class Adviser:
+    def __init__(self, config: Config, tree: Tree, ranking: Ranking) -> None:
+        self._config, self._ranking = config, ranking
+        self.curves = Curves(config, tree)
+        self.history = History(config, self.curves.of)
+        self.is_slow = config.search.algorithm not in ("random", "grid")
+
+    def reconfigure(self, config: Config) -> None:
+        """The number of trials, `parallel` or a stopping rule has changed."""
+        self._config = config
+        vars(self).pop("proposer", None)
+
+    def chooser(
+        self, number: int, given: tuple[str, Mapping[str, Any]] | None = None
+    ) -> Callable[[], Proposal | None]:
+        """Any thread may call what this returns. `given` is an origin, and values to keep."""
+        proposer = self.proposer
+        seen = self.history.observations() if self.is_slow and not given else []
+
+        def choose() -> Proposal | None:
+            chosen = proposer.complete(*given) if given else proposer.propose(number, seen)
+            if chosen:
+                proposer.tell(*chosen)
+            return chosen
+
+        return choose
+
+    @cached_property
+    def proposer(self) -> Proposer:
+        proposer = new_proposer(self._config)
+        for setting in self._ranking.settings:
+            proposer.tell(setting.params, setting.trials[min(setting.trials)].draw.origin)
+        return proposer
