@@ -2,7 +2,7 @@ name: starter
 objective: {metric: error, mode: min}
 
 search:
-  algorithm: tpe
+  algorithm: auto
   trials: 12 # a total: raise it to extend a finished sweep
   parallel: 4 # trials in flight
   seed: 0

@@ -8,6 +8,7 @@ from snaketune.model.fields import (
     AnyCase,
     AsMode,
     Duration,
+    Folder,
     Number,
     Section,
     Text,
@@ -108,6 +109,12 @@ class Search(Section):
     seed: Whole = Field(0, description="Seeds the draws.")
     initial: Entries = Field([], description="Settings to run first; missing keys are drawn.")
     skip: Entries = Field([], description="A setting that matches every key of one is never run.")
+    require: Annotated[list[Text], BeforeValidator(listed)] = Field(
+        [], description="Expressions that every setting must meet, like `width % heads == 0`."
+    )
+    learn_from: Annotated[list[Folder], BeforeValidator(listed)] = Field(
+        [], max_length=10, description="Other sweeps, or CSV tables, whose results guide the draws."
+    )
     zip: Annotated[list[list[str]], BeforeValidator(_groups)] = Field(
         [], description="Finite parameters that move together instead of multiplying."
     )

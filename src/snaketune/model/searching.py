@@ -1,21 +1,28 @@
 """The search that a config asks for, and the checks of `search:` against the space."""
 
+from itertools import islice
+from random import Random
 from typing import TYPE_CHECKING
 
 from snaketune.errors import BadKey
 from snaketune.model.search import MAX_TRIALS
-from snaketune.search.entries import SkipRules, check_skip, matched_axes, pin
-from snaketune.search.grid import count_points
-from snaketune.search.proposals import Proposer
+from snaketune.search.entries import Fixed, SkipRules, check_skip, matched_axes, pin
+from snaketune.search.grid import count_points, grid_points
+from snaketune.search.proposals import RAREST, Proposer
 from snaketune.search.samplers.base import Problem
 
 if TYPE_CHECKING:
     from snaketune.model.config import Config
+    from snaketune.search.requirements import Requirement
+
+_SAMPLES = 10 * RAREST
 
 
 def count_settings(config: "Config", most: int) -> int:
     """How many a finite space allows, counted up to `most`."""
-    return count_points(config.search_space, SkipRules(config.search.skip), most)
+    return count_points(
+        config.search_space, SkipRules(config.search.skip, requirements(config)), most
+    )
 
 
 def new_proposer(config: "Config") -> Proposer:
@@ -23,7 +30,27 @@ def new_proposer(config: "Config") -> Proposer:
     search = config.search
     budget = config.total // search.repeats
     problem = Problem(config.search_space, len(config.objective), budget, search.parallel)
-    return Proposer(problem, search.algorithm, search.seed, search.initial, search.skip)
+    return Proposer(
+        problem, search.algorithm, search.seed, search.initial, search.skip, requirements(config)
+    )
+
+
+def requirements(config: "Config") -> list["Requirement"]:
+    if not config.search.require:
+        return []
+    from snaketune.search.requirements import Requirement
+
+    return [
+        Requirement(text, config.search_space, ("search", "require", index))
+        for index, text in enumerate(config.search.require)
+    ]
+
+
+def advice(config: "Config") -> list[str]:
+    """What `check` suggests."""
+    if "algorithm" in config.search.model_fields_set:
+        return []
+    return ["it draws by tpe. 'algorithm: auto' usually finds better settings in as many trials."]
 
 
 def pruned_by(config: "Config") -> tuple[str, int]:
@@ -46,8 +73,13 @@ def check_search(config: "Config") -> None:
         fixed = pin(space, entry, ("search", "initial", index))
         if any(matched_axes(rule, fixed) is not None for rule in rules):
             raise BadKey(("search", "initial", index), "search.skip rules it out. Drop one.")
+    if search.require:
+        _check_requirements(config)
+    if search.learn_from and search.algorithm in ("random", "grid"):
+        fix = "Set 'algorithm: auto', or remove it."
+        raise BadKey(("search", "learn_from"), f"{search.algorithm} learns from no results. {fix}")
     if search.repeats > 1 and "seed" in config.space:
-        raise BadKey(("space", "seed"), "search.repeats sets 'seed' itconfig. Remove it here.")
+        raise BadKey(("space", "seed"), "search.repeats sets 'seed' itself. Remove it here.")
     if search.algorithm == "grid":
         for axis in space.axes:
             if axis.distribution.size is None:
@@ -58,3 +90,27 @@ def check_search(config: "Config") -> None:
     if search.trials is None and config.total > MAX_TRIALS:
         fix = "Make it smaller, or set 'trials'."
         raise BadKey(("search",), f"the grid makes over {MAX_TRIALS:,} trials. {fix}")
+
+
+def _check_requirements(config: "Config") -> None:
+    """By sampling, as the draws will. Only a small finite space is gone through whole."""
+    space, rng, path = config.search_space, Random(0), ("search", "require")
+    rules = SkipRules(config.search.skip, requirements(config))
+
+    def met(fixed: Fixed, enough: int) -> bool:
+        settings = (space.decode({}, rng, fixed) for _ in range(_SAMPLES))
+        allowed = (params for params in settings if not rules.matches(params))
+        return len(list(islice(allowed, enough))) == enough
+
+    for params in (space.decode({}, rng) for _ in range(200)):
+        for requirement in rules.require:
+            requirement.check(params)
+    if not met({}, _SAMPLES // RAREST):
+        if not space.finite or count_points(space, SkipRules(), _SAMPLES) == _SAMPLES:
+            fix = "Narrow the space, or work one parameter out from the others in your script."
+            raise BadKey(path, f"fewer than 1 in {RAREST:,} settings meet it. {fix}")
+        if not any(not rules.matches(params) for params in grid_points(space)):
+            raise BadKey(path, "no setting meets it. Loosen it, or widen the space.")
+    for index, entry in enumerate(config.search.initial):
+        if not met(pin(space, entry, ()), 1):
+            raise BadKey(("search", "initial", index), "search.require rules it out. Drop one.")

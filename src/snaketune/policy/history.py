@@ -26,7 +26,9 @@ class History:
             known = self._observations.get(setting)
             point = known.point if known else self._config.search_space.encode(setting.params)
             if point is not None:
-                self._observations[setting] = Observation(point, setting.state, setting.losses)
+                self._observations[setting] = Observation(
+                    point, setting.state, setting.losses, setting.violations
+                )
         self._changed.clear()
         # One early value cannot tell where a trial would lie among several objectives.
         pruned = [setting for setting in self._observations if setting.state == "pruned"]

@@ -1,7 +1,7 @@
 """The entries of `search.initial` and `search.skip`, which name real values."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snaketune.errors import BadKey, KeyPath, alternatives
 from snaketune.params import Params, flatten, identity
@@ -15,25 +15,31 @@ from snaketune.search.space import (
     option_label,
 )
 
+if TYPE_CHECKING:
+    from snaketune.search.requirements import Requirement
+
 Fixed = dict[str, float]
 """Exact values by axis label; for a choice, the index."""
 
 
 class SkipRules:
-    """A setting is skipped if it matches every key of one entry."""
+    """A setting is skipped if it matches every key of one entry, or fails a requirement."""
 
-    def __init__(self, entries: Sequence[Mapping[str, Any]] = ()) -> None:
+    def __init__(
+        self, entries: Sequence[Mapping[str, Any]] = (), require: Sequence["Requirement"] = ()
+    ) -> None:
+        self.require = require
         self._entries = [
             {name: _matching(value) for name, value in flatten(entry).items()} for entry in entries
         ]
 
     def __bool__(self) -> bool:
-        return bool(self._entries)
+        return bool(self._entries or self.require)
 
     def matches(self, params: Params) -> bool:
         """Also for a setting that is only partly decided, by the keys it has so far."""
-        flat = flatten(params) if self._entries else {}
-        return any(
+        flat = flatten(params) if self else {}
+        return not all(requirement.holds(flat) for requirement in self.require) or any(
             all(name in flat and identity(flat[name]) in values for name, values in entry.items())
             for entry in self._entries
         )

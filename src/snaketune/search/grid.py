@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 from itertools import islice
 from random import Random
 
-from snaketune.params import Params
+from snaketune.params import Params, flatten
 from snaketune.search.distributions import Range
 from snaketune.search.entries import Fixed, SkipRules, matched_axes
 from snaketune.search.space import Axis, Space
 
+_ANY = Random(0)
+
 
 def grid_points(space: Space, skip: SkipRules | None = None) -> Iterator[Params]:
     """In the order of the config, the last axis changing fastest."""
-    rng = Random(0)
-    return (space.decode({}, rng, fixed) for fixed in _walk(space, skip or SkipRules()))
+    return (space.decode({}, _ANY, fixed) for fixed in _walk(space, skip or SkipRules()))
 
 
 def count_points(space: Space, skip: SkipRules, most: int) -> int:
@@ -69,7 +70,17 @@ def _walk(space: Space, skip: SkipRules) -> Iterator[Fixed]:
         fixed[label] = value
         position = level.position + 1
         matches = (matched_axes(rule, fixed) for rule in rules.get(label, ()))
-        blame = next(filter(None, matches), None)
+        blame = next(filter(None, matches), None) or _unmet(space, skip, fixed, position)
+
+
+def _unmet(space: Space, skip: SkipRules, fixed: Fixed, position: int) -> set[str] | None:
+    """The axes to blame, if the one before `position` was the last that a failed rule awaited."""
+    for rule in (rule for rule in skip.require if space.axes[position - 1].label in rule.labels):
+        later = space.axes[position:]
+        if not any(axis.label in rule.labels and axis.active(fixed) for axis in later):
+            if not rule.holds(flatten(space.decode({}, _ANY, fixed))):
+                return rule.labels & fixed.keys()
+    return None
 
 
 def _values(axis: Axis) -> Iterator[float]:

@@ -5,16 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from random import Random
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from snaketune.params import Params, identity, params_hash
+from snaketune.params import Params, flatten, identity, params_hash
+from snaketune.search.earlier import openers
 from snaketune.search.entries import SkipRules, pin
 from snaketune.search.grid import grid_points
 from snaketune.search.samplers import make_sampler
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.space import Point
 
+if TYPE_CHECKING:
+    from snaketune.search.requirements import Requirement
+
 _MODEL_TRIES, _RANDOM_TRIES = 4, 2000
+RAREST = 1000
+"""A requirement that fewer than one in this many settings meet is refused."""
 
 
 class Proposal(NamedTuple):
@@ -31,15 +37,23 @@ class Proposer:
         seed: int,
         initial: Sequence[Mapping[str, Any]] = (),
         skip: Sequence[Mapping[str, Any]] = (),
+        require: Sequence["Requirement"] = (),
     ) -> None:
         self._space = problem.space
         self._algorithm = algorithm
         self._seed = seed
-        self._skip = SkipRules(skip)
+        self._skip = SkipRules(skip, require)
         if self._skip:
             problem = replace(problem, allows=self._allows)
         self._sampler = make_sampler(algorithm, problem) if self._space.axes else None
+        self._openers = openers(self._space, problem.earlier)
         self._seen: set[str] = set()
+        # A number that has been to the unit interval and back may differ in its last digit.
+        self._exact: dict[tuple[str, float], float] = {}
+        shared = {label for prefix in problem.shared for label in prefix}
+        self._shared = [
+            a for a in self._space.axes if a.label in shared and not a.distribution.size
+        ]
         self._grid = self._unseen_points()
         self._next_on_grid: Params | None = None
         self._initial: dict[str, Mapping[str, Any]] = {}
@@ -53,6 +67,10 @@ class Proposer:
     def tell(self, params: Params, origin: str) -> None:
         """Note a setting that the sweep already has."""
         self._seen.add(identity(params))
+        if self._shared and (point := self._space.encode(params)):
+            flat = flatten(params)
+            for axis in (axis for axis in self._shared if axis.label in point):
+                self._exact.setdefault((axis.label, point[axis.label]), flat[axis.name])
         self._initial.pop(origin, None)
 
     def remaining(self, most: int) -> int:
@@ -68,10 +86,15 @@ class Proposer:
                 return proposal
             del self._initial[origin]
         rng = Random(f"{self._seed}/{number}")
+        for point in self._openers:
+            # Seeded alike for every number, so that what it leaves open is drawn only once.
+            if self._is_new(opener := self._space.decode(point, Random(self._seed))):
+                return Proposal(opener, self._algorithm)
         if self._sampler:
             for _ in range(_MODEL_TRIES):
                 point = self._sampler.suggest(history, rng.getrandbits(31))
-                if self._is_new(suggested := self._space.decode(point, rng)):
+                fixed = {key[0]: self._exact[key] for key in point.items() if key in self._exact}
+                if self._is_new(suggested := self._space.decode(point, rng, fixed)):
                     return Proposal(suggested, self._algorithm)
         params = None if self._algorithm == "grid" else self._random(rng, {})
         if params is None and self._space.finite:
@@ -94,6 +117,8 @@ class Proposer:
 
     def _random(self, rng: Random, fixed: Mapping[str, float]) -> Params | None:
         tries = _RANDOM_TRIES // 20 if self._space.finite else _RANDOM_TRIES
+        if self._skip.require:
+            tries = RAREST * (2 if self._space.finite else 50)
         draws = (self._space.decode({}, rng, fixed) for _ in range(tries))
         return next(filter(self._is_new, draws), None)
 

@@ -208,3 +208,28 @@ print("torch" in sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output.split() == ["x"] * 5 + ["False"]
+
+
+@every_sampler
+def test_it_looks_for_the_best_that_is_feasible(algorithm):
+    """The bowl's bottom breaks the constraint, so the optimum lies at x = 0.4."""
+    sampler, rng, history, drawn = sampler_for(algorithm), Random(2), [], []
+    for seed in range(50):
+        drawn.append(params := PLANE.decode(sampler.suggest(history, seed), rng))
+        violations = (1000 * (params["x"] - 0.4), -1)
+        history.append(Observation(PLANE.encode(params), "done", bowl(params), violations))
+    assert median(params["x"] for params in drawn[25:]) < 0.45
+    assert min(seen.losses[0] for seen in history if seen.feasible) < 0.42
+
+
+@pytest.mark.parametrize(("algorithm", "trials"), [("cmaes", 120), ("gp", 25)])
+def test_it_follows_the_violations_to_a_small_feasible_region(algorithm, trials):
+    """Blind draws would take 200 trials."""
+    sampler, rng, history = sampler_for(algorithm), Random(2), []
+    for seed in range(trials):
+        params = PLANE.decode(sampler.suggest(history, seed), rng)
+        violation = math.dist(params.values(), (0.1, 0.9)) - 0.04
+        history.append(Observation(PLANE.encode(params), "done", bowl(params), (violation,)))
+        if violation < 0:
+            return
+    pytest.fail("nothing feasible was found")

@@ -24,6 +24,8 @@ class Auto:
 def turns(problem: Problem) -> list[Sampler]:
     """Each draw is made by one of these, picked at random. All of them see every result."""
     gp = Gp(problem)
+    if any(problem.shared):
+        return [gp]  # the one that weighs a draw's promise against its cost
     if any(isinstance(axis.distribution, Choice) for axis in problem.space.axes):
         # Real models have cliffs and plateaus that mislead a smooth model. TPE sees only order.
         return [gp, gp, OptunaTpe(problem)]

@@ -16,7 +16,11 @@ class Problem:
     """How many settings the sweep will try in all."""
     parallel: int
     allows: Callable[[Point], bool] | None = None
-    """False where `search.skip` forbids. A model would ask for ever for what is never tried."""
+    """False where the config forbids. A model would ask for ever for what is never tried."""
+    shared: Sequence[frozenset[str]] = ()
+    """For each of a trial's first stages that trials can share, the labels of all that it needs."""
+    earlier: Sequence[Sequence["Observation"]] = ()
+    """The results of other sweeps. Their points may lack axes."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,14 @@ class Observation:
     state: Literal["done", "failed", "pruned", "open"]
     losses: Losses = ()
     """Finite, lower is better, one per objective. A pruned trial may have an estimate."""
+    violations: tuple[float, ...] = ()
+    """One for each constraint, if it is done. Above zero, the constraint is broken."""
+    costs: tuple[float, ...] = ()
+    """The seconds that each stage took, as far as it has passed them."""
+
+    @property
+    def feasible(self) -> bool:
+        return not self.violations or max(self.violations) <= 0
 
 
 class Sampler(Protocol):

@@ -10,7 +10,7 @@ from cmaes import CMA
 
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.samplers.blas import one_thread
-from snaketune.search.samplers.history import ranks
+from snaketune.search.samplers.history import penalised, ranks
 from snaketune.search.samplers.layout import Array
 from snaketune.search.samplers.novelty import Novelty
 from snaketune.search.samplers.optuna_tpe import OptunaTpe
@@ -47,7 +47,7 @@ class CmaEs:
         novelty = self._novelty.knowing(history)
         avoided = self._rows([seen for seen in history if seen.state in ("open", "failed")])
         with one_thread():
-            strategy = self._replay([seen for seen in history if seen.state != "open"])
+            strategy = self._replay([seen for seen in penalised(history) if seen.state != "open"])
             strategy.reseed_rng(seed)
             whitening = _whitening(strategy)
             for _ in range(_CANDIDATES):

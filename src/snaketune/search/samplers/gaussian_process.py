@@ -41,6 +41,11 @@ class GaussianProcess:
         mean, deviation = self._regressor.predict(inputs / self.lengths, return_std=True)
         return self.mean + mean, math.sqrt(self.variance) * np.maximum(deviation, 1e-6)
 
+    def predict_mean(self, inputs: Array) -> Array:
+        if not len(inputs):
+            return np.empty(0)
+        return np.asarray(self.mean + self._regressor.predict(inputs / self.lengths))
+
     def believing(self, inputs: Array, targets: Array) -> "GaussianProcess":
         """This process after it has also seen `targets`, with its settings unchanged."""
         return replace(

@@ -5,23 +5,33 @@ grows as the budget is spent, models only that result's neighbours and stays amo
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from random import Random
 
 import numpy as np
 
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.samplers.blas import one_thread
-from snaketune.search.samplers.history import informative
+from snaketune.search.samplers.history import excesses, informative
 from snaketune.search.samplers.layout import Array, Features, Indices, Layout
 from snaketune.search.samplers.novelty import Novelty
-from snaketune.search.samplers.surrogate import Evidence, Surrogate
+from snaketune.search.samplers.reuse import Offer, offers
+from snaketune.search.samplers.surrogate import (
+    Evidence,
+    Forecast,
+    Surrogate,
+    forecast_from,
+    trend_of,
+)
 from snaketune.search.space import Point
 
 # A fit is cubic in its trials. These limits keep a draw's cost flat however long the sweep.
 _MOST_SCORED, _MOST_FAILED, _MOST_OPEN = 200, 100, 200
+_FEWEST = 4
 _CANDIDATES, _ELITE = 200, 5
 _STEPS = (0.2, 0.08, 0.03, 0.01)
 _LAST_LOCAL_SHARE = 0.7
+_THRIFT = 1.0
 _NEIGHBOURS_AN_AXIS = 6
 
 
@@ -30,22 +40,35 @@ class Gp:
         self._problem = problem
         self._novelty = Novelty(problem)
         self._layout = Layout(problem.space)
-        self._startup = max(4, min(self._layout.width + 5, problem.budget // 4))
+        self._startup = max(_FEWEST, min(self._layout.width + 5, problem.budget // 4))
 
     def suggest(self, history: Sequence[Observation], seed: int) -> Point:
-        if not informative(history, self._startup):
+        if not informative(history, _FEWEST):
             return {}
         rng = np.random.default_rng(seed)
         spent = min(len(history) / self._problem.budget, 1)
         novelty = self._novelty.knowing(history)
         with one_thread():
             evidence = self._evidence(history, rng)
+            reusable = list(offers(self._problem, self._layout, history))
+            if not informative(history, self._startup):
+                if not trend_of(self._forecasts, evidence.scored, evidence.losses):
+                    return {}
             if rng.random() < spent * _LAST_LOCAL_SHARE:
                 evidence, low, high = self._neighbourhood(evidence)
             else:
                 evidence, low, high = self._everywhere(evidence, rng)
-            row = self._most_promising(evidence, low, high, novelty, rng)
+            row = self._most_promising(evidence, low, high, reusable, novelty, rng)
         return novelty.near(self._layout.point(row), Random(seed))
+
+    @cached_property
+    def _forecasts(self) -> list[Forecast]:
+        forecasts = []
+        for sweep in (sweep for sweep in self._problem.earlier if len(sweep) >= _FEWEST):
+            rng = np.random.default_rng(0)
+            known = self._everywhere(self._evidence(sweep, rng), rng)[0]
+            forecasts.append(forecast_from(self._layout, known.scored, known.losses))
+        return forecasts
 
     def _evidence(self, history: Sequence[Observation], rng: np.random.Generator) -> Evidence:
         def rows(trials: Sequence[Observation]) -> Array:
@@ -58,10 +81,10 @@ class Gp:
         )
         losses = _scalarised(np.array([seen.losses for seen in scored]), rng)
         losses = np.append(losses, np.full(len(pruned), losses.max()))
-        order = np.argsort(losses, kind="stable")
-        return Evidence(
-            rows(scored + pruned)[order], losses[order], rows(failed), rows(running[-_MOST_OPEN:])
-        )
+        beyond = np.array(excesses(scored + pruned))
+        order = np.lexsort([losses, np.fmax(beyond, 0)])
+        known = rows(scored + pruned)[order], losses[order], beyond[order]
+        return Evidence(*known, rows(failed), rows(running[-_MOST_OPEN:]))
 
     def _everywhere(
         self, known: Evidence, rng: np.random.Generator
@@ -71,8 +94,7 @@ class Gp:
         others = best + rng.permutation(len(known.scored) - best)
         kept = np.append(np.arange(best), others)[:_MOST_SCORED]
         failed = rng.permutation(known.failed)[:_MOST_FAILED]
-        evidence = Evidence(known.scored[kept], known.losses[kept], failed, known.open)
-        return evidence, np.zeros(self._layout.width), np.ones(self._layout.width)
+        return known.only(kept, failed), np.zeros(self._layout.width), np.ones(self._layout.width)
 
     def _neighbourhood(self, known: Evidence) -> tuple[Evidence, Array, Array]:
         """The trials nearest to the best result, and a box around it that they fill."""
@@ -86,7 +108,7 @@ class Gp:
         count = min(10 + _NEIGHBOURS_AN_AXIS * self._layout.width, _MOST_SCORED)
         kept = np.sort(nearest(known.scored, count))
         failed = known.failed[nearest(known.failed, min(count, _MOST_FAILED))]
-        evidence = Evidence(known.scored[kept], known.losses[kept], failed, known.open)
+        evidence = known.only(kept, failed)
         rows = np.nan_to_num(evidence.scored, nan=0.5)
         reach = np.sqrt(np.mean((rows - rows[0]) ** 2, axis=0))
         reach = np.maximum(reach, self._layout.least_reach(evidence.scored[0], reach))
@@ -97,20 +119,21 @@ class Gp:
         evidence: Evidence,
         low: Array,
         high: Array,
+        reusable: Sequence[Offer],
         novelty: Novelty,
         rng: np.random.Generator,
     ) -> Array:
         """Found by rounds of ever smaller mutations, which suit choices and steps alike."""
         layout = self._layout
         widths = np.where(layout.is_choice, 1, high - low)
-        surrogate = Surrogate(layout, evidence, widths)
+        surrogate = Surrogate(layout, evidence, widths, self._forecasts)
 
         def anywhere() -> Array:
             rows = layout.random(_CANDIDATES, rng)
             return np.where(layout.is_choice, rows, low + rows * widths)
 
         def mutated(elite: Array, step: float) -> Array:
-            parents, fresh = elite[rng.integers(len(elite), size=_CANDIDATES)], anywhere()
+            parents, fresh = elite[np.arange(_CANDIDATES) % len(elite)], anywhere()
             # Some children move on every axis and some on few, which finds gains in many axes.
             moved = rng.random(parents.shape) < rng.uniform(0.1, 1.2, (_CANDIDATES, 1))
             rows = parents + moved * rng.normal(0, step, parents.shape) * widths
@@ -128,11 +151,20 @@ class Gp:
                         break
             return np.array(list(elite.values())) if elite else ordered[:_ELITE]
 
-        near_best = mutated(evidence.scored[:_ELITE], 0.05)
-        elite = elite_of(layout.valid(np.vstack([anywhere(), near_best])))
-        for step in _STEPS:
-            elite = elite_of(np.vstack([elite, layout.valid(mutated(elite, step))]))
-        return np.asarray(elite[0])
+        def search(offer: Offer) -> tuple[bool, float, Array]:
+            def keeping(rows: Array, donors: Array) -> Array:
+                donors = donors[np.arange(len(rows)) % len(donors)]
+                return layout.valid(np.where(offer.kept, donors, rows))
+
+            near_best = mutated(evidence.scored[:_ELITE], 0.05)
+            elite = elite_of(keeping(np.vstack([anywhere(), near_best]), offer.rows))
+            for step in _STEPS:
+                elite = elite_of(np.vstack([elite, keeping(mutated(elite, step), elite)]))
+            worth = surrogate.promise(elite[:1])[0] - _THRIFT * np.log(offer.cost)
+            return novelty.is_new(layout.point(elite[0])), worth, elite[0]
+
+        fresh = Offer(np.zeros(layout.width, dtype=bool), evidence.scored, 1.0)
+        return max(map(search, [fresh, *reusable]), key=lambda found: found[:2])[2]
 
 
 def _scalarised(losses: Array, rng: np.random.Generator) -> Array:

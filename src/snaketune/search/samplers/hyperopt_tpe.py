@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from snaketune.search.samplers.base import Observation, Problem
-from snaketune.search.samplers.history import informative, ranks, shortened
+from snaketune.search.samplers.history import informative, penalised, ranks, shortened
 from snaketune.search.samplers.novelty import Novelty
 from snaketune.search.space import Choice, Point
 
@@ -25,7 +25,7 @@ class HyperoptTpe:
 
     def suggest(self, history: Sequence[Observation], seed: int) -> Point:
         rng = Random(seed)
-        kept = shortened(history, rng)
+        kept = shortened(penalised(history), rng)
         # HyperOpt would count trials in flight toward its start-up, and then model no results.
         # It takes this many trials for good, and all of them must have a result.
         good = math.ceil(_GAMMA * math.sqrt(len(kept)))

@@ -8,7 +8,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from snaketune.search.samplers.base import Observation, Problem
-from snaketune.search.samplers.history import informative, ranks, shortened
+from snaketune.search.samplers.history import informative, penalised, ranks, shortened
 from snaketune.search.samplers.novelty import Novelty
 from snaketune.search.space import Axis, Choice, Point
 
@@ -38,7 +38,7 @@ class OptunaTpe:
         if not informative(history, min(_STARTUP, max(4, self._problem.budget // 4))):
             return {}
         rng = Random(seed)
-        kept = shortened(history, rng)
+        kept = shortened(penalised(history), rng)
         if self._problem.objectives > _MOST_OBJECTIVES:
             kept = [
                 Observation(seen.point, "done", (rank,)) if seen.state == "done" else seen

@@ -1,16 +1,19 @@
 """A model of the results in one region, and what it promises for a candidate there."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import nnls
 from scipy.special import erfcx, log_ndtr, ndtr
 
 from snaketune.search.samplers.gaussian_process import fit
-from snaketune.search.samplers.layout import Array, Features, Layout
+from snaketune.search.samplers.layout import Array, Features, Indices, Layout
 
 _LENGTH = 0.4
 # The power of the chance of success. Where all fails, no result ever refutes a bold forecast.
 _CAUTION = 3
+_LUCK = 3
 
 
 @dataclass(frozen=True)
@@ -19,26 +22,74 @@ class Evidence:
 
     scored: Array
     losses: Array
+    excesses: Array
+    """Above zero for one of the `scored` that broke a constraint, and NaN if that is unknown."""
     failed: Array
     open: Array
 
+    def only(self, kept: Indices, failed: Array) -> "Evidence":
+        rows, losses, excesses = self.scored[kept], self.losses[kept], self.excesses[kept]
+        return replace(self, scored=rows, losses=losses, excesses=excesses, failed=failed)
+
+
+Forecast = Callable[[Array], Array]
+
+
+def forecast_from(layout: Layout, rows: Array, losses: Array) -> Forecast:
+    """What another sweep's results say of any rows."""
+    features = Features(layout, rows)
+    expected = np.full(layout.width, _LENGTH * np.sqrt(layout.width))
+    model = fit(features.of(rows), _warped(losses), features.columns, expected)
+    return lambda others: model.predict_mean(features.of(others))
+
+
+def trend_of(forecasts: Sequence[Forecast], rows: Array, losses: Array) -> Forecast | None:
+    """The blend of the forecasts that explains these results, if it does so beyond chance."""
+    targets = _warped(losses)
+    if not forecasts or not targets.any():
+        return None
+    columns = np.column_stack([forecast(rows) for forecast in forecasts])
+    centre = columns.mean(axis=0)
+    weights, miss = nnls(columns - centre, targets)
+    explained = 1 - miss**2 / len(rows)
+    # The James-Stein factor: it is 0 for a fit that is no better than `_LUCK` times chance.
+    trust = 1 - _LUCK * len(forecasts) * (1 - explained) / max(explained * (len(rows) - 2), 1e-9)
+    if trust <= 0 or len(rows) < 4:
+        return None
+    return lambda others: (
+        (np.column_stack([f(others) for f in forecasts]) - centre) @ weights * trust
+    )
+
 
 class Surrogate:
-    def __init__(self, layout: Layout, evidence: Evidence, widths: Array) -> None:
+    def __init__(
+        self, layout: Layout, evidence: Evidence, widths: Array, forecasts: Sequence[Forecast] = ()
+    ) -> None:
         """`widths` is the region's extent on each axis, which sets the expected length scales."""
-        known = np.vstack([evidence.scored, evidence.failed, evidence.open])
-        self._features = features = Features(layout, known)
+        every = np.vstack([evidence.scored, evidence.failed, evidence.open])
+        self._features = features = Features(layout, every)
         scored, failed = features.of(evidence.scored), features.of(evidence.failed)
         expected = _LENGTH * np.sqrt(layout.width) * widths
-        targets = _warped(evidence.losses)
+        # The process models what the earlier sweeps do not explain.
+        trend = trend_of(forecasts, evidence.scored, evidence.losses)
+        self._trend = trend = trend or (lambda rows: np.zeros(len(rows)))
+        targets = _warped(evidence.losses) - trend(evidence.scored)
         model = fit(scored, targets, features.columns, expected)
         # A trial in flight is believed to end as predicted, so that nothing is gained beside it.
         pending = features.of(evidence.open)
-        fitted = model.predict(np.vstack([scored, pending]))[0]
-        self._best = fitted.min()
+        fitted = model.predict_mean(np.vstack([scored, pending]))
+        rows, known = np.vstack([evidence.scored, evidence.open]), ~np.isnan(evidence.excesses)
+        feasible, self._excess = np.ones(len(rows), dtype=bool), None
+        if (evidence.excesses > 0).any():
+            limit = fit(scored[known], evidence.excesses[known], features.columns, expected)
+            ahead = limit.predict_mean(pending)
+            self._excess = limit.believing(pending, ahead)
+            feasible = np.append(evidence.excesses, ahead) <= 0
+        self._best = (fitted + trend(rows))[feasible].min(initial=np.inf)
         # A failure may be the machine's fault, so it counts only as no improvement there. Where
         # failures gather is left to a second model, which can take scattered ones for noise.
-        believed = [fitted[len(scored) :], np.maximum(model.predict(failed)[0], self._best)]
+        floor = min(self._best, targets.max()) - trend(evidence.failed)
+        believed = [fitted[len(scored) :], np.maximum(model.predict_mean(failed), floor)]
         self._model = model.believing(np.vstack([pending, failed]), np.concatenate(believed))
         self._success = None
         if len(failed):
@@ -46,10 +97,16 @@ class Surrogate:
             self._success = fit(np.vstack([scored, failed]), outcomes, features.columns, expected)
 
     def promise(self, rows: Array) -> Array:
-        """The logarithm of the expected improvement, lowered where failure is likely."""
+        """The logarithm of the expected improvement, lowered where a trial may not count."""
         inputs = self._features.of(rows)
-        mean, deviation = self._model.predict(inputs)
-        promise: Array = np.log(deviation) + _log_improvement((self._best - mean) / deviation)
+        promise = np.zeros(len(rows))
+        if self._best < np.inf:  # or else any feasible result would do
+            mean, deviation = self._model.predict(inputs)
+            gain = self._best - mean - self._trend(rows)
+            promise += np.log(deviation) + _log_improvement(gain / deviation)
+        if self._excess:
+            mean, deviation = self._excess.predict(inputs)
+            promise += log_ndtr(-mean / deviation)
         if self._success:
             mean, deviation = self._success.predict(inputs)
             noise = self._success.noise * self._success.variance
