@@ -1,6 +1,8 @@
 """Which of a trial's flows are still to run, and which shard runs each."""
 
+import os
 import re
+from array import array
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,11 +11,12 @@ from snaketune.jobs.backend import Backend
 from snaketune.jobs.htcondor import HTCondorBackend
 from snaketune.jobs.submit_files import item_scripts
 from snaketune.model import placeholders
-from snaketune.model.records import FlowCounts
+from snaketune.model.records import FlowCounts, Todo
 from snaketune.model.stage_files import submit_record_of
 from snaketune.model.stages import Flows
+from snaketune.policy.racing import shuffled
 from snaketune.ranges import split_range
-from snaketune.store import records
+from snaketune.store import packed, records
 from snaketune.store.folder import MAX_FLOWS, TrialFolder
 
 
@@ -23,8 +26,17 @@ class NoFlows(SnaketuneError):
 
 def plan_flows(
     spec: Flows, stage: str, folder: TrialFolder, backend: Backend, failed: Mapping[str, str]
-) -> tuple[FlowCounts, list[dict[str, str]]]:
+) -> tuple[FlowCounts, list[Mapping[str, str]]]:
+    counts, shards = plan_shards(spec, stage, folder, backend, failed)
+    return counts, [todo.flows for todo in shards]
+
+
+def plan_shards(
+    spec: Flows, stage: str, folder: TrialFolder, backend: Backend, failed: Mapping[str, str]
+) -> tuple[FlowCounts, list[Todo]]:
     """The counts so far, and each shard's flows. Those in `failed` have had their turn."""
+    if spec.inputs:
+        return _plan_packed(spec, stage, folder, failed)
     own = folder.flows(stage)
     native = bool(spec.submit_file) and isinstance(backend, HTCondorBackend)
     kept = set(records.listing(own.finished if spec.submit_file else own.results))
@@ -33,25 +45,75 @@ def plan_flows(
     elif spec.range:
         flows = dict.fromkeys(_ranges(spec.range, spec.shards, kept), "")
     else:
-        flows = dict.fromkeys(own.inputs(), "")
-    if not flows:
-        where = spec.submit_file or f"{own.path}/*.json"
-        raise NoFlows(f"missing file: the training left no flows in {where}")
-    if len(flows) > MAX_FLOWS:
-        raise NoFlows(f"there are more than {MAX_FLOWS:,} flows. Put several in each")
+        flows = dict.fromkeys(sorted(own.inputs(), key=shuffled) if spec.race else own.inputs(), "")
+    _check_count(len(flows), spec.submit_file or f"{own.path}/*.json")
     failed = {name: why for name, why in failed.items() if name in flows and name not in kept}
     todo = [item for item in flows.items() if item[0] not in kept and item[0] not in failed]
     count = min(1 if native else spec.shards, len(todo))
-    counts = FlowCounts(
-        total=len(flows),
-        succeeded=len(flows) - len(todo) - len(failed),
-        failed=failed,
-        tolerated=spec.tolerated(len(flows)),
-        form="native" if native else spec.form,
+    counts = _counts(spec, len(flows), len(flows) - len(todo) - len(failed), failed)
+    shards = [Todo(dict(todo[index::count])) for index in range(count)]
+    return counts._replace(form="native") if native else counts, shards
+
+
+def flows_have_arrived(spec: Flows, stage: str, folder: TrialFolder, expected: int | None) -> bool:
+    """Whether this host sees what the stage before left. That counted `expected` input files."""
+    if name := spec.submit_file or spec.inputs:
+        parent, name = os.path.split(os.path.join(folder.path, name))
+        return name in records.listing(parent)
+    return bool(spec.range) or len(folder.flows(stage).inputs()) >= (expected or 1)
+
+
+def _plan_packed(
+    spec: Flows, stage: str, folder: TrialFolder, failed: Mapping[str, str]
+) -> tuple[FlowCounts, list[Todo]]:
+    """A shard with anything left is given all its flows, and passes over the finished ones."""
+    path, results = os.path.join(folder.path, spec.inputs or ""), folder.flows(stage).results
+    try:
+        starts = packed.line_starts(path, MAX_FLOWS + 1)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        raise NoFlows(f"missing file: the training did not write {path}") from None
+    except ValueError as error:
+        raise NoFlows(f"{path}: {error}") from None
+    _check_count(total := len(starts), path)
+    layout = packed.layout_in(results) or packed.Layout(min(spec.shards, total), bool(spec.race))
+    order = array("Q", sorted(range(total), key=shuffled) if layout.shuffled else range(total))
+    failed = {name: why for name, why in failed.items() if name.isdigit() and int(name) < total}
+    given_up, size = set(map(int, failed)), os.path.getsize(path)
+    shards, succeeded, finished = [], 0, bytearray(total)
+    for shard in range(layout.shards):
+        indexes = array("Q", (i for i in order[shard :: layout.shards] if i not in given_up))
+        lines = 0
+        for index, _ in packed.lines_of(f"{results}/{layout.file_of(shard)}"):
+            lines += 1
+            if index is not None and index < total:
+                finished[index] = 1
+        if lines == len(indexes) and all(finished[index] for index in indexes):
+            succeeded += len(indexes)
+            continue
+        places = {"indexes": indexes, "starts": (starts[index] for index in indexes)}
+        texts = {key: packed.as_text(numbers) for key, numbers in places.items()}
+        shards.append(Todo({}, {**texts, "file": layout.file_of(shard), "size": size}))
+    return _counts(spec, total, succeeded, failed), shards
+
+
+def _check_count(count: int, where: str) -> None:
+    if not count:
+        raise NoFlows(f"missing file: the training left no flows in {where}")
+    if count > MAX_FLOWS:
+        raise NoFlows(f"there are more than {MAX_FLOWS:,} flows. Put several in each")
+
+
+def _counts(spec: Flows, total: int, succeeded: int, failed: Mapping[str, str]) -> FlowCounts:
+    return FlowCounts(
+        total,
+        succeeded,
+        failed,
+        tolerated=spec.tolerated(total),
+        form=spec.form,
         submit_file=spec.submit_file,
         takes_output=bool(spec.function) or "output" in placeholders.names_in(spec.command or ""),
+        packed=spec.inputs,
     )
-    return counts, [dict(todo[index::count]) for index in range(count)]
 
 
 def record_what_runs(spec: Flows, stage: str, folder: TrialFolder, flows: int, shards: int) -> None:

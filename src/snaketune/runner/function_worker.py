@@ -1,41 +1,83 @@
 """The worker for flows in function form. Its protocol is described in shard.py."""
 
+import errno
 import importlib
 import json
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from functools import reduce
-from typing import Any
+from contextlib import suppress
+from functools import cache, reduce
+from typing import Any, BinaryIO
 
 from snaketune.decoding import parse_json
+from snaketune.runner.shard_flows import PACKED_INPUTS, PACKED_RESULTS, REPLIES, REQUESTS
+from snaketune.store.packed import result_line
+
+_NOT_THE_FLOWS_FAULT = (errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EDQUOT)
 
 
 def main(reference: str) -> int:
-    for descriptor in (7, 8):
-        os.set_inheritable(descriptor, False)
+    for descriptor in (REQUESTS, REPLIES, PACKED_INPUTS, PACKED_RESULTS):
+        with suppress(OSError):  # only packed flows have the last two
+            os.set_inheritable(descriptor, False)
     function = _load(reference)
-    os.write(8, b"ready\n")
+    os.write(REPLIES, b"ready\n")
     fields = _fields()
-    for source, _, target in zip(fields, fields, fields, strict=False):
+    for source, start, target in zip(fields, fields, fields, strict=False):
         try:
-            with open(source, "rb") as file:
-                text = json.dumps(function(parse_json(file.read())), default=_plain)
-            with open(target, "w", encoding="utf-8") as output:
-                output.write(text + "\n")
+            text = _call(function, _read(source, start), source)
+            if target:
+                with open(target, "w", encoding="utf-8") as output:
+                    output.write(text + "\n")
+            else:
+                _packed_results().write(result_line(int(source), text))
+                _packed_results().flush()
             reply = "0"
-        except (Exception, SystemExit) as error:
-            print(f"flow {os.fsdecode(os.path.basename(source))}:", file=sys.stderr)
-            traceback.print_exc()
-            reply = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        os.write(8, f"{reply}\n".encode(errors="replace"))
+        except (_FlowFailed, OSError) as error:
+            if isinstance(error, OSError) and (not target or error.errno in _NOT_THE_FLOWS_FAULT):
+                os.write(REPLIES, b"!%d\n" % (error.errno or errno.EIO))
+                return 1
+            reply = " ".join(str(error).split())[:200]
+        os.write(REPLIES, f"{reply}\n".encode(errors="replace"))
     return 0
+
+
+class _FlowFailed(Exception):
+    pass
+
+
+def _call(function: Callable[[Any], Any], data: bytes, source: bytes) -> str:
+    try:
+        return _encode(function(parse_json(data)))
+    except (Exception, SystemExit) as error:
+        print(f"flow {os.fsdecode(os.path.basename(source))}:", file=sys.stderr)
+        traceback.print_exc()
+        raise _FlowFailed(f"{type(error).__name__}: {error}") from None
+
+
+def _read(source: bytes, start: bytes) -> bytes:
+    if start:
+        _packed_inputs().seek(int(start))
+        return _packed_inputs().readline()
+    with open(source, "rb") as file:
+        return file.read()
+
+
+@cache
+def _packed_inputs() -> BinaryIO:
+    return open(PACKED_INPUTS, "rb")
+
+
+@cache
+def _packed_results() -> BinaryIO:
+    return open(PACKED_RESULTS, "wb")
 
 
 def _fields() -> Iterator[bytes]:
     rest = b""
-    while data := os.read(7, 65536):
+    while data := os.read(REQUESTS, 65536):
         *whole, rest = (rest + data).split(b"\0")
         yield from whole
 
@@ -59,3 +101,6 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's and torch's arrays and scalars
         return value.tolist()
     raise TypeError(f"JSON cannot hold the {type(value).__name__} that the function returned")
+
+
+_encode = json.JSONEncoder(default=_plain).encode

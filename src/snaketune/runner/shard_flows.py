@@ -1,0 +1,216 @@
+"""A shard's flows in each of their two layouts: what its worker is asked, and what is kept."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from snaketune.model.records import JobRecord
+from snaketune.store import packed, records
+from snaketune.store.folder import TrialFolder
+
+REQUESTS, REPLIES, PACKED_INPUTS, PACKED_RESULTS = 7, 8, 20, 21
+"""The worker's descriptors."""
+_NO_OUTPUT = "missing file: it wrote nothing to {output}"
+
+
+class ShardFlows:
+    """`left` holds those that had no result at the start. A place is an index into it."""
+
+    left: Sequence[Any]
+    finished: int
+    in_step = False
+    """Whether the worker gets each flow only once it has answered the last."""
+
+    def __init__(self, folder: TrialFolder, job: JobRecord) -> None:
+        assert job.flows
+        self._folder, self._job, self._counts = folder, job, job.flows
+        self._own = folder.flows(job.stage)
+        records.make_folder(self._own.partial)
+
+    def _requests(self, flows: Iterable[Iterable[str]]) -> int:
+        # Not a memfd, which conda's builds of Python lack.
+        scratch = f"{self._folder.records}/.requests-{os.urandom(4).hex()}"
+        requests = os.open(scratch, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(scratch)
+        with open(requests, "wb", closefd=False) as file:
+            file.writelines(map(_request, flows))
+        os.lseek(requests, 0, os.SEEK_SET)
+        return requests
+
+
+class FlowFiles(ShardFlows):
+    """A file for each result."""
+
+    def __init__(self, folder: TrialFolder, job: JobRecord, scripts: Mapping[str, str]) -> None:
+        super().__init__(folder, job)
+        self._scripts, self._form = scripts, self._counts.form
+        self._kept = self._own.finished if self._form == "submit_file" else self._own.results
+        records.make_folder(self._kept)
+        finished = set(records.listing(self._kept))  # by this job, before a requeue
+        self.left = [name for name in scripts if name not in finished]
+        self.finished = len(scripts) - len(self.left)
+
+    def have_arrived(self) -> bool:
+        has_inputs = self._form in ("command", "function")
+        return not has_inputs or set(records.listing(self._own.path)).issuperset(self.left)
+
+    def open(self, place: int) -> dict[int, int]:
+        """Descriptors for a worker that starts at `place`. The caller closes them."""
+        partial, stage, left = self._own.partial, self._job.stage, self.left[place:]
+        for name in set(records.listing(partial)).intersection(left):
+            self._folder.move_aside([f"{stage}/partial/{name}"], f"{stage}.{self._job.attempt}")
+        return {REQUESTS: self._requests([*self._fields(n), f"{partial}/{n}"] for n in left)}
+
+    def ask(self, place: int) -> None:
+        pass
+
+    def keep(self, place: int) -> str | None:
+        """Why it cannot be kept, if so."""
+        kept = f"{self._kept}/{self.left[place]}"
+        try:
+            os.replace(f"{self._own.partial}/{self.left[place]}", kept)
+        except FileNotFoundError:
+            if not os.path.exists(kept):
+                if self._counts.takes_output:
+                    return _NO_OUTPUT
+                records.write_file(kept, b"null\n", sync=False)
+        return None
+
+    def discard(self, place: int) -> None:
+        name = self.left[place]
+        if os.path.exists(f"{self._kept}/{name}"):  # written by its real name, and not finished
+            os.replace(f"{self._kept}/{name}", f"{self._own.partial}/{name}")
+
+    def flush(self) -> None:
+        pass
+
+    def close(self, in_order: bool) -> None:
+        pass
+
+    def _fields(self, name: str) -> list[str]:
+        if self._form == "range":
+            return name.removesuffix(".json").split("-")
+        if self._form == "submit_file":
+            return [self._scripts[name], ""]
+        return [f"{self._own.path}/{name}", ""]
+
+
+class PackedFlows(ShardFlows):
+    """A function's worker appends its own results. A command gets two files for each flow."""
+
+    def __init__(self, folder: TrialFolder, job: JobRecord, lines: Mapping[str, Any]) -> None:
+        from array import array
+        from itertools import compress
+
+        super().__init__(folder, job)
+        records.make_folder(self._own.results)
+        self._inputs = os.path.join(folder.path, self._counts.packed or "")
+        self._size, self._path = lines["size"], f"{self._own.results}/{lines['file']}"
+        self.in_step = self._counts.form == "command"
+        self._results = self._asking = -1
+        self._failed: set[int] = set()
+        finished = self._take_over()
+        indexes, starts = packed.from_text(lines["indexes"]), packed.from_text(lines["starts"])
+        is_left = bytes(not finished[index] for index in indexes)
+        self.left = array("Q", compress(indexes, is_left))
+        self._starts = array("Q", compress(starts, is_left))
+        self.finished = len(indexes) - len(self.left)
+
+    def have_arrived(self) -> bool:
+        folder, name = os.path.split(self._inputs)
+        return name in records.listing(folder) and os.path.getsize(self._inputs) == self._size
+
+    def open(self, place: int) -> dict[int, int]:
+        if self.in_step:
+            self._stop_asking()
+            requests, self._asking = os.pipe()
+            self.ask(place)
+            return {REQUESTS: requests}
+        if place:
+            self._take_over()  # the last worker may have died in the middle of a line
+        pairs = zip(self.left[place:], self._starts[place:], strict=True)
+        return {
+            REQUESTS: self._requests((str(index), str(start), "") for index, start in pairs),
+            PACKED_INPUTS: os.open(self._inputs, os.O_RDONLY),
+            PACKED_RESULTS: os.dup(self._results),
+        }
+
+    def ask(self, place: int) -> None:
+        if not self.in_step or place == len(self.left):
+            return self._stop_asking()
+        self._remove_files(place)
+        source, target = self._files(place)
+        with open(self._inputs, "rb") as inputs, open(source, "wb") as file:
+            inputs.seek(self._starts[place])
+            file.write(inputs.readline().removeprefix(b"\xef\xbb\xbf"))
+        try:  # noqa: SIM105  (contextlib is slow to import)
+            os.write(self._asking, _request([source, "", target]))
+        except BrokenPipeError:
+            pass  # the worker's exit code will tell
+
+    def keep(self, place: int) -> str | None:
+        if not self.in_step:
+            return None
+        from snaketune.decoding import parse_json
+
+        try:
+            with open(self._files(place)[1], "rb") as file:
+                result = json.dumps(parse_json(file.read()))
+        except FileNotFoundError:
+            if self._counts.takes_output:
+                return _NO_OUTPUT
+            result = "null"
+        except ValueError as error:
+            return f"what it wrote to {{output}} is not JSON: {error}"
+        with open(self._results, "wb", closefd=False) as results:
+            results.write(packed.result_line(self.left[place], result))
+        self._remove_files(place)
+        return None
+
+    def discard(self, place: int) -> None:
+        self._failed.add(self.left[place])
+        if self.in_step:
+            self._remove_files(place)
+
+    def flush(self) -> None:
+        """Other hosts see nothing until then."""
+        os.fsync(self._results)
+
+    def close(self, in_order: bool) -> None:
+        """Once the worker is gone. If it was cut short, its last line may not count."""
+        self._stop_asking()
+        if not os.path.samestat(os.fstat(self._results), os.stat(self._path)):
+            raise OSError(f"{self._path} was replaced while this shard wrote to it")
+        if not in_order and not self.in_step:
+            self._take_over()
+        self.flush()
+
+    def _take_over(self) -> bytearray:
+        partial, name = self._own.partial, os.path.basename(self._path)
+        if self._results >= 0:
+            os.close(self._results)
+        for old in (old for old in records.listing(partial) if old.startswith(f"{name}.")):
+            os.unlink(f"{partial}/{old}")
+        self._results, finished = packed.take_over(self._path, self._counts.total, self._failed)
+        return finished
+
+    def _files(self, place: int) -> tuple[str, str]:
+        stem = f"{self._own.partial}/{self.left[place]}"
+        return f"{stem}.input.json", f"{stem}.json"
+
+    def _remove_files(self, place: int) -> None:
+        for path in self._files(place):
+            try:  # noqa: SIM105
+                os.unlink(path)
+            except FileNotFoundError:
+                pass
+
+    def _stop_asking(self) -> None:
+        if self._asking >= 0:
+            os.close(self._asking)
+            self._asking = -1
+
+
+def _request(fields: Iterable[str]) -> bytes:
+    return os.fsencode("\0".join([*fields, ""]))
