@@ -117,8 +117,8 @@ def test_a_regex_takes_the_last_match(run_trial):
     "table",
     [
         b"epoch,loss\n0,\n0,0.5\n1,\n",
-        "\ufeffepoch;loss\r\n0;0,5\r\n1;\r\n".encode(),
-        "epoch\tloss\n0\t5E-1\n1\t\n".encode("utf-16"),
+        "\ufeffepoch;loss\r\n0;\r\n0;0,5\r\n1;\r\n".encode(),
+        "epoch\tloss\n0\t\n0\t5E-1\n1\t\n".encode("utf-16"),
     ],
 )
 def test_a_table_gives_each_columns_last_value(run_trial, project, table):

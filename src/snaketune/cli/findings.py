@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from snaketune.cli.named_files import NamedFile, named_files
-from snaketune.engine.scripts import LAUNCHER, stage_script
+from snaketune.engine.scripts import LAUNCHER, Places, stage_script
 from snaketune.errors import nearest
 from snaketune.jobs.backend import Rejected, Unavailable
 from snaketune.jobs.local import LocalBackend
@@ -61,7 +61,7 @@ def commands(config: Config) -> Iterator[Finding]:
     params = next(iter(sample_trials(config, 1)), {})
     draw = Draw(0, params_hash(params), params, "check")
     for name, stage in config.stages.by_name.items():
-        script = stage_script(config, name, draw, 1)
+        script = stage_script(config, name, draw, 1, Places("", os.getcwd()))
         if fault := _complaint(["bash", "-O", "extglob", "-n", "-c", script], first=True):
             said = fault.rpartition(": line ")[2].partition(": ")[2] or fault
             yield Finding("error", name, f"bash cannot read it: {said}. Mend its quotes or syntax.")

@@ -3,17 +3,20 @@
 import hashlib
 import math
 import os
+from typing import Any
 
 from snaketune.engine.context import Context
-from snaketune.engine.fan_out import NoFlows, plan_flows, record_what_runs
-from snaketune.engine.scripts import results_pattern, stage_script
+from snaketune.engine.fan_out import NoFlows, flows_have_arrived, plan_shards, record_what_runs
+from snaketune.engine.scripts import Places, own_params_file, params_text, stage_script
 from snaketune.jobs.backend import new_token
 from snaketune.model.config import Config
-from snaketune.model.records import End, JobRecord, Todo
+from snaketune.model.records import End, JobRecord
+from snaketune.model.searching import pruned_by
 from snaketune.model.stage_files import flag_of
 from snaketune.model.stages import Flows, Metric
 from snaketune.policy.retries import Try, next_try
-from snaketune.store import records
+from snaketune.runner.single import stamp_of
+from snaketune.store import records, sources
 from snaketune.store.folder import BELL, TrialFolder, results_among
 from snaketune.store.trial import StoredTrial
 
@@ -27,13 +30,10 @@ def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
     """Whether this host sees what the stage before left for a fan-out."""
     position, folder = trial.state.position, trial.folder
     spec = config.stages.fan_outs.get(position.stage)
-    if not spec or spec.range or not position.done:
+    if not spec or not position.done:
         return True
-    if spec.submit_file:
-        records.listing(folder.path)
-        return os.path.exists(os.path.join(folder.path, spec.submit_file))
-    expected = list(position.done.values())[-1].inputs or 1
-    return len(folder.flows(position.stage).inputs()) >= expected
+    expected = list(position.done.values())[-1].inputs
+    return flows_have_arrived(spec, position.stage, folder, expected)
 
 
 def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
@@ -44,6 +44,13 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
     this = next_try(position.ends, spec.retries, context.resources[stage])
     needs, environment = this.needs, context.environments.get(stage)
     gpus = needs.gpus if needs.backend == "local" else math.ceil(needs.gpus)
+    places = Places(folder.path, os.path.abspath(context.workdir))
+    project = os.path.relpath(context.workdir, folder.real_path)
+    if name := own_params_file(config, stage):
+        text = params_text(config, stage, trial.draw, this.number, places)
+        records.write_file(f"{folder.path}/{name}", text.encode(errors="surrogateescape"))
+    # Inside another executor's job, this process sees only its own trial.
+    parallel = config.search.parallel if context.inside_job else context.parallel
     job = JobRecord(
         stage=stage,
         attempt=trial.state.next_number(stage),
@@ -53,8 +60,10 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
         place=place_of(folder),
         submitted=context.clock.now(),
         resources=needs,
-        script=stage_script(config, stage, trial.draw, this.number, environment),
-        cwd=os.path.relpath(context.workdir, folder.real_path),
+        script=stage_script(config, stage, trial.draw, this.number, places, environment),
+        cwd="." if spec.cwd == "trial" else project,
+        home=project if spec.cwd == "trial" else "",
+        shares_project=min(parallel, config.total) > 1,
         file_timeout=context.file_timeout,
         more_memory=needs.mem != context.resources[stage].mem,
         gpus_held=0 if context.ignores_gpus(stage) else gpus,
@@ -80,24 +89,56 @@ def _as_one_task(
     job: JobRecord, spec: Metric, trial: StoredTrial, config: Config, this: Try
 ) -> JobRecord:
     stage, folder, stages = job.stage, trial.folder, config.stages
-    source = spec.results.model_dump(exclude_none=True) if spec.results else {}
-    if "csv" in source:
-        source["csv"] = results_pattern(source["csv"], trial.draw, this.number)
+    given = _sources(spec, trial, config, this)
     # What a failed try printed is not this one's result.
     first = folder.attempt(stage, this.so_far[0].attempt).job_if_whole() if this.so_far else None
-    sizes = {kind: folder.log_size(stage, kind) for kind in ("out", "err") if source}
+    sizes = {kind: folder.log_size(stage, kind) for kind in ("out", "err") if given}
     after, before = stages.after(stage), stages.before(stage)
     job = job._replace(
         require_flag=getattr(spec, "require_flag", False),
         gives_results=stage == stages.results_stage,
-        results=source,
+        results=given.get("results", {}),
+        progress=given.get("progress", {}),
         output_from=first.output_from if first and first.output_from else sizes,
         feeds=after if after in stages.fan_outs else "",
     )
+    job = job._replace(stale=_stale(folder, job, first))
     if before in stages.fan_outs and not stages.fan_outs[before].submit_file:
         flows = trial.state.position.done[before].flows
         job = job._replace(folds=before, flow_results=flows.succeeded if flows else 0)
     return job
+
+
+def _sources(
+    spec: Metric, trial: StoredTrial, config: Config, this: Try
+) -> dict[str, dict[str, Any]]:
+    """With the names that a table's header is known by, the objective first."""
+    names = [own.metric for own in config.objective] + [own.metric for own in config.constraints]
+    names += [pruned_by(config)[0], *(gate.metric for _, gate in config.stages.gates)]
+    names += [spec.progress.step] if spec.progress and spec.progress.step else []
+    return {
+        key: {
+            **source.for_job(trial.draw, this.number if key == "results" else None),
+            "own": config.is_per_trial(source),
+            "names": list(dict.fromkeys(names)),
+            "sign": config.objective[0].sign,
+        }
+        for key, source in spec.sources.items()
+    }
+
+
+def _stale(folder: TrialFolder, job: JobRecord, first: JobRecord | None) -> dict[str, Any]:
+    """What an interrupted attempt wrote in the trial's folder is this try's. Elsewhere, another
+    trial may have written since."""
+    found: dict[str, Any] = {}
+    for source in filter(None, (job.results, job.progress)):
+        found |= sources.stamps(folder, job, source)
+    if first:
+        outside = {key: stamp for key, stamp in found.items() if sources.is_outside(key)}
+        return {**first.stale, **outside}
+    for name in results_among(records.listing(folder.path)):
+        found.setdefault(name, stamp_of(f"{folder.path}/{name}"))
+    return found
 
 
 def _as_shards(
@@ -108,7 +149,7 @@ def _as_shards(
     earlier = [end.flows for end in this.so_far if end.flows]
     failed = earlier[-1].failed if earlier else {}
     try:
-        counts, shards = plan_flows(
+        counts, shards = plan_shards(
             spec, job.stage, folder, context.tracker.backends[backend], failed
         )
     except NoFlows as error:
@@ -120,8 +161,8 @@ def _as_shards(
         files.conclude(job, [End("done")], context.clock.now())
         return job
     record_what_runs(spec, job.stage, folder, counts.total, len(shards))
-    for task, flows in enumerate(shards):
-        files.write(f"todo-{task}", Todo(flows))
+    for task, todo in enumerate(shards):
+        files.write(f"todo-{task}", todo)
     return job._replace(tasks=counts.total, bell=None) if job.is_native else job
 
 

@@ -1,18 +1,20 @@
 """The bash script of a stage: its placeholders' values, its setup and its command."""
 
-import glob
+import json
 import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from snaketune.config.base_file import merged_text
 from snaketune.engine.environments import Environment
-from snaketune.model import placeholders
+from snaketune.model import params_files, placeholders, templates
 from snaketune.model.config import Config
+from snaketune.model.flag_style import FlagStyle, argument, flags
 from snaketune.model.records import Draw
 from snaketune.model.stages import Flows
-from snaketune.params import flatten, spell
+from snaketune.params import Params, flatten, spell
 
 LAUNCHER = str(Path(__file__).parent.parent / "runner" / "launch.py")
 RUNNER = (sys.executable, "-IS", LAUNCHER)
@@ -51,12 +53,24 @@ echo $? >&8
 done"""
 
 
+class Places(NamedTuple):
+    """Absolute paths. With a snapshot, `project` is the copy."""
+
+    trial: str
+    project: str
+
+
 def stage_script(
-    config: Config, stage: str, draw: Draw, attempt: int, environment: Environment | None = None
+    config: Config,
+    stage: str,
+    draw: Draw,
+    attempt: int,
+    places: Places,
+    environment: Environment | None = None,
 ) -> str:
     spec = config.stages.by_name[stage]
-    values = _values(draw, attempt)
-    inactive = {f"params.{name}" for name in config.search_space.names}
+    values = command_values(config, stage, draw, attempt, places)
+    named = {*config.search_space.names, *flatten(spec.extra_params)}
     assignments: dict[str, str] = {}
 
     def variable(name: str) -> str | None:
@@ -64,11 +78,9 @@ def stage_script(
             return None
         if name in _AT_RUN_TIME:
             return _AT_RUN_TIME[name]
-        if name == "params_file":
-            text = f'"$TRIAL_DIR"/params.{config.params_format}'
-        elif name in ("flags", "overrides"):
+        if name in ("flags", "overrides"):
             text = f"({shlex.join(values[name])})"
-        elif name in values or name in inactive:
+        elif name in values or (name.startswith("params.") and name[7:] in named):
             text = shlex.quote(values.get(name, ""))
         else:
             return None
@@ -96,33 +108,57 @@ def stage_script(
     return environment.around(script) if environment else script
 
 
-def results_pattern(pattern: str, draw: Draw, attempt: int) -> str:
-    """`results.csv` as a glob. NUL stands for the trial's folder, which may yet be moved."""
-    values = {**_values(draw, attempt), "trial_dir": "\0"}
-    for name in placeholders.names_in(pattern):
-        if isinstance(values.get(name), str):
-            pattern = pattern.replace(f"{{{name}}}", glob.escape(values[name]))
-    return pattern
-
-
-def _values(draw: Draw, attempt: int) -> dict[str, Any]:
-    flat = flatten(draw.params)
-    values: dict[str, Any] = {
+def command_values(
+    config: Config, stage: str, draw: Draw, attempt: int, places: Places
+) -> dict[str, Any]:
+    """Of the placeholders that are known before the job starts. Two are lists of words."""
+    params = _passed(config, stage, draw, attempt, places)
+    name = own_params_file(config, stage) or f"params.{config.params_format}"
+    return {
+        **{key: argument(value) for key, value in templates.dotted_values(params).items()},
+        "trial_dir": places.trial,
+        "project_dir": places.project,
+        "params_file": f"{places.trial}/{name}",
         "hash": draw.hash,
         "number": str(draw.number),
         "attempt": str(attempt),
-        "flags": [word for name, value in flat.items() for word in (f"--{name}", spell(value))],
-        "overrides": [f"{name}={_hydra(value)}" for name, value in flat.items()],
+        "flags": flags(params, config.stages.by_name[stage].flag_style or FlagStyle()),
+        "overrides": [f"{name}={_hydra(value)}" for name, value in flatten(params).items()],
     }
 
-    def add(prefix: str, group: dict[str, Any]) -> None:
-        for key, value in group.items():
-            values[f"{prefix}.{key}"] = spell(value)
-            if isinstance(value, dict):
-                add(f"{prefix}.{key}", value)
 
-    add("params", draw.params)
-    return values
+def own_params_file(config: Config, stage: str) -> str | None:
+    """The name of the stage's `{params_file}`, unless that is the one that every stage shares."""
+    spec = config.stages.by_name[stage]
+    if "params_file" not in placeholders.names_in(f"{spec.setup}\n{spec.command or ''}"):
+        return None
+    if config.params_base:
+        return f"{stage}.params{Path(config.params_base).suffix}"
+    return f"{stage}.params.{config.params_format}" if spec.extra_params else None
+
+
+def params_text(config: Config, stage: str, draw: Draw, attempt: int, places: Places) -> str:
+    params = _passed(config, stage, draw, attempt, places)
+    if config.params_base:
+        return merged_text(Path(places.project, config.params_base), params)
+    if config.params_format == "gin":
+        return params_files.gin_text(params)
+    params = {**params, "hash": draw.hash}
+    if config.params_format == "yaml":
+        return params_files.yaml_text(params)
+    return json.dumps(params, indent=2) + "\n"
+
+
+def _passed(config: Config, stage: str, draw: Draw, attempt: int, places: Places) -> Params:
+    values = {"trial_dir": places.trial, "project_dir": places.project, "attempt": attempt}
+    extra = config.stages.by_name[stage].extra_params
+    return _merged(draw.params, templates.fill(extra, templates.values_of(draw) | values))
+
+
+def _merged(params: Params, extra: Params) -> Params:
+    both = [key for key in extra if isinstance(params.get(key), dict) and extra[key]]
+    inner = {key: _merged(params[key], extra[key]) for key in both if isinstance(extra[key], dict)}
+    return params | extra | inner
 
 
 def _hydra(value: Any) -> str:

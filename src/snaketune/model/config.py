@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from snaketune.errors import BadKey, KeyPath, SnaketuneError
-from snaketune.model import placeholders
+from snaketune.model import placeholders, templates
 from snaketune.model.fields import (
     AnyCase,
     Duration,
@@ -22,10 +22,11 @@ from snaketune.model.fields import (
 from snaketune.model.params_files import gin_line
 from snaketune.model.search import MAX_TRIALS, Constraint, Objective, Search
 from snaketune.model.searching import check_search, count_settings
-from snaketune.model.stages import Flows, Metric, Stages
-from snaketune.params import Params
+from snaketune.model.sources import Source
+from snaketune.model.stages import Flows, Stage, Stages
+from snaketune.params import Params, flatten
 from snaketune.search.space import Space
-from snaketune.search.syntax import parse_space
+from snaketune.search.syntax import ARGUMENTS, parse_space
 
 
 class Snapshot(Section):
@@ -76,6 +77,11 @@ class Config(Section):
     params_format: Annotated[Literal["json", "yaml", "gin"], AnyCase] = Field(
         "json", description="A second copy of the parameters, which `{params_file}` then names."
     )
+    params_base: Folder | None = Field(
+        None,
+        description="A YAML, JSON or TOML file. `{params_file}` is then a copy of it with the "
+        "parameters merged in.",
+    )
     snapshot: Annotated[Snapshot | None, BeforeValidator(_snapshot)] = Field(
         None, description="Freeze code, so that editing it during a sweep is safe."
     )
@@ -101,6 +107,9 @@ class Config(Section):
             params = {name: value for name, value in params.items() if name != "seed"}
         return self.search_space.encode(params) is not None
 
+    def is_per_trial(self, source: Source) -> bool:
+        return source.is_per_trial(self.search_space, seeds=self.search.repeats > 1)
+
     def check(self) -> None:
         """Raise BadKey where sections do not agree."""
         check_search(self)
@@ -108,26 +117,57 @@ class Config(Section):
         if len(set(metrics)) < len(metrics):
             raise BadKey(("objective",), "it names one metric twice. Remove one.")
         for name, stage in self.stages.by_name.items():
+            self._check_extra_params(("stages", name, "extra_params"), stage)
             own = stage.placeholders if isinstance(stage, Flows) else ()
-            self._check_text(("stages", name, "setup"), stage.setup, ())
-            self._check_text(("stages", name, "command"), stage.command, own)
-            if isinstance(stage, Metric) and stage.results:
-                path = ("stages", name, "results")
-                self._check_text((*path, "csv"), stage.results.csv, ())
-                if stage.results.regex and name == self.stages.results_stage:
-                    groups = re.compile(stage.results.regex).groupindex
+            self._check_text(("stages", name, "setup"), stage, stage.setup, ())
+            self._check_text(("stages", name, "command"), stage, stage.command, own)
+            for key, source in stage.sources.items():
+                path = ("stages", name, key, source.kind)
+                self._check_template(path, source.path)
+                if source.regex and key == "results" and name == self.stages.results_stage:
+                    groups = re.compile(source.regex).groupindex
                     for metric in (metric for metric in metrics if metric not in groups):
-                        fix = rf"Add (?P<{metric}>\S+)."
-                        raise BadKey((*path, "regex"), f"no group gives the objective. {fix}")
+                        fix = rf"Add (?P<{metric}>[-+.\deE]+)."
+                        raise BadKey(path, f"no group gives the objective. {fix}")
+        if self.params_base and not re.search(r"(?i)\.(ya?ml|json|toml)$", self.params_base):
+            raise BadKey(("params_base",), "name a file that ends in .yaml, .yml, .json or .toml.")
         self._check_flows()
         self._check_gin_names()
 
-    def _check_text(self, path: KeyPath, text: str | None, own: tuple[str, ...]) -> None:
-        names = [*self.search_space.names, *(["seed"] if self.search.repeats > 1 else [])]
+    @cached_property
+    def _parameters(self) -> list[str]:
+        return [*self.search_space.names, *(["seed"] if self.search.repeats > 1 else [])]
+
+    def _check_text(
+        self, path: KeyPath, stage: Stage, text: str | None, own: tuple[str, ...]
+    ) -> None:
+        extra = [name[1:] for name in templates.dotted_values(stage.extra_params, "")]
         try:
-            placeholders.check(text or "", (*placeholders.COMMON, *own), names)
+            placeholders.check(text or "", (*placeholders.COMMON, *own), self._parameters + extra)
         except ValueError as error:
             raise BadKey(path, str(error)) from None
+
+    def _check_template(self, path: KeyPath, text: str) -> None:
+        try:
+            templates.check(text, self._parameters)
+        except ValueError as error:
+            raise BadKey(path, str(error)) from None
+
+    def _check_extra_params(self, path: KeyPath, stage: Stage) -> None:
+        values = {*self.search_space.leaves, *(["seed"] if self.search.repeats > 1 else [])}
+        for name, value in flatten(stage.extra_params).items():
+            for other in values:
+                if f"{name}.".startswith(f"{other}.") or other.startswith(f"{name}."):
+                    raise BadKey((*path, name), f"'{other}' is a parameter already. Remove one.")
+            if isinstance(value, list) and name.rpartition(".")[2] in ARGUMENTS:
+                raise BadKey((*path, name), "these are not searched. Move it to 'space'.")
+            if any(key.strip("{}") in templates.NAMES for key in name.split(".")[1:]):
+                if value is None:
+                    raise BadKey((*path, name), "YAML reads {...} as a mapping. Put it in quotes.")
+            for text in templates.texts_in(value):
+                if "\0" in text:
+                    raise BadKey((*path, name), "it holds a NUL character. Remove that.")
+                self._check_template((*path, name), text)
 
     def _check_gin_names(self) -> None:
         for name in self.search_space.leaves if self.params_format == "gin" else ():
@@ -139,7 +179,7 @@ class Config(Section):
     def _check_flows(self) -> None:
         for stage, flows in self.stages.fan_outs.items():
             used = placeholders.names_in(flows.command or "")
-            for name in flows.placeholders[:-1] if flows.command else ():
+            for name in flows.placeholders[:1] if flows.command else ():
                 if name not in used:
                     problem = f"without {{{name}}} every flow would do the same. Add it."
                     raise BadKey(("stages", stage, "command"), problem)

@@ -10,7 +10,7 @@ from snaketune.errors import alternatives, nearest
 from snaketune.shell_syntax import Literal, scan
 
 COMMON = (
-    *("python", "trial_dir", "params_file", "hash", "number", "attempt"),
+    *("python", "trial_dir", "project_dir", "params_file", "hash", "number", "attempt"),
     *("flags", "overrides", "cluster", "process"),
 )
 FLOW_ONLY = ("input", "output", "start", "end")

@@ -5,10 +5,11 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from snaketune.model import placeholders, stage_files
 from snaketune.model.fields import (
+    AnyCase,
     AsMode,
     Duration,
     Lines,
@@ -21,39 +22,23 @@ from snaketune.model.fields import (
     Whole,
     fault,
 )
+from snaketune.model.flag_style import FlagStyle
+from snaketune.model.sources import Progress, Source
+from snaketune.model.sources import Results as Results
 from snaketune.params import params_hash
 
 MAX_SHARDS = 100_000
 
 
-class Results(Section):
-    """Stands in for the results file of a script that cannot be edited."""
-
-    regex: Text | None = Field(
-        None, description="Each named group is a metric; the last match in the output counts."
-    )
-    csv: Text | None = Field(
-        None,
-        description="A table whose columns' last values are the metrics. The path is relative to "
-        "the trial's folder, or else the project's, and may hold placeholders and `*`.",
-    )
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.regex is None) == (self.csv is None):
-            raise ValueError("it takes one source. Give either 'regex' or 'csv'.")
-        if self.regex is not None:
-            try:
-                groups = re.compile(self.regex).groupindex
-            except (re.error, OverflowError, RecursionError) as error:
-                raise fault(("regex",), f"{error}. Write a Python regular expression.") from None
-            if not groups:
-                raise fault(("regex",), r"it has no named group. Write one like (?P<loss>\S+).")
-        return self
-
-
 class Stage(Section):
-    command: Text | None = Field(None, description="Run by bash in the project folder.")
+    command: Text | None = Field(None, description="Run by bash.")
+    cwd: Annotated[Literal["project", "trial"], AnyCase] = Field(
+        "project", description="The folder that `setup` and the command run in."
+    )
+    flag_style: FlagStyle | None = Field(None, description="How `{flags}` spells the parameters.")
+    extra_params: dict[str, Any] = Field(
+        {}, description="Passed like parameters, but not in the hash or the table."
+    )
     setup: Lines = Field("", description="Shell lines that run first, such as `module load`.")
     input: Paths = Field([], description="Paths that must exist first. Your rules may make them.")
     conda: Text | None = Field(None, description="A conda environment's file, name or folder.")
@@ -71,6 +56,16 @@ class Stage(Section):
     )
     kill_grace: Duration = Field(10, description="The time between SIGTERM and SIGKILL.")
     retries: Whole = Field(0, ge=0, description="Further attempts after a failure.")
+    _name: str = PrivateAttr("")
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """Its `results` and `progress`, if given."""
+        return {key: value for key, value in self if isinstance(value, Source)}
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -99,9 +94,12 @@ class Metric(Stage):
 
     command: Text = Field(
         examples=["{python} script.py {trial_dir}"],
-        description="Run by bash in the project folder.",
+        description="Run by bash.",
     )
     results: Results | None = Field(None, description="Where the metrics are, if in no file.")
+    progress: Progress | None = Field(
+        None, description="Where the learning curve is, if not in `progress.jsonl`."
+    )
 
 
 class Train(Metric):
@@ -116,7 +114,7 @@ class Gate(Section):
     """Runs the flows only for trainings that look good. Every condition given must hold."""
 
     metric: Text = Field(
-        examples=["val_loss"], description="From train's results file, or its `progress.jsonl`."
+        examples=["val_loss"], description="From train's results file, or its progress."
     )
     below: Number | None = Field(None, description="Pass at or below this value.")
     above: Number | None = Field(None, description="Pass at or above this value.")
@@ -124,7 +122,8 @@ class Gate(Section):
         None, gt=0, le=1, description="Pass if among this share of the best trainings so far."
     )
     mode: Annotated[Literal["min", "max"], AsMode] = Field(
-        "min", description="Which end is best, for `best_fraction`."
+        "min",
+        description="Which end is best, for `best_fraction`. An objective's metric has its own.",
     )
     min_trials: Whole = Field(
         4, ge=0, description="`best_fraction` passes all until this many others have trained."
@@ -208,6 +207,9 @@ class Flows(Stage):
             raise fault(
                 ("race",), "it needs a result for each flow, so no 'range' or 'submit_file'."
             )
+        for key in ("cwd", "flag_style", "extra_params") if not self.command else ():
+            if key in self.model_fields_set:
+                raise fault((key,), "it goes with 'command' only. Remove it.")
         if self.function and not re.fullmatch(r".+:[\w.]+", self.function):
             raise fault(("function",), f"got {self.function!r}. Write it as module:name.")
         used = placeholders.names_in(self.command or "")
@@ -224,6 +226,13 @@ class Stages(Section):
     )
     flows: Flows | None = Field(None, description="Runs the small tasks.")
     metric: Metric | None = Field(None, description="Without it, train gives the results.")
+
+    @model_validator(mode="after")
+    def _name_them(self) -> Self:
+        for name, stage in self:
+            if isinstance(stage, Stage):
+                stage._name = name
+        return self
 
     @cached_property
     def by_name(self) -> dict[str, Stage]:

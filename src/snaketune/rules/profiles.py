@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +41,7 @@ class Arguments(NamedTuple):
         }
 
 
-def read_arguments(name: str | None) -> Arguments:
+def read_arguments(name: str | None, more: Sequence[str] = ()) -> Arguments:
     said = io.StringIO()
     with warnings.catch_warnings(action="ignore"), redirect_stderr(said):
         from snakemake.cli import get_profile_dir, parse_args
@@ -53,7 +54,7 @@ def read_arguments(name: str | None) -> Arguments:
             fix = alternatives(f"profiles/{name}", known) if known else "Give its folder's path."
             raise SnaketuneError(f"There is no profile {name!r}. {fix}")
         try:
-            _, args = parse_args(["--profile", name] if name else [])
+            _, args = parse_args([*(["--profile", name] if name else []), *more])
             settings = ResourceSettings(
                 default_resources=args.default_resources,
                 overwrite_resources=args.set_resources,

@@ -1,86 +1,53 @@
-"""Makes results.json from the output or the table of a script that writes no results file."""
+"""Makes results.json from the output or the log of a script that writes no results file."""
 
-import csv
-import glob
-import io
 import json
-import os
-import re
-from collections.abc import Mapping
-from typing import Any
 
-from snaketune.decoding import decode, parse_number
-from snaketune.model.records import JobRecord
+from snaketune.model.records import JobRecord, Values
+from snaketune.policy.taking import Best, Last
 from snaketune.runner.watch import Watch
-from snaketune.store import records
+from snaketune.store import records, sources
 from snaketune.store.folder import TrialFolder
-from snaketune.store.metrics import BadResults
-
-_MOST_BYTES = 64_000_000
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+from snaketune.store.metrics import BadResults, as_values
+from snaketune.store.readers.growing import Reader
 
 
-def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> None:
-    source = job.results
-    if "regex" in source:
-        values = _from_output(folder, job.stage, source["regex"], job.output_from)
+def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
+    source, kind = job.results, sources.kind_of(job.results)
+    if not watch.wait_for(lambda: sources.logs_of(folder, job, source)):
+        raise BadResults(f"missing file: {sources.why_none(folder, job, source)}")
+    readers = [sources.reader_for(log, source) for log in sources.logs_of(folder, job, source)]
+    objective = next(iter(source.get("names", ())), "")
+    if source.get("take") == "best":
+        values, unclear = _fold(readers, Best(objective, source["sign"]), watch)
+    elif kind in ("regex", "tensorboard"):
+        values, unclear = _fold(readers, Last(), watch)
     else:
-        pattern = source["csv"].replace("\0", glob.escape(folder.path))
-        if not watch.wait_for(lambda: _newest(pattern, folder)):
-            raise BadResults(f"missing file: no {pattern} in {folder.path} or {os.getcwd()}")
-        values = _from_table(_newest(pattern, folder))
-    if folder.results_file():
+        values, unclear = _fold(readers[-1:], Last(), watch)
+        # The newest file may be that of a later step, such as a test after the training.
+        for reader in readers[-2::-1] if objective and job.gives_results else ():
+            if objective not in values and objective not in unclear:
+                older, unclear = _fold([reader], Last(), watch)
+                values = older | values
+    if not values and not unclear:
+        problem = "matches nothing" if kind == "regex" else "finds no values"
+        said = (f"{reader.path}: {reader.contents()}" for reader in readers[:-3:-1])
+        raise BadResults(f"results.{kind} {problem} in {'; nor in '.join(said)}")
+    path = f"{folder.path}/results.json"
+    if path not in (reader.path for reader in readers):
         folder.move_aside(["results.json"], f"{job.stage}.{job.attempt}")
-    records.write_file(f"{folder.path}/results.json", json.dumps(values).encode())
+        records.write_file(path, json.dumps(values).encode())
+    found = as_values(values)
+    return found._replace(unusable={**found.unusable, **unclear})
 
 
-def _from_output(
-    folder: TrialFolder, stage: str, pattern: str, start: Mapping[str, int]
-) -> dict[str, Any]:
-    values = {}
-    for kind in ("err", "out"):  # loggers write to stderr; stdout wins where both match
-        with open(folder.log(stage, kind), "rb") as file:
-            file.seek(max(start[kind], os.fstat(file.fileno()).st_size - _MOST_BYTES))
-            text = _COLOURS.sub("", file.read().decode(errors="replace"))
-        for match in re.finditer(pattern, re.sub(r"\r\n?", "\n", text), re.MULTILINE):
-            values.update({k: _value(v) for k, v in match.groupdict().items() if v is not None})
-    if not values:
-        raise BadResults(f"results.regex matches nothing in {folder.log(stage, 'out')}")
-    return values
-
-
-def _newest(pattern: str, folder: TrialFolder) -> str:
-    for root in (folder.path, os.getcwd()):
-        names = glob.glob(pattern, root_dir=root, recursive=True)
-        if paths := [os.path.join(root, name) for name in names]:
-            return max(paths, key=os.path.getmtime)
-    return ""
-
-
-def _from_table(path: str) -> dict[str, Any]:
-    try:
-        with open(path, "rb") as file:
-            lines = io.StringIO(decode(file.read()), newline=None).readlines()
-        lines = [line for line in lines if line.strip(",;\t \n") and not line.startswith("#")]
-        declared = re.fullmatch(r"(?i)sep=(.)\s*", lines[0]) if lines else None
-        lines = lines[1:] if declared else lines
-        delimiter = declared.group(1) if declared else max(",;\t|", key="".join(lines[:1]).count)
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    except (OSError, csv.Error) as error:
-        raise BadResults(f"{path} cannot be read: {error}") from None
-    values = {}
-    for number, row in enumerate(rows[1:], 1):
-        if any(cell.strip() for cell in row[len(rows[0]) :]):
-            raise BadResults(f"{path}: row {number} has more cells than the first line has names")
-        for name, cell in zip(rows[0], row, strict=False):
-            if name.strip() and cell.strip():
-                decimal_comma = delimiter == ";" and re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell)
-                values[name.strip()] = _value(cell.replace(",", ".") if decimal_comma else cell)
-    if not values:
-        raise BadResults(f"{path} has no values under a line of names")
-    return values
-
-
-def _value(text: str) -> Any:
-    number = parse_number(text)
-    return text.strip() if number is None else number
+def _fold(
+    readers: list[Reader], taker: Last, watch: Watch
+) -> tuple[dict[str, object], dict[str, str]]:
+    for reader in readers:
+        while True:
+            for record in reader.read(final=True):
+                taker.add(record)
+            if not reader.behind:
+                break
+            watch.check()
+    return taker.result()

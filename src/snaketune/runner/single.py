@@ -3,32 +3,59 @@
 import os
 from collections.abc import Mapping
 
-from snaketune.model.records import End, JobRecord
+from snaketune.model.records import SHARED_RESULTS, End, JobRecord
 from snaketune.model.stage_files import flag_of
 from snaketune.policy.endings import out_of_time
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store import records
-from snaketune.store.folder import AttemptFiles, TrialFolder
+from snaketune.store.folder import AttemptFiles, TrialFolder, results_among
 from snaketune.store.metrics import BadResults, as_values, read_results
+
+_TELLING_BYTES = 65536
 
 
 def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[str, str]) -> End:
     folder, stage = files.folder, files.stage
     if job.flow_results:
+        from snaketune.store.packed import count_results
+
         results = folder.flows(job.folds).results
-        watch.wait_for(lambda: len(records.listing(results)) >= job.flow_results)
+        watch.wait_for(lambda: count_results(results) >= job.flow_results)
     # An interrupted attempt may have got as far as the flag.
-    if not folder.has_flag(stage):
-        end = _run_command(folder, job, watch, env)
-        if end.outcome != "done":
-            folder.move_aside(filter(None, [flag_of(stage)]), f"{stage}.{files.number}")
-            return end
+    had_flag = folder.has_flag(stage)
+    end = End("done") if had_flag else _run_command(folder, job, watch, env)
     watch.command_ended()
-    end = _gather(folder, job, watch)
+    if job.progress:
+        from snaketune.store.progress import keep_if_shared
+
+        keep_if_shared(folder, job, watch.check if end.outcome == "done" else tuple)
+    if end.outcome == "done" and (job.results or job.progress):
+        from snaketune.store.sources import why_shared
+
+        if reason := why_shared(folder, job):
+            end = End("interrupted", SHARED_RESULTS, reason)
+    if end.outcome != "done":
+        folder.move_aside(filter(None, [flag_of(stage)]), f"{stage}.{files.number}")
+        return end
+    end = _gather(folder, job, watch, had_flag)
     if end.outcome != "done":
         return end
     folder.raise_flag(stage)
-    return with_summary(end, folder, stage, job.feeds)
+    end = with_summary(end, folder, stage, job.feeds)
+    if job.progress:
+        from snaketune.store.progress import reader_of_job
+
+        (reader := reader_of_job(folder, job)).update(True, watch.check)
+        end = end._replace(progress=as_values(reader.last))
+    return end
+
+
+def stamp_of(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return []
+    return [status.st_size, status.st_mtime_ns]
 
 
 def with_summary(end: End, folder: TrialFolder, stage: str, feeds: str) -> End:
@@ -44,7 +71,7 @@ def with_summary(end: End, folder: TrialFolder, stage: str, feeds: str) -> End:
 
 def _run_command(folder: TrialFolder, job: JobRecord, watch: Watch, env: Mapping[str, str]) -> End:
     stage = job.stage
-    errors_before = folder.log_size(stage, "err")
+    sizes = {kind: folder.log_size(stage, kind) for kind in ("err", "out")}
     watch.start(job.script, env, {})
     try:
         code = watch.wait()
@@ -65,23 +92,61 @@ def _run_command(folder: TrialFolder, job: JobRecord, watch: Watch, env: Mapping
             return End("failed", "missing file", reason)
     if watch.warned and end.outcome in ("done", "failed") and not end.unsure:
         # Scripts answer the warning by saving and leaving, with whatever exit code.
-        finished = folder.has_flag(stage) if flag_of(stage) else folder.results_file()
+        finished = folder.has_flag(stage) if flag_of(stage) else _results_file(folder, job)
         return end if finished and end.outcome == "done" else out_of_time(job)
-    if end.cause == "exit code" and folder.log_size(stage, "err") > errors_before:
-        return end._replace(reason=f"{end.reason}: {folder.tail(stage, 1)[-200:]}")
+    if end.cause in ("exit code", "signal"):
+        from snaketune.policy.reasons import telling_line
+
+        errors, output = [_end_of(folder.log(stage, kind), start) for kind, start in sizes.items()]
+        if line := telling_line(errors, output, sure=end.cause == "signal"):
+            return end._replace(reason=f"{end.reason}: {line}")
     return end
 
 
-def _gather(folder: TrialFolder, job: JobRecord, watch: Watch) -> End:
+def _end_of(path: str, start: int) -> str:
     try:
-        if job.results:
+        with open(path, "rb") as file:
+            file.seek(max(start, os.fstat(file.fileno()).st_size - _TELLING_BYTES))
+            return file.read(_TELLING_BYTES).decode(errors="replace")
+    except FileNotFoundError:
+        return ""
+
+
+def _results_file(folder: TrialFolder, job: JobRecord) -> str | None:
+    """The newest that this try wrote."""
+    stamps = {
+        f"{folder.path}/{name}": stamp
+        for name in results_among(records.listing(folder.path))
+        if (stamp := stamp_of(f"{folder.path}/{name}")) != list(job.stale.get(name, ()))[:2]
+    }
+    return max(filter(os.path.isfile, stamps), key=lambda path: stamps[path][1:], default=None)
+
+
+def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> End:
+    try:
+        if job.results and not (had_flag and _results_file(folder, job)):
             from snaketune.runner.scrape import scrape
 
-            scrape(folder, job, watch)
-        if job.gives_results and not watch.wait_for(folder.results_file):
+            values = scrape(folder, job, watch)
+        elif job.gives_results and not watch.wait_for(lambda: _results_file(folder, job)):
             reason = f"missing file: no results.pkl or results.json in {folder.path}"
+            if old := folder.results_file():
+                reason = f"missing file: {old} was there before {job.stage}, which did not write it"
             return End("failed", "missing file", reason)
-        path = folder.results_file()
-        return End("done", **read_results(path)._asdict()) if path else End("done")
+        elif path := _results_file(folder, job):
+            values = read_results(path)
+        else:
+            return End("done")
     except BadResults as error:
-        return End("failed", "bad results", str(error)) if job.gives_results else End("done")
+        if job.gives_results:
+            return End("failed", "bad results", str(error))
+        folder.note(job.stage, f"it gives no metrics: {error}")
+        return End("done")
+    if not job.gives_results and (path := _results_file(folder, job)):
+        # A later stage's rewrite must differ from it, however coarse the file system's clock.
+        status = os.stat(path)
+        try:  # noqa: SIM105
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - 1_000_000_000))
+        except PermissionError:
+            pass  # a container wrote it as another user
+    return End("done", **values._asdict())

@@ -22,6 +22,9 @@ def read_results(path: str) -> Values:
     try:
         with open(path, "rb") as file:
             data = file.read()
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise BadResults(f"{path} cannot be read: {error.strerror}") from None
+    try:
         if path.lower().endswith(".json"):
             found = parse_json(data)
         else:

@@ -1,0 +1,122 @@
+"""`params_base`: a script's own config file, with a trial's parameters merged in."""
+
+import io
+import json
+from collections.abc import Mapping, MutableMapping, MutableSequence
+from pathlib import Path
+from typing import Any
+
+from ruamel import yaml
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.representer import RoundTripRepresenter
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from snaketune.decoding import decode, parse_json
+from snaketune.errors import SnaketuneError
+from snaketune.params import flatten
+
+
+class _Representer(RoundTripRepresenter):
+    def dotted_float(self, value: float) -> Any:
+        """PyYAML, which most scripts use, takes 1e-05 for text."""
+        text = repr(value) if "." in repr(value) else repr(value).replace("e", ".0e")
+        return self.represent_scalar("tag:yaml.org,2002:float", text)
+
+
+_Representer.add_representer(float, _Representer.dotted_float)
+
+
+def merged_text(path: Path, params: Mapping[str, Any]) -> str:
+    """Comments, tags and the spelling of the other values stay as they are."""
+    document, kind = read(path), path.suffix.lower()
+    for name, value in flatten(params).items():
+        _set(document, name, value, path)
+    if kind == ".json":
+        return json.dumps(document, indent=2) + "\n"
+    if kind == ".toml":
+        return str(document.as_string())
+    _yaml().dump(document, text := io.StringIO())
+    return text.getvalue()
+
+
+def read(path: Path) -> Any:
+    import tomlkit
+
+    try:
+        data, kind = path.read_bytes(), path.suffix.lower()
+        if kind == ".json":
+            document = parse_json(data)
+        else:
+            document = (tomlkit.parse if kind == ".toml" else _yaml().load)(decode(data))
+    except (FileNotFoundError, IsADirectoryError):
+        raise SnaketuneError(f"params_base: there is no file {path}. Name the script's.") from None
+    except (ValueError, RecursionError, YAMLError, tomlkit.exceptions.TOMLKitError) as error:
+        said = " ".join(str(error).split())[:300]
+        raise SnaketuneError(f"params_base: {path} cannot be read: {said}. Mend it.") from None
+    if not isinstance(document, MutableMapping | None):
+        raise SnaketuneError(f"params_base: {path} holds no keys. Name a file of settings.")
+    return {} if document is None else document
+
+
+def _yaml() -> yaml.YAML:
+    codec = yaml.YAML()
+    codec.Representer, codec.preserve_quotes, codec.width = _Representer, True, 2**20
+    return codec
+
+
+def _set(node: Any, name: str, value: Any, path: Path) -> None:
+    kind, whole = path.suffix.lower(), name
+    while True:
+        head, dot, rest = name.partition(".")
+        key: Any = head
+        if isinstance(node, MutableSequence) and head.isdecimal() and int(head) < len(node):
+            key = int(head)
+        elif not isinstance(node, MutableMapping):
+            raise SnaketuneError(
+                f"params_base: '{whole}' has no place in {path}, which has {node!r:.60} where "
+                f"'{head}' would go. Name the parameter as the file does."
+            )
+        elif name in node:  # a dotted key, written as one
+            key, dot = name, ""
+        elif head.isdecimal() and int(head) in node:
+            key = int(head)
+        elif dot and node.get(head) is None:
+            node[head] = {}
+        if not dot:
+            break
+        if isinstance(node[key], CommentedMap | CommentedSeq) and node[key].anchor.value:
+            node[key] = _unaliased(node[key])
+        node, name = node[key], rest
+    if kind != ".toml":
+        node[key] = value if kind == ".json" else _quoted(value)
+    elif value is None and isinstance(node, MutableMapping):
+        node.pop(key, None)  # that is how TOML says it
+    else:
+        try:
+            node[key] = value
+        except (ValueError, TypeError):
+            fix = "Use a YAML or JSON file."
+            raise SnaketuneError(f"params_base: TOML cannot hold {value!r:.60}. {fix}") from None
+
+
+def _unaliased(node: Any) -> Any:
+    """A copy, so that a value set in it does not show wherever else the file uses it."""
+    if isinstance(node, CommentedMap):
+        copy: Any = CommentedMap((key, _unaliased(item)) for key, item in node.items())
+    elif isinstance(node, CommentedSeq):
+        copy = CommentedSeq(map(_unaliased, node))
+    else:
+        return node
+    if node.tag.value:
+        copy.yaml_set_ctag(node.tag)
+    return copy
+
+
+def _quoted(value: Any) -> Any:
+    """Bare, `no` and `1:30` would be other values to a YAML 1.1 reader."""
+    if isinstance(value, dict):
+        return {key: _quoted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_quoted(item) for item in value]
+    return DoubleQuotedScalarString(value) if isinstance(value, str) else value

@@ -1,0 +1,73 @@
+"""How `{flags}` spells parameters, for the argument parser that a script happens to have."""
+
+import builtins
+import json
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from snaketune.model.fields import AnyCase, Section
+from snaketune.params import flatten, spell
+
+
+class FlagStyle(Section):
+    """How `{flags}` spells the parameters."""
+
+    join: Literal[" ", "="] = Field(" ", description="Between a name and its value.")
+    bool: Annotated[Literal["value", "python", "switch", "negatable"], AnyCase] = Field(
+        "value", description="`--x true`, `--x True`, `--x` or nothing, `--x` or `--no-x`."
+    )
+    list: Annotated[Literal["json", "spread", "comma", "repeat"], AnyCase] = Field(
+        "json", description="`--x '[1, 2]'`, `--x 1 2`, `--x 1,2`, `--x 1 --x 2`."
+    )
+    none: Annotated[Literal["value", "python", "omit"], AnyCase] = Field(
+        "value", description="`--x null`, `--x None`, or nothing."
+    )
+    dashes: builtins.bool = Field(False, description="Spell `batch_size` as `--batch-size`.")
+
+
+def flags(params: Mapping[str, Any], style: FlagStyle) -> list[str]:
+    return [word for pair in flatten(params).items() for word in _words(*pair, style)]
+
+
+def argument(value: Any) -> str:
+    """argparse would take -1e-05 for an option, so such a number is written out."""
+    if isinstance(value, float) and value < 0 and "e" in repr(value):
+        text = format(Decimal(repr(value)), "f")
+        return text if "." in text else f"{text}.0"
+    return spell(value)
+
+
+def _words(name: str, value: Any, style: FlagStyle) -> Iterator[str]:
+    name = name.replace("_", "-") if style.dashes else name
+    if isinstance(value, bool) and style.bool in ("switch", "negatable"):
+        if value or style.bool == "negatable":
+            yield f"--{name}" if value else f"--no-{name}"
+        return
+    if value is None and style.none == "omit":
+        return
+    texts = [_text(value, style)]
+    if isinstance(value, list) and style.list != "json":
+        texts = [_text(item, style) for item in value]
+        if style.list == "spread":  # no parser takes --x=1 2
+            yield from (f"--{name}", *texts)
+            return
+        texts = [",".join(texts)] if style.list == "comma" else texts
+    for text in texts:
+        yield from [f"--{name}={text}"] if style.join == "=" else [f"--{name}", text]
+
+
+def _text(value: Any, style: FlagStyle) -> str:
+    return argument(value) if isinstance(value, str | float) else _literal(value, style)
+
+
+def _literal(value: Any, style: FlagStyle) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(_literal(item, style) for item in value)}]"
+    if isinstance(value, dict):
+        pairs = (f"{_literal(key, style)}: {_literal(item, style)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    kind = style.bool if isinstance(value, bool) else style.none if value is None else ""
+    return repr(value) if kind == "python" else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,11 @@
+"""What the config and the runner both know of `results` and `progress`."""
+
+KINDS = ("regex", "csv", "json", "jsonl", "tensorboard")
+
+# In a job record's path, these stand for folders that may yet be moved.
+TRIAL_MARK, PROJECT_MARK = "\0", "\1"
+
+UNSHARE = (
+    "Have the script write in the trial's folder, with 'cwd: trial' or by passing it {trial_dir}. "
+    "Or put {hash} in the path, or set search.parallel to 1."
+)

@@ -1,0 +1,107 @@
+"""`results` and `progress`: where a script that cannot be edited leaves its numbers."""
+
+import glob
+import os
+import re
+import warnings
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from snaketune.model import templates
+from snaketune.model.fields import AnyCase, Section, Text, fault
+from snaketune.model.records import Draw
+from snaketune.model.source_kinds import KINDS, PROJECT_MARK, TRIAL_MARK
+from snaketune.search.space import Space
+
+# pydantic's models have a deprecated method of that name.
+warnings.filterwarnings("ignore", 'Field name "json" in "Source"')
+
+
+class Source(Section):
+    regex: Text | None = Field(
+        None, description="Each match in the output is a record, and each named group a value."
+    )
+    csv: Text | None = Field(
+        None,
+        description="A table with a record on each row. Like the paths below, it is relative to "
+        "the trial's folder, or else the project's, and may hold placeholders and `*`.",
+    )
+    json: Text | None = Field(  # type: ignore[assignment]
+        None, description="One record, or a list of them as in `trainer_state.json`."
+    )
+    jsonl: Text | None = Field(None, description="A file with a JSON record on each line.")
+    tensorboard: Text | None = Field(None, description="A folder of event files, or one file.")
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+
+    @property
+    def path(self) -> str:
+        """Empty for a regex."""
+        return "" if self.regex else str(getattr(self, self.kind))
+
+    def is_per_trial(self, space: Space | None = None, seeds: bool = False) -> bool:
+        """Whether the path's placeholders make it another one for each trial."""
+        # `run{number}*` is trial 10's as well as trial 1's.
+        used = set(templates.names_in(re.sub(r"\*\{number\}|\{number\}\*", "", self.path)))
+        climbs = os.path.normpath(self.path.replace("{trial_dir}", ".")).startswith("..")
+        if used & {"hash", "number"} or ("trial_dir" in used and not climbs):
+            return True
+        if space is None or (seeds and "params.seed" not in used):
+            return False
+        named = [axis for axis in space.axes if f"params.{axis.name}" in used]
+        endless = any(axis.distribution.size is None and not axis.requires for axis in named)
+        return endless or len(named) == len(space.axes)
+
+    def for_job(self, draw: Draw, attempt: int | None = None) -> dict[str, Any]:
+        """As a job record holds it, the path a glob. With no `attempt`, that of any."""
+        source = self.model_dump(exclude_defaults=True)
+        if self.path:
+            values = {"trial_dir": TRIAL_MARK, "project_dir": PROJECT_MARK, "attempt": attempt}
+            path = self.path if attempt else self.path.replace("{attempt}", "*")
+            path = templates.fill_text(path, templates.values_of(draw) | values, glob.escape)
+            source[self.kind] = os.path.expanduser(path)
+        return source
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
+            raise ValueError(f"it takes one source. Give one of {', '.join(map(repr, KINDS))}.")
+        if self.regex is not None:
+            try:
+                groups = re.compile(self.regex).groupindex
+            except (re.error, OverflowError, RecursionError) as error:
+                raise fault(("regex",), f"{error}. Write a Python regular expression.") from None
+            if not groups:
+                example = r"(?P<loss>[-+.\deE]+)"
+                raise fault(("regex",), f"it has no named group. Write one like {example}.")
+        return self
+
+
+class Results(Source):
+    """Stands in for the results file of a script that cannot be edited."""
+
+    take: Annotated[Literal["last", "best"], AnyCase] = Field(
+        "last", description="Each name's last value, or the record with the best objective."
+    )
+
+
+class Progress(Source):
+    """Stands in for `progress.jsonl`."""
+
+    step: Text | None = Field(
+        None,
+        description="The column, key or group that holds the step. Default: one called `step`, "
+        "or else the records are counted.",
+    )
+
+    @model_validator(mode="after")
+    def _groups(self) -> Self:
+        groups = re.compile(self.regex).groupindex if self.regex else {}
+        if groups and self.step and self.step not in groups:
+            raise fault(("step",), rf"the regex has no such group. Add (?P<{self.step}>\d+).")
+        if groups.keys() == {self.step or "step"}:
+            raise fault(("regex",), r"it gives only the step. Add (?P<loss>[-+.\deE]+).")
+        return self

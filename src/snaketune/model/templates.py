@@ -1,0 +1,81 @@
+"""Placeholders in text that no shell reads: `extra_params`, and the paths of logs."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from snaketune.errors import alternatives, nearest
+from snaketune.model.placeholders import COMMON
+from snaketune.model.records import Draw
+from snaketune.params import spell
+
+NAMES = ("trial_dir", "project_dir", "hash", "number", "attempt")
+_BRACES = re.compile(r"(?<!\$)\{([A-Za-z_][^\s{}]*)\}")
+
+
+def names_in(text: str) -> list[str]:
+    return _BRACES.findall(text)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def check(text: str, parameters: Collection[str]) -> None:
+    """Raise ValueError for what looks like a placeholder and is none. `{epoch}` is the script's."""
+    for name in names_in(text):
+        if name.startswith("params."):
+            if name[7:] not in parameters:
+                others = alternatives(name[7:], parameters)
+                raise ValueError(f"{{{name}}} is not in the space. {others}")
+        elif name in COMMON and name not in NAMES:
+            raise ValueError(f"{{{name}}} has a value only in a command. Move it there.")
+        elif name not in NAMES and (guess := nearest(name, NAMES, cutoff=0.78)):
+            raise ValueError(f"{{{name}}} is not a placeholder. Did you mean {{{guess}}}?")
+
+
+def values_of(draw: Draw) -> dict[str, Any]:
+    return {"hash": draw.hash, "number": draw.number, **dotted_values(draw.params)}
+
+
+def dotted_values(group: Mapping[str, Any], prefix: str = "params") -> dict[str, Any]:
+    """Mappings are named as well as what they hold."""
+    values = {}
+    for key, value in group.items():
+        values[f"{prefix}.{key}"] = value
+        if isinstance(value, dict):
+            values.update(dotted_values(value, f"{prefix}.{key}"))
+    return values
+
+
+def fill_text(text: str, values: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
+    def value(match: re.Match[str]) -> str:
+        if match[1] in values:
+            return escape(spell(values[match[1]]))
+        return "" if match[1].startswith("params.") else match[0]
+
+    return _BRACES.sub(value, text)
+
+
+def fill(value: Any, values: Mapping[str, Any]) -> Any:
+    """A placeholder alone keeps its type, and takes its key with it if the trial has no value."""
+    if isinstance(value, dict):
+        return {
+            key: fill(item, values)
+            for key, item in value.items()
+            if not (name := _alone(item)).startswith("params.") or name in values
+        }
+    if isinstance(value, list):
+        return [fill(item, values) for item in value]
+    if _alone(value) in values:
+        return values[_alone(value)]
+    return fill_text(value, values) if isinstance(value, str) else value
+
+
+def _alone(value: Any) -> str:
+    match = _BRACES.fullmatch(value) if isinstance(value, str) else None
+    return match[1] if match else ""

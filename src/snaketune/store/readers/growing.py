@@ -1,0 +1,98 @@
+"""What all readers share: where they are in a file, and whether it has been written anew."""
+
+import json
+import os
+from typing import Any, BinaryIO
+
+from snaketune.decoding import decode
+
+Record = dict[str, Any]
+
+STEP_BYTES = 1 << 20
+_REMEMBERED = 256
+
+
+class Reader:
+    def __init__(self, path: str, start: int = 0) -> None:
+        """What lies before `start` is not wanted."""
+        self.path = path
+        self.behind = False
+        """Whether the last `read` left some of the file for the next."""
+        self.restarted = False
+        """Whether the last `read` found the file rewritten, so that earlier records are void."""
+        self.changed = False
+        self._start = self._offset = start
+        self._seen: tuple[int, int, bool] | None = None
+        self._head = self._tail = b""
+        self._reads_whole = False
+
+    def read(self, final: bool) -> list[Record]:
+        """The next records. Unless `final`, one without its end is taken to be half written."""
+        self.restarted = self.changed = False
+        try:
+            status = os.stat(self.path)
+            seen = status.st_size, status.st_mtime_ns, final
+            if seen == self._seen and not self.behind:
+                return []
+            with open(self.path, "rb") as file:
+                self.changed = True
+                if self._seen and not self._goes_on(file):
+                    self._start = self._offset = 0
+                    self.restarted, self._reads_whole = True, False
+                    self._reset()
+                self.behind = False
+                records = self._next(file, final)
+                self._head, self._tail = self._ends(file)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            self.behind = False
+            return []
+        self._seen = seen
+        return records
+
+    def contents(self) -> str:
+        """What the file does hold, for a message."""
+        try:
+            with open(self.path, "rb") as file:
+                file.seek(max(self._start, os.fstat(file.fileno()).st_size - 2000))
+                lines = self._text(file.read()).splitlines()
+        except (FileNotFoundError, IsADirectoryError):
+            return "it is not there"
+        last = [repr(line.strip()[:120]) for line in lines if line.strip()][-3:]
+        return f"it ends with {', '.join(last)}" if last else "it is empty"
+
+    def _next(self, file: BinaryIO, final: bool) -> list[Record]:
+        raise NotImplementedError
+
+    def _reset(self) -> None:
+        pass
+
+    def _text(self, data: bytes) -> str:
+        # A crash can leave a run of NULs where the file server had yet to write.
+        return decode(data.replace(b"\0", b"")).replace("\r\n", "\n").replace("\r", "\n")
+
+    def _next_lines(self, file: BinaryIO, final: bool) -> str:
+        """Up to a step's worth of whole lines."""
+        file.seek(0)
+        head = file.read(4)
+        if head.strip(b"\0") and not json.detect_encoding(head).startswith("utf-8"):
+            self._reads_whole = True  # only a spreadsheet writes these
+            return self._text(decode(head + file.read()).encode())
+        file.seek(self._offset)
+        data = file.read(STEP_BYTES)
+        self.behind = len(data) == STEP_BYTES
+        whole = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if self.behind and whole > 1 and data[whole - 1 :] == b"\r":
+            whole = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1  # half of a \r\n
+        if self.behind or not final:
+            data = data[: whole or self.behind * STEP_BYTES]
+        self._offset += len(data)
+        return self._text(data)
+
+    def _goes_on(self, file: BinaryIO) -> bool:
+        return not self._reads_whole and self._ends(file) == (self._head, self._tail)
+
+    def _ends(self, file: BinaryIO) -> tuple[bytes, bytes]:
+        length = min(self._offset, _REMEMBERED)
+        return os.pread(file.fileno(), length, 0), os.pread(
+            file.fileno(), length, self._offset - length
+        )
