@@ -18,6 +18,14 @@ BIN = Path(sys.executable).parent
 RESULT = """echo '{"loss": {params.x}}' > {trial_dir}/results.json"""
 
 
+class Figure(NamedTuple):
+    name: str
+    ours: float
+    peer: float = 0
+    """What it is set against, if anything."""
+    unit: str = "s"
+
+
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
@@ -44,11 +52,13 @@ def scratch() -> Iterator[Path]:
 
 
 @contextmanager
-def project(stages: dict[str, Any], trials: int = 1, parallel: int = 1) -> Iterator[Path]:
+def project(
+    stages: dict[str, Any], trials: int = 1, parallel: int = 1, **search: Any
+) -> Iterator[Path]:
     """With the default sampler, as a user would have it."""
     config = {
         "objective": {"metric": "loss", "mode": "min"},
-        "search": {"trials": trials, "parallel": parallel},
+        "search": {"trials": trials, "parallel": parallel, **search},
         "space": {"x": {"uniform": [0, 1]}},
         "stages": {k: {"command": v} if isinstance(v, str) else v for k, v in stages.items()},
     }

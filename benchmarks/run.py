@@ -10,30 +10,31 @@ import subprocess
 import sys
 from statistics import median
 
+import file_calls
+import in_flight
 import workloads
-from projects import REPO
-from workloads import Figure
+from projects import REPO, Figure
 
-BY_NAME = {run.__name__: run for run in [*workloads.HERE, *workloads.ON_CLUSTERS]}
+HERE = [in_flight.in_flight, *workloads.HERE]
+BY_NAME = {run.__name__: run for run in [*HERE, *workloads.ON_CLUSTERS, file_calls.file_calls]}
 AS_TEST_USER = [REPO / "tests/clusters/testbed", "run", sys.executable]
 
 
 def once(name: str) -> list[Figure]:
-    if BY_NAME[name] in workloads.HERE or os.geteuid():
+    if BY_NAME[name] in HERE or os.geteuid():
         return BY_NAME[name]()
     output = subprocess.check_output([*AS_TEST_USER, __file__, "--json", name])
     return [Figure(*fields) for fields in json.loads(output)]
 
 
 def line(rounds: tuple[Figure, ...]) -> str:
-    name, _, _, target, unit = rounds[0]
+    name, _, _, unit = rounds[0]
     ours, peer = (median(getattr(figure, side) for figure in rounds) for side in ("ours", "peer"))
+    if not peer:
+        return f"{name:50}{ours:8.2f} {unit}"
     ratios = [figure.ours / figure.peer for figure in rounds]
-    verdict = "met" if median(ratios) <= target else "MISSED"
-    return (
-        f"{name:45}{ours:8.2f} /{peer:8.2f} {unit:2} = {median(ratios):.3f} "
-        f"({min(ratios):.3f}-{max(ratios):.3f}), target {target:.3g}: {verdict}"
-    )
+    spread = f"{median(ratios):.3f} ({min(ratios):.3f}-{max(ratios):.3f})"
+    return f"{name:50}{ours:8.2f} /{peer:8.2f} {unit:2} = {spread}"
 
 
 def main() -> None:

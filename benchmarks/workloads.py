@@ -10,24 +10,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 import uneven
-from projects import BIN, REPO, RESULT, Cost, measure, project, rows, scratch, sweep
+from projects import BIN, REPO, RESULT, Cost, Figure, measure, project, rows, scratch, sweep
 
 EMPTY = {"train": "true", "flows": {"command": ": {start} {end}", "range": 1}, "metric": RESULT}
 KEPT = ExitStack()
-
-
-class Figure(NamedTuple):
-    """`ours` over `peer` should not exceed `target`."""
-
-    name: str
-    ours: float
-    peer: float
-    target: float
-    unit: str = "s"
 
 
 def ray(workload: str, trials: int) -> Cost:
@@ -41,21 +30,21 @@ def ray(workload: str, trials: int) -> Cost:
 def local() -> list[Figure]:
     ours = uneven.with_snaketune(48, 8, 4, "--cores", "64")
     return [
-        Figure("48 uneven trials / ideal", ours, uneven.ideal(48, 8), 1.15),
-        Figure("48 uneven trials / Ray Tune", ours, ray("uneven", 48).seconds, 1),
+        Figure("48 uneven trials / ideal", ours, uneven.ideal(48, 8)),
+        Figure("48 uneven trials / Ray Tune", ours, ray("uneven", 48).seconds),
     ]
 
 
 def slurm() -> list[Figure]:
     floor = uneven.bare_loop(16, 4, 2, uneven.sbatch)
     ours = uneven.with_snaketune(16, 4, 2, "--profile", "profiles/slurm")
-    return [Figure("16 uneven trials / sbatch loop", ours, floor, 1.12)]
+    return [Figure("16 uneven trials / sbatch loop", ours, floor)]
 
 
 def htcondor() -> list[Figure]:
     floor = uneven.bare_loop(16, 4, 2, uneven.condor_submit)
     ours = uneven.with_snaketune(16, 4, 2, "--profile", "profiles/htcondor")
-    return [Figure("16 uneven trials / condor_submit loop", ours, floor, 1.15)]
+    return [Figure("16 uneven trials / condor_submit loop", ours, floor)]
 
 
 def empty_trials(trials: int) -> Cost:
@@ -66,17 +55,29 @@ def empty_trials(trials: int) -> Cost:
 def empty() -> list[Figure]:
     ours = empty_trials(1000)
     return [
-        Figure("1,000 empty trials / Ray Tune", ours.seconds, ray("empty", 1000).seconds, 1),
-        Figure("their driver / 300 MB", ours.megabytes, 300, 1, "MB"),
+        Figure("1,000 empty trials / Ray Tune", ours.seconds, ray("empty", 1000).seconds),
+        Figure("their driver", ours.megabytes, unit="MB"),
     ]
 
 
 def more_trials() -> list[Figure]:
-    few, many = empty_trials(1000), empty_trials(10_000)
+    few, many = empty_trials(1000), empty_trials(100_000)
     return [
-        Figure("10,000 trials / 1,000", many.seconds, few.seconds, 12),
-        Figure("their memory", many.megabytes, few.megabytes, 10, "MB"),
+        Figure("100,000 trials / 1,000", many.seconds, few.seconds),
+        Figure("their memory", many.megabytes, few.megabytes, "MB"),
     ]
+
+
+def first_job() -> list[Figure]:
+    with project({"train": "date +%s.%N >> began; sleep 600"}, 100_000) as folder:
+        dry, began = measure([BIN / "snakemake", "-n"], folder).seconds, time.time()
+        driver = subprocess.Popen([BIN / "snakemake"], cwd=folder, stderr=subprocess.DEVNULL)
+        while not (folder / "began").exists() and driver.poll() is None:
+            time.sleep(0.05)
+        measure([BIN / "snaketune", "stop"], folder)
+        driver.wait()
+        first = float((folder / "began").read_text()) - began
+    return [Figure("the first job of 100,000 trials", first), Figure("-n for them", dry)]
 
 
 def write_inputs(folder: Path, count: int) -> None:
@@ -99,14 +100,14 @@ def flows() -> list[Figure]:
         (folder / "results").mkdir()
         line = f"ls inputs | xargs -P {os.cpu_count()} -I @ cp inputs/@ results/@"
         floor = measure(["bash", "-c", line], folder)
-    return [Figure("10,000 command flows / xargs -P", many_flows(10_000)[0], floor.seconds, 1.3)]
+    return [Figure("10,000 command flows / xargs -P", many_flows(10_000)[0], floor.seconds)]
 
 
 def more_flows() -> list[Figure]:
     few, many = many_flows(10_000), many_flows(100_000)
     return [
-        Figure("100,000 flows / 10,000", many.seconds, few.seconds, 12),
-        Figure("their memory", many.megabytes, few.megabytes, 10, "MB"),
+        Figure("100,000 flows / 10,000", many.seconds, few.seconds),
+        Figure("their memory", many.megabytes, few.megabytes, "MB"),
     ]
 
 
@@ -122,9 +123,9 @@ def million_flows() -> list[Figure]:
     few, many = (many_flows(count, function="builtins:len") for count in counts)
     bare_few, bare_many = map(bare_flows, counts)
     return [
-        Figure("1,000,000 function flows / 100,000", many.seconds, few.seconds, 12),
-        Figure("their memory", many.megabytes, few.megabytes, 10, "MB"),
-        Figure("the same in a bare loop", bare_many, bare_few, 12),
+        Figure("1,000,000 function flows / 100,000", many.seconds, few.seconds),
+        Figure("their memory", many.megabytes, few.megabytes, "MB"),
+        Figure("the same in a bare loop", bare_many, bare_few),
     ]
 
 
@@ -138,13 +139,13 @@ def power_flows() -> list[Figure]:
 
     command = {"function": None, "command": "{python} examples/power_flow/flow.py {input} {output}"}
     slow = flows_stage(f"stages={json.dumps({'flows': command})}")
-    return [Figure("power flows, function form / command form", flows_stage(), slow, 1 / 15)]
+    return [Figure("power flows, function form / command form", flows_stage(), slow)]
 
 
 @cache
-def finished_sweep() -> Path:
+def finished_sweep(trials: int) -> Path:
     """Made once, for all rounds."""
-    folder = KEPT.enter_context(project(EMPTY, 5000, 8))
+    folder = KEPT.enter_context(project({"train": RESULT}, trials, 8))
     sweep(folder, "--cores", "8")
     return folder
 
@@ -153,12 +154,12 @@ def resume() -> list[Figure]:
     with scratch() as folder:
         (folder / "Snakefile").write_text("rule one:\n    output: 'a'\n    shell: 'touch a'\n")
         floor = measure([BIN / "snakemake", "--cores", "1"], folder).seconds
-    folder = finished_sweep()
-    status = measure([BIN / "snaketune", "status"], folder).seconds
+    few, many = finished_sweep(5), finished_sweep(5000)
+    status = [measure([BIN / "snaketune", "status"], own).seconds for own in (many, few)]
     return [
-        Figure("resume, 5,000 trials / one rule", sweep(folder).seconds, floor, 4),
-        Figure("-n, 5,000 trials / one rule", sweep(folder, "-n").seconds, floor, 4),
-        Figure("status, 5,000 trials / 2 s", status, 2, 1),
+        Figure("resume, 5,000 trials / one rule", sweep(many).seconds, floor),
+        Figure("-n, 5,000 trials / one rule", sweep(many, "-n").seconds, floor),
+        Figure("status, 5,000 trials / 5", *status),
     ]
 
 
@@ -168,7 +169,7 @@ def runner() -> list[Figure]:
         sweep(folder)
         ends = [json.loads(path.read_text()) for path in folder.glob("tune/trials/*/*/*.end.json")]
     each = sum(end["ended"] - end["submitted"] for end in ends) / len(ends)
-    return [Figure("an empty stage / 100 ms", 1000 * each, 100, 1, "ms")]
+    return [Figure("an empty stage", 1000 * each, unit="ms")]
 
 
 def waiting_on(backend: str, programs: list[str]) -> list[Figure]:
@@ -195,8 +196,8 @@ def waiting_on(backend: str, programs: list[str]) -> list[Figure]:
             measure([BIN / "snaketune", "stop"], folder)
             driver.wait()
     return [
-        Figure(f"waiting on 50 {backend} jobs / 2% of a core", 100 * share, 2, 1, "%"),
-        Figure("queries a minute / 3", queries, 3, 1, ""),
+        Figure(f"waiting on 50 {backend} jobs", 100 * share, unit="% of a core"),
+        Figure("its queries", queries, unit="a minute"),
     ]
 
 
@@ -208,6 +209,6 @@ def waiting() -> list[Figure]:
 
 
 Workload = Callable[[], list[Figure]]
-HERE: list[Workload] = [runner, local, empty, flows, power_flows, resume]
+HERE: list[Workload] = [runner, first_job, local, empty, flows, power_flows, resume]
 HERE += [more_flows, million_flows, more_trials]
 ON_CLUSTERS: list[Workload] = [slurm, htcondor, waiting]

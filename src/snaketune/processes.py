@@ -27,6 +27,18 @@ def is_alive(process: Process) -> bool | None:
     return since is not None and since == process["since"]
 
 
+def threads_of_this_user() -> int:
+    """What `ulimit -u` counts."""
+    count = 0
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            if os.stat(f"/proc/{pid}").st_uid == os.getuid():
+                count += int(stat_fields(int(pid))[17])
+        except (OSError, IndexError):
+            continue
+    return count
+
+
 def stat_fields(pid: int) -> list[bytes]:
     """Of /proc/PID/stat, from the state onward."""
     with open(f"/proc/{pid}/stat", "rb") as file:

@@ -59,7 +59,7 @@ def test_a_session_passes_on_the_exit_code_and_stops_nothing_that_was_running():
     result = run("session", "sh", "-c", "id -un; sinfo >&2 && condor_q >&2 && exit 7")
     assert (result.returncode, result.stdout) == (7, "snaketune-test\n"), result.stderr
     assert run("session", "--as-root", "id", "-un").stdout == "root\n"
-    assert daemons() == before and len(before) == 6
+    assert daemons() == before and len(before) == 14
 
 
 @pytest.mark.root

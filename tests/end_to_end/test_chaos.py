@@ -1,7 +1,7 @@
-"""Kills the driver and harms jobs at random. `make chaos` runs a long one.
+"""Kills the driver, harms jobs, and breaks the file system, a node and the clock, at random.
 
-The stage scripts do the counting: each notes its start and its end in `ran`, and holds a lock
-meanwhile, so that a twin would notice.
+`make chaos` runs a long one. The stage scripts do the counting: each notes its start and its
+end in `ran`, and holds a lock meanwhile, so that a twin would notice.
 """
 
 import json
@@ -9,13 +9,15 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import count, takewhile
+from pathlib import Path
 
 import pytest
-from support.project import REPO, RESULT
+from support.faulty_fs import faulty_folder
+from support.project import RESULT, doomed
 from support.schedulers import BACKENDS
 from support.waiting import until
 
@@ -57,14 +59,17 @@ def configure(project, trials):
     )
     train, flows, metric = ({"command": command, "retries": 99} for command in commands)
     search = {"algorithm": "random", "parallel": 3}
-    project.configure(train, {**flows, "shards": 2}, metric, trials, search, file_timeout="2s")
+    project.configure(train, {**flows, "shards": 2}, metric, trials, search, file_timeout="4s")
 
 
 def harm_a_job(project, backend, rng):
     """Returns the job's trial and stage, or None if no job is running."""
     starts = sorted(project.path.glob("tune/trials/*/records/*.start-*.json"))
-    running = [path for path in starts if is_alive(json.loads(path.read_text()))]
-    if not running:
+    holders = {}
+    for path in starts:
+        with suppress(FileNotFoundError):
+            holders[path] = json.loads(path.read_text())
+    if not (running := [path for path, holder in holders.items() if is_alive(holder)]):
         return None
     start = rng.choice(running)
     stage, attempt = start.name.split(".")[:2]
@@ -72,8 +77,8 @@ def harm_a_job(project, backend, rng):
     if backend == "local":
         with suppress(ProcessLookupError):
             number = rng.choice([signal.SIGKILL, signal.SIGTERM])
-            os.kill(json.loads(start.read_text())["pid"], number)
-    elif job["ids"]:
+            os.kill(holders[start]["pid"], number)
+    elif job.get("ids"):
         subprocess.run([*rng.choice(HARM[backend]), job["ids"][0]], capture_output=True)
     else:
         return None
@@ -91,10 +96,34 @@ def hurry_requeued(project, backend):
                 subprocess.run(update, capture_output=True)
 
 
+def upset_a_node(rng):
+    """A drain, or a prolog that fails, on one of two nodes. The next call mends it."""
+    prolog = Path(os.environ["SNAKETUNE_TESTBED"], "slurm/faults/fail.n7")
+    prolog.unlink(missing_ok=True)
+    subprocess.run(["scontrol", "update", "node=n7", "state=resume"], capture_output=True)
+    if (fault := rng and rng.choice(["drain", "prolog", None])) == "prolog":
+        prolog.touch()
+    elif fault:
+        subprocess.run(["scontrol", "update", "node=n7", "state=drain", "reason=chaos"], check=True)
+    return fault
+
+
+@pytest.fixture
+def shared_folder(project, tmp_path, backend):
+    with faulty_folder(project / "tune", tmp_path) as mount:
+        yield mount
+        mount.set()
+        project.clean_up()
+    if backend == "slurm":
+        upset_a_node(None)
+
+
+@pytest.mark.cluster("slurm")  # the test bed also lets its user mount
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_nothing_is_lost_or_redone(project, backend):
+def test_nothing_is_lost_or_redone(project, backend, shared_folder):
     rng = random.Random(f"{os.environ.get('CHAOS_SEED', 0)}/{backend}")
-    arguments = [*project.profile(backend, {"hold_grace": "1s"}), "--local-cores", "8"]
+    site = {"hold_grace": "1s", "queue_timeout": "30m", "slurm_partition": "chaos"}
+    arguments, other_faults = [*project.profile(backend, site), "--local-cores", "8"], Counter()
     (project / "locks").mkdir()
     harmed, kills, hashes = Counter(), Counter(), {}
 
@@ -106,16 +135,18 @@ def test_nothing_is_lost_or_redone(project, backend):
             drawn = json.loads(path.read_text())["hash"]
             assert hashes.setdefault(path.stem, drawn) == drawn
 
-    for round_ in range(KILLS):
+    for round_ in takewhile(lambda _: kills.total() < KILLS, count()):
         moment = [*MOMENTS, *["at random"] * 4][::-1][(round_ + 2) % 7]
         configure(project, len(hashes) + (1 if moment == "in collect" else 20))
+        shared_folder.set(rate=0.01, cache=1)
+        if backend == "slurm":
+            other_faults[upset_a_node(rng)] += 1
         if moment in MOMENTS:
-            doomed = [sys.executable, REPO / "tests/support/doomed_driver.py", MOMENTS[moment]]
-            driver = project.start(*arguments, program=doomed)
+            driver = project.start(*arguments, program=doomed(MOMENTS[moment]))
             await_end(driver)
         else:
             lines = project.log().count("trial(s) to run") if round_ else 0
-            driver = project.start(*arguments)
+            driver = project.start(*arguments, program=doomed())
             if rng.random() < 0.8:  # the others die while they start
                 until(lambda lines=lines: project.log().count("trial(s) to run") > lines)
                 for _ in range(rng.randint(1, 3)):
@@ -125,17 +156,26 @@ def test_nothing_is_lost_or_redone(project, backend):
                         )
                     )
                     harmed[victim] += 1
+                    project.write("clock", str(rng.choice([-3600, -60, 60, 3600])))
+                    other_faults["clock"] += 1
                     time.sleep(rng.random())
+                shared_folder.set(rate=0.03, errors=["ENOSPC", "EIO"], cache=1)
             time.sleep(rng.uniform(0, 2))
-            os.killpg(driver.pid, signal.SIGKILL)
-        assert driver.wait() == -signal.SIGKILL, project.log()
-        kills[moment] += 1
+            with suppress(ProcessLookupError):
+                os.killpg(driver.pid, signal.SIGKILL)
+        if driver.wait() == -signal.SIGKILL:
+            kills[moment] += 1
+        else:
+            assert "No space left" in project.log()[-3000:], project.log()
+        shared_folder.set(rate=0.01, cache=1)
         if victim := rng.random() < 0.3 and harm_a_job(project, backend, rng):
             harmed[victim] += 1  # with no driver to see it
         note_draws()
 
     trials = len(hashes) + 1
     configure(project, trials)
+    if backend == "slurm":
+        upset_a_node(None)
     await_end(driver := project.start(*arguments))
     project.finish(driver)
     note_draws()
@@ -149,6 +189,9 @@ def test_nothing_is_lost_or_redone(project, backend):
         for unit in units:
             blows = harmed[number, "flows" if unit.endswith(".json") else unit]
             assert 1 <= events["end", number, unit] <= events["start", number, unit] <= 1 + blows
-    restarts = sum(count - 1 for event, count in events.items() if event[0] == "start")
+    restarts = sum(times - 1 for event, times in events.items() if event[0] == "start")
     print(f"\n{backend}: {trials} trials, {harmed.total()} jobs harmed, {restarts} scripts")
     print(f"restarted, {kills.total()} drivers killed: {dict(kills)}")
+    del other_faults[None]
+    print(f"other faults: {dict(other_faults + Counter(shared_folder.faults))}")
+    assert shared_folder.faults

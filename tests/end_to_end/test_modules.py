@@ -63,7 +63,7 @@ def test_rules_before_and_after_two_sweeps(project):
     project.run("--report", "report.html")
     page = (project / "report.html").read_text()
     assert "results/final.txt" in page and "Final &lt;b&gt;" in page and "later.txt" not in page
-    ids = re.findall(r' id="([^"]+)"', page)
+    ids = re.findall(r' id="([^"]+)"', re.sub(r"(?s)<svg.*?</svg>", "", page))
     assert {"trial-0", "s2-trial-0"} <= set(ids) and len(ids) == len(set(ids))
 
 

@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from support.project import ALONE, BLOCK, FLOW, METRIC, RESULT, TRAIN, Project
+from support.project import ALONE, BIN, BLOCK, FLOW, METRIC, RESULT, TRAIN, Project
 from support.schedulers import BACKENDS
 from support.waiting import until
 
@@ -67,7 +67,8 @@ def test_a_sweep_goes_on_when_its_fork_server_is_killed(project):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_terminated_driver_leaves_its_jobs_to_finish(project, number):
-    driver = project.configure(HELD).start()
+    as_in_a_terminal = ("env", "--default-signal", BIN / "snakemake")  # also under nohup
+    driver = project.configure(HELD).start(program=as_in_a_terminal)
     project.wait_for("started.0", "started.1")
     os.killpg(driver.pid, number)
     project.finish(driver, code=128 + number)
@@ -132,9 +133,13 @@ def test_after_a_reboot_finished_flows_stand(project):
 def test_a_driver_on_another_host_holds_the_lock_until_its_heartbeat_ends(project):
     holder = {"format": 1, "host": "login2", "pid": 77, "since": "", "started": 0, "key": "k"}
     lock = project.configure(ALONE).write("tune/driver.json", json.dumps(holder))
-    os.utime(lock, (time.time() + 600,) * 2)
     assert "host login2, pid 77" in project.run(code=1)
     os.utime(lock, (time.time() - 600,) * 2)
+    driver = project.start()
+    while driver.poll() is None:  # a live one, whose clock is ten minutes behind
+        os.utime(lock, (time.time() - 600,) * 2)
+        time.sleep(0.2)
+    assert driver.returncode == 1 and "host login2, pid 77" in project.log()
     project.run()
     assert project.statuses() == ["done"] * 2
 

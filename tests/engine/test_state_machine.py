@@ -1,9 +1,12 @@
 """Whatever the cluster and the driver do, in whatever order, the engine's promises hold."""
 
+import errno
+import os
 import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
+from random import Random
 from unittest import mock
 
 from hypothesis import settings
@@ -21,6 +24,7 @@ STAGES = {
     "flows": {"command": "echo {start} {end}", "range": 4, "shards": 2},
     "metric": {"command": "true"},
 }
+FILE_CALLS = ("listdir", "stat", "link", "replace", "unlink", "mkdir", "rename")
 which = st.integers(0, 5)
 
 
@@ -33,6 +37,7 @@ class Cluster(RuleBasedStateMachine):
         self.finished, self.failures = set(), Counter()
         self.cluster = FakeCluster(self.folder, STAGES, TRIALS, parallel)
         self.scheduler = self.cluster.scheduler
+        self.scheduler.nodes, self.killed = ["node0", "node1"], set()
         self.scheduler.on_submit = self.nothing_finished_runs_again
         self.cluster.tick()
 
@@ -84,6 +89,51 @@ class Cluster(RuleBasedStateMachine):
     def the_scheduler_has_a_mood(self, down, loses_answers):
         self.scheduler.is_down, self.scheduler.loses_answers = down, loses_answers
 
+    @rule(offset=st.sampled_from([-3600, 60, 3600]))
+    def the_clock_jumps(self, offset):
+        self.cluster.clock.offset = offset
+
+    @rule(seed=st.integers(0, 99), rate=st.sampled_from([0.2, 0.7, 1]), seconds=st.integers(1, 40))
+    def the_file_system_fails(self, seed, rate, seconds):
+        rng = Random(seed)
+
+        def failing(call):
+            def maybe(*arguments, **options):
+                if rng.random() < rate:
+                    raise OSError(rng.choice([errno.EIO, errno.ESTALE]), "injected")
+                return call(*arguments, **options)
+
+            return maybe
+
+        calls = {name: failing(getattr(os, name)) for name in FILE_CALLS}
+        with mock.patch.multiple(os, **calls):
+            for _ in range(3):
+                self.cluster.tick(seconds)
+
+    @rule(index=which)
+    def listings_lag_behind_a_job_that_ends(self, index):
+        listed = {str(path): os.listdir(path) for path in self.folder.glob("tune/trials/*/records")}
+        self.a_job_succeeds(index, noticed=False)
+        real = os.listdir
+        with mock.patch("os.listdir", lambda path: listed.get(path) or real(path)):
+            for _ in range(3):
+                self.cluster.tick(31)
+
+    @rule(index=which)
+    def a_prolog_fails(self, index):
+        for task in self.pick(index, "queued"):
+            task.die(Status("held", "preempted", "launch failed requeued held"))
+
+    @rule(number=st.integers(0, TRIALS - 1))
+    def the_user_kills_a_trial(self, number):
+        if number in self.cluster.sweep.outcomes:
+            self.killed.add(number)
+            self.cluster.send("kill", [number])
+
+    @rule(kind=st.sampled_from(["pause", "unpause"]))
+    def the_user_pauses_or_unpauses(self, kind):
+        self.cluster.send(kind)
+
     @rule()
     def the_driver_is_killed(self):
         self.cluster.restart()
@@ -116,11 +166,12 @@ class Cluster(RuleBasedStateMachine):
             return
         try:
             self.scheduler.is_down = self.scheduler.loses_answers = False
-            statuses = self.cluster.run()
-            assert len(statuses) == TRIALS and set(statuses) <= {"done", "failed"}
+            self.cluster.send("unpause")
+            assert len(self.cluster.run()) == TRIALS
             for outcome in self.cluster.sweep.outcomes.values():
                 own_fault = self.failures[outcome.draw.hash] > (outcome.stage == "train")
-                assert outcome.status == "done" or own_fault, outcome
+                excuse = {"failed": own_fault, "pruned": outcome.number in self.killed}
+                assert outcome.status == "done" or excuse.get(outcome.status), outcome
         finally:
             self.no_sync.stop()
             shutil.rmtree(self.folder)

@@ -9,7 +9,7 @@ from snaketune.engine.loop import Engine
 from snaketune.engine.opening import open_sweep, reopen
 from snaketune.jobs.backend import LOST, Backend, Unavailable, exited
 from snaketune.jobs.tracker import Tracker
-from snaketune.model.records import End, Holder, JobRecord, Todo
+from snaketune.model.records import Draw, End, Holder, JobRecord, Request, Todo
 from snaketune.model.resources import Resources, Status
 from snaketune.processes import identify
 from snaketune.store import records
@@ -68,7 +68,7 @@ class Task:
         elif end.outcome == "done":
             folder.raise_flag(self.stage)
             records.write_file(f"{folder.path}/results.json", b"{}", sync=False)
-        end = end._replace(started=self.started, ended=now, host=self.host)
+        end = end._replace(started=self.started, ended=now, host=self.host, node=self.host)
         self.files.write(f"part-{self.index}", end._replace(seconds=abs(now - self.started)))
         parts = [self.files.read(f"part-{task}", End) for task in range(job.tasks)]
         if all(parts):
@@ -92,6 +92,7 @@ class FakeScheduler(Backend):
     def __init__(self, clock):
         self.clock, self.jobs, self.calls = clock, {}, 0
         self.is_down = self.loses_answers = False
+        self.nodes = ["node0"]
         self.on_submit = lambda tasks: None
 
     def tasks(self, *states):
@@ -121,6 +122,9 @@ class FakeScheduler(Backend):
     def check(self, resources):
         pass
 
+    def can_avoid(self, resources):
+        return len(set(resources.avoid) & set(self.nodes)) < len(self.nodes)
+
     def _answer(self):
         self.calls += 1
         if self.is_down:
@@ -129,7 +133,7 @@ class FakeScheduler(Backend):
 
 class FakeCluster:
     def __init__(self, folder, stages=None, trials=4, parallel=2, search=(), **top):
-        self.clock, self.said = FakeClock(), []
+        self.clock, self.said, self.folder = FakeClock(), [], folder
         self.scheduler = FakeScheduler(self.clock)
         self.tree = Tree(folder / "tune")
         self.tree.create()
@@ -139,6 +143,7 @@ class FakeCluster:
             "search": {"algorithm": "grid", "trials": trials, "parallel": parallel, **dict(search)},
             "stages": stages or {"train": {"command": "true"}},
             "tune_dir": self.tree.path,
+            "results_dir": str(folder / "results"),
             **top,
         }
         self.restart()
@@ -146,6 +151,7 @@ class FakeCluster:
     def restart(self, forced=()):
         """A new driver, which knows only what the files say."""
         loaded, say = from_mapping(self.raw), self.said.append
+        self.tree = Tree(self.tree.path)
         self.sweep, plan = open_sweep(loaded, self.tree, forced, say, self.clock)
         stages = loaded.config.stages.by_name
         context = Context(
@@ -154,7 +160,6 @@ class FakeCluster:
             say,
             {name: Resources("slurm", **spec.needs) for name, spec in stages.items()},
             stages,
-            loaded.config.search.parallel,
             clock=self.clock,
         )
         self.engine = Engine(self.sweep, context)
@@ -163,11 +168,20 @@ class FakeCluster:
     def tick(self, seconds=1.0):
         self.clock.seconds += seconds
         self.engine.tick()
-        while not self.engine.is_idle and not self.engine.pause():
+        for _ in range(10_000):
+            if self.engine.is_idle or self.engine.pause():
+                return
             self.engine.tick()
+        raise AssertionError("the engine spins")
+
+    def send(self, kind, trials=(), **request):
+        """A command from another process, and a tick in which the engine reads it."""
+        number = Tree(self.tree.path).requests.send(Request(kind, list(trials), **request))
+        self.tick(1.5)
+        return number
 
     def params(self, task):
-        return next(o.draw.params for o in self.sweep.outcomes.values() if o.draw.hash == task.name)
+        return records.read(f"{task.files.folder.records}/draw.json", Draw).params
 
     def succeed(self, task):
         return End("done", metrics={"loss": self.params(task).get("x", 0)})

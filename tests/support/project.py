@@ -168,3 +168,8 @@ class Project:
             driver.wait()
         if self.drivers and self.path.exists():
             subprocess.run([BIN / "snaketune", "stop"], cwd=self.path, capture_output=True)
+
+
+def doomed(pattern="never$^"):
+    """The program for `Project.start`: see doomed_driver.py."""
+    return sys.executable, REPO / "tests/support/doomed_driver.py", pattern

@@ -7,8 +7,18 @@ from typing import Annotated
 import typer
 
 from snaketune import __version__
-from snaketune.cli import check_command, data, init, launchers, lifecycle, monitoring
+from snaketune.cli import (
+    check_command,
+    data,
+    init,
+    launchers,
+    lifecycle,
+    monitoring,
+    steering,
+    submit,
+)
 from snaketune.errors import exiting_on_error
+from snaketune.store import records
 
 app = typer.Typer(
     add_completion=False,
@@ -39,8 +49,11 @@ app.command()(check_command.check)
 app.command()(monitoring.status)
 app.command()(monitoring.best)
 app.command()(monitoring.logs)
+app.command(context_settings=submit.SETTINGS)(submit.submit)
 app.command()(lifecycle.stop)
-app.command()(lifecycle.retry)
+for command in (steering.kill, steering.retry, steering.pause, steering.unpause, steering.add):
+    app.command()(command)
+app.command("set")(steering.set_)
 app.command()(lifecycle.archive)
 data.register(app)
 app.command()(launchers.tmux)
@@ -48,6 +61,7 @@ app.command()(launchers.shard)
 
 
 def run() -> None:
+    records.patience = 20
     with exiting_on_error():
         try:
             app(prog_name="snaketune")

@@ -9,7 +9,7 @@ from snaketune.cli.terminal import console, fitting_width, line, show, table
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten, spell
 from snaketune.policy.ranking import Setting
-from snaketune.report.phrases import brief, measured, shortened, tally, trials_of
+from snaketune.report.phrases import beyond_the_best, brief, measured, shortened, tally, trials_of
 from snaketune.report.view import View
 
 
@@ -18,7 +18,7 @@ def show_best(view: View, as_json: bool) -> None:
     if best is None:
         raise SnaketuneError(_why_none(view))
     if as_json:
-        print(json.dumps(best.summary(), indent=2))
+        print(json.dumps(view.ranking.best_summary(), indent=2))
         return
     screen, objective = console(), view.config.objective[0]
     head = f"Best: {trials_of(best)}, {objective.metric} {measured(best, objective.metric)}"
@@ -33,6 +33,8 @@ def show_best(view: View, as_json: bool) -> None:
     if len(view.config.objective) > 1:
         lines += [line(), line("Pareto front", "bold")]
         lines += leaders(view, view.ranking.pareto_front(), fitting_width(screen))
+    if remark := beyond_the_best(view.ranking, objective.metric):
+        lines += [line(), line(remark, "yellow")]
     show(screen, lines)
 
 
@@ -57,6 +59,8 @@ def leaders(view: View, settings: Sequence[Setting], fit: int | None) -> list[Te
 def _why_none(view: View) -> str:
     if not view.outcomes:
         return "There is no best trial, since none has run yet. Start the sweep with 'snakemake'."
+    if remark := beyond_the_best(view.ranking, view.config.objective[0].metric):
+        return remark
     lacking = "no trial has succeeded"
     if view.config.search.repeats > 1:
         lacking = "no setting has ended with most of its repeats done"

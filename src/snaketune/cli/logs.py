@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from snaketune.cli.terminal import console, line, show
@@ -12,11 +12,26 @@ from snaketune.decoding import printable
 from snaketune.errors import SnaketuneError, alternatives
 from snaketune.policy.outcomes import Outcome, outcome_of
 from snaketune.policy.position import INTERRUPTED
+from snaketune.report.driver_job import driver_job
 from snaketune.report.view import View
 
 _KINDS = ("log", "out", "err")
 _CHUNK = 2**20
 _PAUSE = 0.5
+
+
+def show_driver_log(view: View, follow: bool, last: int | None) -> None:
+    files = view.tree.driver_jobs
+    if not (submission := files.submission()):
+        raise SnaketuneError("Name a trial. Only a driver from 'snaketune submit' has a log here.")
+    printer = _Printer([_Log(files.log)])
+    with suppress(KeyboardInterrupt):
+        while follow and not files.ending(submission.key):
+            printer.catch_up(last, final=False)
+            last = None
+            time.sleep(4 * _PAUSE)
+        printer.catch_up(last, final=True)
+        print(driver_job(view.tree, bool(view.tree.driver_lock.holder()))[0], file=sys.stderr)
 
 
 def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int | None) -> None:
@@ -30,13 +45,19 @@ def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int
     shown = stages[stages.index(first) :] if follow and not stage else [first]
     folder = view.folder(outcome)
     printer = _Printer([_Log(folder.log(name, kind)) for name in shown for kind in _KINDS])
+
+    def of_shards() -> list[str]:
+        return [path for name in shown for kind in _KINDS for path in folder.shard_logs(name, kind)]
+
     with suppress(KeyboardInterrupt):
         while follow and _may_grow(view, outcome, stage):
+            printer.add(of_shards())
             printer.catch_up(last, final=False)
             last = None
             time.sleep(_PAUSE)
             stored = view.trial(outcome)
             outcome = outcome_of(stored.state, view.config, stored.activity(time.time()))
+        printer.add(of_shards())
         printer.catch_up(last, final=True)
         if follow or not printer.current:
             nothing = "" if printer.current else f"Nothing to show for {first}. "
@@ -106,6 +127,10 @@ class _Printer:
         self._logs = logs
         self._screen = console()
         self.current: _Log | None = None
+
+    def add(self, paths: Iterable[str]) -> None:
+        known = {log.path for log in self._logs}
+        self._logs += [_Log(path) for path in paths if path not in known]
 
     def catch_up(self, last: int | None, final: bool) -> None:
         for log in self._logs:

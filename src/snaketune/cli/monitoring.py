@@ -49,12 +49,13 @@ def best(
 
 
 def logs(
-    trial: Annotated[str, typer.Argument(metavar="TRIAL", help="A number or a hash prefix.")],
+    trial: Annotated[
+        str,
+        typer.Argument(metavar="[TRIAL]", help="A number or a hash prefix. Default: the driver."),
+    ] = "driver",
     stage: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[STAGE]", help="train, flows or metric. Default: where the trial is or ended."
-        ),
+        typer.Argument(metavar="[STAGE]", help="Default: where the trial is or ended."),
     ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Print new lines until the trial or STAGE ends.")
@@ -66,12 +67,15 @@ def logs(
     directory: Directory = Path(),
     configfile: ConfigFiles = None,
 ) -> None:
-    """Print a stage's job events, output and errors."""
-    from snaketune.cli.logs import show_logs
+    """Print a stage's job events, output and errors, or the output of a submitted driver."""
+    from snaketune.cli.logs import show_driver_log, show_logs
     from snaketune.report.view import open_view
 
     _collect_seldom()
-    show_logs(open_view(directory, configfile or ()), trial, stage, follow, lines)
+    view = open_view(directory, configfile or ())
+    if trial == "driver":
+        return show_driver_log(view, follow, lines)
+    show_logs(view, trial, stage, follow, lines)
 
 
 def _collect_seldom() -> None:

@@ -3,8 +3,9 @@
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from rich.console import Console
@@ -12,25 +13,42 @@ from rich.text import Text
 
 from snaketune.cli.best import leaders
 from snaketune.cli.terminal import console, fitting_width, line, show, table
+from snaketune.model.records import Holder
+from snaketune.model.searching import pruned_by
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.position import INTERRUPTED
-from snaketune.policy.stopping import stop_reason
+from snaketune.policy.steering import origin_of
+from snaketune.policy.stopping import failure_streak, stop_reason
 from snaketune.report.activity import expected_trials, seconds_left
-from snaketune.report.phrases import listed, shortened, tally
+from snaketune.report.driver_job import driver_job
+from snaketune.report.phrases import (
+    beyond_the_best,
+    brief,
+    counted,
+    listed,
+    measured,
+    shortened,
+    tally,
+    trials_of,
+)
+from snaketune.report.running import Glance, glance_at
 from snaketune.report.table import columns_and_rows
-from snaketune.report.view import View, find_sweep
+from snaketune.report.view import Reader, View, find_sweep
+from snaketune.store.records import listing
 from snaketune.units import format_duration
 
 _BAR = 30
 _BAR_PARTS = {"done": ("#", "green"), "pruned": ("-", "yellow"), "failed": ("x", "red")}
-_MOST_GROUPS = 6
+_MOST_GROUPS, _MOST_RUNNING, _MOST_GLANCES = 6, 12, 200
+_NOTABLE_SILENCE = 300
 
 
 def show_status(
     directory: Path, files: Sequence[Path], watch: bool, as_json: bool, top: int
 ) -> None:
     screen = console()
-    readings = _readings(directory, files) if watch else iter([_Status(directory, files)])
+    readings = _readings(directory, files)
+    readings = readings if watch else islice(readings, 1)
     with suppress(KeyboardInterrupt):
         if watch and screen.is_terminal and not screen.is_dumb_terminal and not as_json:
             _redraw(screen, readings, top)
@@ -38,7 +56,7 @@ def show_status(
         shown: object = None
         for status in readings:
             view = status.view
-            if (state := [(o.status, o.stage, o.reason) for o in view.outcomes]) == shown:
+            if (state := status.essence) == shown:
                 if not status.is_over:
                     continue
             if as_json:
@@ -59,38 +77,65 @@ def _redraw(screen: Console, readings: Iterator["_Status"], top: int) -> None:
 
 
 def _readings(directory: Path, files: Sequence[Path]) -> Iterator["_Status"]:
+    config, raw, tree = find_sweep(directory, files)
+    reader, known = None, None
+    glances: dict[tuple[int, str], Glance] = {}
     while True:
         began = time.monotonic()
-        yield (status := _Status(directory, files))
+        # Asked first, so that a driver that ends meanwhile is not taken for a killed one.
+        driver = tree.driver_lock.holder()
+        # Only a new driver or a command reopens a trial, or changes the config.
+        if (
+            now := (driver and driver.key, len(listing(tree.requests.folder)))
+        ) != known or not reader:
+            config, raw, tree = find_sweep(directory, files) if reader else (config, raw, tree)
+            reader, known = Reader(config, raw, tree), now
+        view = reader.view()
+        running = {(o.number, o.stage): o for o in view.outcomes if o.status == "running"}
+        # The two that have waited longest are looked at again, and so go to the end.
+        glances = {key: glances[key] for key in [k for k in glances if k in running][2:]}
+        for key in [key for key in running if key not in glances][:_MOST_GLANCES]:
+            glances[key] = glance_at(view, running[key])
+        driver = driver or (tree.driver_lock.holder() if tree.driver_lock.has_beaten() else None)
+        yield (status := _Status(view, driver, glances))
         if status.is_over:
             return
-        # A large sweep is read less often, to spare a login node and its file server.
-        time.sleep(max(2, 10 * (time.monotonic() - began)))
+        # Seldom for a large or a slow sweep, to spare a login node and its file server.
+        ages = [
+            o.activity.span.ended - o.activity.span.submitted for o in view.outcomes if o.activity
+        ]
+        slow = min(min(ages, default=0) / 10, 10)
+        time.sleep(max(2, slow, len(ages) / 10, 10 * (time.monotonic() - began)))
 
 
 class _Status:
-    def __init__(self, directory: Path, files: Sequence[Path]) -> None:
-        config, raw, tree = find_sweep(directory, files)
-        # Asked first, so that a driver that ends meanwhile is not taken for a killed one.
-        self._driver = tree.driver_lock.holder()
-        self.view = view = View.read(config, raw, tree)
-        self._lost = view.lost
-        self._total = max(expected_trials(self.view) - len(self._lost), len(self.view.outcomes), 1)
-        self._stop_reason = None
-        if len(self.view.outcomes) < self._total:
-            self._stop_reason = stop_reason(config, view.ranking, view.outcomes)
-        self._to_draw = 0 if self._stop_reason else self._total - len(self.view.outcomes)
-        self._open = [outcome for outcome in self.view.outcomes if outcome.is_open]
-        self.is_over = not (self._driver or self._open or self._to_draw)
+    def __init__(
+        self, view: View, driver: Holder | None, glances: Mapping[tuple[int, str], Glance]
+    ) -> None:
+        self.view, self._driver, self._glances = view, driver, glances
+        self._lost, outcomes = view.lost, view.outcomes
+        self._total = max(expected_trials(view) - len(self._lost), len(outcomes), 1)
+        self._stop_reason = _why_no_more(view) if len(outcomes) < self._total else None
+        self._to_draw = 0 if self._stop_reason else self._total - len(outcomes)
+        self._open = [outcome for outcome in outcomes if outcome.is_open]
+        self._job, self._job_follows = driver_job(view.tree, bool(driver))
+        self.is_over = not (driver or self._open or self._to_draw)
+
+    @property
+    def essence(self) -> object:
+        """What has to change for a pipe to get the screen again."""
+        return self.view.steering, [(o.status, o.stage, o.reason) for o in self.view.outcomes]
 
     def lines(self, top: int, fit: int | None) -> list[Text]:
         view = self.view
         if not view.outcomes and not self._driver:
-            return [line(f"{view.config.name}: no trials yet. Start the sweep with 'snakemake'.")]
+            start = self._job or "Start the sweep with 'snakemake'."
+            return [line(f"{view.config.name}: no trials yet. {start}"), *self._notices()]
         failed = [outcome for outcome in view.outcomes if outcome.status == "failed"]
         waiting = [o for o in self._open if o.status == "pending" or o.reason]
         sections = {
             "By stage": self._by_stage(),
+            "Running": self._running(fit),
             "Waiting": _grouped(waiting, [self._why_waiting(o) for o in waiting], fit),
             "Failed (see 'snaketune logs TRIAL')": _grouped(failed, _why_failed(failed), fit),
         }
@@ -99,13 +144,62 @@ class _Status:
             title = f"Top by {objective.metric} ({objective.mode})"
             title += f", mean ± standard deviation over {repeats} seeds" * (repeats > 1)
             sections[title] = leaders(view, settings, fit)
-        lines = [self._progress(), line(self._prospects())]
+        lines = [self._progress(), line(self._prospects()), *self._best(), *self._notices()]
         lines += [
             line(f"Trial {n} is left out: {path} is damaged.") for n, path in self._lost.items()
         ]
         for title, body in sections.items():
             lines += [line(), line(title, "bold"), *body] if body else []
         return lines
+
+    def _best(self) -> list[Text]:
+        ranking, metric = self.view.ranking, self.view.config.objective[0].metric
+        lines = [line(remark, "yellow") for remark in [beyond_the_best(ranking, metric)] if remark]
+        if best := ranking.best:
+            later = sum(not o.is_open for o in self.view.outcomes if o.number > max(best.trials))
+            said = f"Best so far: {trials_of(best)}, {metric} {measured(best, metric)}."
+            lines.insert(
+                0, line(said + f" {counted(later, 'later trial')} did not beat it." * bool(later))
+            )
+        return lines
+
+    def _notices(self) -> list[Text]:
+        view, steering = self.view, self.view.steering
+        said = ["Paused: no trial is drawn until 'snaketune unpause'."] * steering.paused
+        if changes := ", ".join(f"{key}={value}" for key, value in steering.changes.items()):
+            said.append(f"Set by command: {changes}.")
+        origins = {outcome.draw.origin for outcome in view.outcomes} if steering.added else ()
+        if waiting := sum(origin_of(request) not in origins for request in steering.added):
+            said.append(f"Added, and not yet started: {counted(waiting, 'setting')}.")
+        said += [
+            f"Set aside: {k}, where {why}." for k, why in view.tree.notices().set_aside.items()
+        ]
+        return [line(text, "yellow") for text in said]
+
+    def _running(self, fit: int | None) -> list[Text]:
+        """The most silent first."""
+        running = [o for o in self._open if o.status == "running" and o.activity]
+        glances = {o.number: self._glances.get((o.number, o.stage), Glance()) for o in running}
+        running.sort(key=lambda o: -((glances[o.number].silence or 0) // _NOTABLE_SILENCE))
+        wanted = [pruned_by(self.view.config)[0], self.view.config.objective[0].metric]
+        rows = [["trial", "stage", "host", "running", "silent", "step", "latest"]]
+        for outcome in running[:_MOST_RUNNING]:
+            assert outcome.activity
+            span, (values, silence, host) = outcome.activity.span, glances[outcome.number]
+            names = [name for name in (*wanted, *values) if name in values and name != "step"]
+            rows.append(
+                [
+                    *(str(outcome.number), outcome.stage, host or span.host or "-"),
+                    format_duration(round(span.seconds)),
+                    "-" if silence is None else format_duration(round(silence)),
+                    brief(values["step"]) if "step" in values else "-",
+                    f"{names[0]} {brief(values[names[0]], 5)}" if names else "-",
+                ]
+            )
+        more = [line(f"  and {len(running) - _MOST_RUNNING:,} more")] * (
+            len(running) > _MOST_RUNNING
+        )
+        return [*table(rows, fit=fit), *more] if running else []
 
     def _progress(self) -> Text:
         outcomes = self.view.outcomes
@@ -126,17 +220,23 @@ class _Status:
             return "Every trial has failed. Mend the cause, then run 'snaketune retry'."
         if self.is_over:
             return f"The sweep has ended.{stopped}"
+        if not self._driver and self._job_follows:
+            return f"{self._job}{stopped}"
         if not self._driver:
             running = any(outcome.status == "running" for outcome in self._open)
             jobs = ", though jobs still are" if running else ""
-            return f"No driver is running{jobs}. Run 'snakemake' again to go on.{stopped}"
+            again = f"Run 'snakemake' again to go on.{stopped}"
+            return f"No driver is running{jobs}. {again} {self._job}".strip()
         left = seconds_left(self.view, len(self.view.outcomes) + self._to_draw)
-        estimate = "unknown until a trial has ended"
+        has_ended = len(self._open) < len(self.view.outcomes)
+        estimate = (
+            "unknown, since a trial is overdue" if has_ended else "unknown until a trial has ended"
+        )
         if left is not None:
             estimate = f"about {format_duration(max(round(left), 1))}"
             if self._to_draw and self.view.config.search.stop.model_dump(exclude_none=True):
                 estimate += ", or less under search.stop"
-        driver = f"Driver: {self._driver.host}, pid {self._driver.pid}."
+        driver = f"Driver: {self._driver.host}, pid {self._driver.pid}. {self._job}".strip()
         return f"{driver} Time left: {estimate}.{stopped}"
 
     def _by_stage(self) -> list[Text]:
@@ -162,6 +262,13 @@ class _Status:
         if outcome.activity and outcome.activity.in_cluster_queue:
             return f"{reason} (when a driver last looked)"
         return "waiting for a driver"
+
+
+def _why_no_more(view: View) -> str | None:
+    counts = Counter(outcome.status for outcome in view.outcomes)
+    if streak := failure_streak(view.config, view.outcomes[::-1], counts["failed"], counts["done"]):
+        return f"{len(streak)} in a row have failed. Mend the cause, then run 'snaketune retry'"
+    return stop_reason(view.config, view.ranking, view.outcomes)
 
 
 def _why_failed(failed: Sequence[Outcome]) -> list[str]:

@@ -14,7 +14,7 @@ from snaketune.store.folder import AttemptFiles
 from snaketune.store.records import CannotWrite
 from snaketune.units import format_duration
 
-_HALT_GRACE = 20.0
+_HALT_GRACE, _DOUBT_AFTER = 20.0, 5.0
 
 
 class LiveAttempt:
@@ -32,14 +32,15 @@ class LiveAttempt:
         self._tracked = self._tracker.follow(self._task, handle)
         self._tracked.wants_poll = adopted
         self._submitted = bool(job.ids)
-        self._concluded = self._is_busy = self.has_started = False
+        self._concluded = self._is_over_here = self._is_busy = self.has_started = False
         self._news_at = self._next_look = self._clock.elapsed()
         self._first_seen: dict[object, float] = {}
         self._waiting_for = ""
+        self._halt: End | None = None
 
     @property
     def due(self) -> float:
-        return 0 if self._tracked.has_news else self._next_look
+        return 0 if self._tracked.has_news and not self._is_over_here else self._next_look
 
     @property
     def bell_age(self) -> float | None:
@@ -50,24 +51,25 @@ class LiveAttempt:
         """True once the attempt has ended."""
         tracked, now = self._tracked, self._clock.elapsed()
         self._news_at = now if tracked.has_news else self._news_at
+        self._next_look = now + 0.1
         kinds, self._is_busy = self.files.kinds(), False
         self.has_started = any(kind.startswith("start") for kind in kinds)
         if not kinds:  # put back what was deleted, which fails if the whole folder was
             self.files.write("job", self.job)
-        if "end" not in kinds:
+        if "end" not in kinds and not self._concluded:
             self._act(kinds)
         if "end" in kinds or self._concluded:
             self._tidy(kinds)
+            self._is_over_here = True
             return True
-        self._next_look = now + self._pause(now - self._news_at)
+        halts_now = self._halt and "halt" not in kinds
+        self._next_look = now + (0 if halts_now else self._pause(now - self._news_at))
         return False
 
     def halt(self, why: End) -> None:
         """The reason goes on record first, so that the cancellation is not taken for a user's."""
-        self.files.write("halt", why, replace=False)
-        self._is_busy, self._next_look = True, 0
-        if self._ours:
-            self._tracker.cancel(self._tracked)
+        self._halt, self._next_look = self._halt or why, 0
+        self._tracked.wants_poll = True
 
     def abandon(self) -> None:
         self._tracker.cancel(self._tracked)
@@ -91,9 +93,12 @@ class LiveAttempt:
     def _act(self, kinds: set[str]) -> None:
         if not self._ours:
             return self._conclude([End("interrupted", "moved", "the project was moved or copied")])
+        if self._halt and "halt" not in kinds:
+            self.files.write("halt", self._halt, replace=False)
+            kinds.add("halt")
         if "halt" in kinds:
             self._is_busy = True
-            if self._tracked.handle is None or self._age("halt") > _HALT_GRACE:
+            if self._is_to_be_cancelled(kinds):
                 self._tracker.cancel(self._tracked)
         elif not self.job.ids:
             self._submit()
@@ -107,13 +112,22 @@ class LiveAttempt:
         if statuses:
             self._observe(statuses, kinds)
 
+    def _is_to_be_cancelled(self, kinds: set[str]) -> bool:
+        """A scheduler would send a second signal, and cut the stage's `kill_grace` short."""
+        if not self._tracked.backend.has_queue_elsewhere or self.job.is_native:
+            return True
+        started = [kind[6:] for kind in kinds if kind.startswith("start-")]
+        if all(f"part-{task}" in kinds for task in started):
+            return True
+        return self._age("halt") > _HALT_GRACE + self.job.resources.kill_grace
+
     def _submit(self) -> None:
         if not self._submitted:
             self._submitted = True
             self._tracker.submit(self._tracked, again=self.adopted)
         if handle := self._tracked.handle:
-            self.job = self.job._replace(ids=handle.ids)
-            self.files.write("job", self.job)
+            self.files.write("job", job := self.job._replace(ids=handle.ids))
+            self.job = job
             self._note(f"{self._tracked.backend.name} job {', '.join(handle.ids)}")
             self._show_wait("")
         elif isinstance(refusal := self._tracked.refusal, Rejected):
@@ -139,7 +153,8 @@ class LiveAttempt:
         held = next((status for status in statuses if status.state == "held"), None)
         if all(parts) and held and not self._tracked.cancelled:
             # It stays in the queue, and could be released beside its retry.
-            self.halt(by_status(held, self.job))
+            self.files.write("halt", by_status(held, self.job), replace=False)
+            self._tracker.cancel(self._tracked)
         elif all(parts):
             self._conclude(list(filter(None, parts)))
         elif not halt:
@@ -154,7 +169,7 @@ class LiveAttempt:
         if not self._is_over(task, status):
             return None
         lock = self.files.lock(task)
-        if (status.state == "unknown" or status.cause == "lost") and lock.holder():
+        if (status.state == "unknown" or status.cause == "lost") and lock.holder(surely=True):
             return None
         # The runner has written its record, which may take a while to show here.
         recorded = status.cause == "completed" or (status.cause == "lost" and lock.read())
@@ -171,12 +186,18 @@ class LiveAttempt:
     def _mind_the_queue(self, statuses: list[Status], kinds: set[str]) -> None:
         waiting = [s for s in statuses if s.state in ("queued", "held", "stuck")]
         stuck = next((status for status in waiting if status.state == "stuck"), None)
-        limit, waited = self.job.resources.queue_timeout, self._clock.now() - self.job.submitted
+        limit, waited = (
+            self.job.resources.queue_timeout,
+            self._clock.elapsed() - self._tracked.since,
+        )
         never_started = any(
             status.state == "queued" and f"start-{task}" not in kinds
             for task, status in enumerate(statuses)
         )
         reason = next((f"{s.state}: {s.reason}" for s in waiting if s.reason), "")
+        if never_started and not reason and waited > _DOUBT_AFTER:
+            doubt = self._tracker.doubt(self.job.resources)
+            reason = f"queued: {doubt}" if doubt else ""
         if stuck:
             self._refused(f"{self._tracked.backend.name} will never start it: {stuck.reason}")
         elif limit and never_started and waited > limit:
@@ -196,8 +217,9 @@ class LiveAttempt:
 
     def _conclude(self, parts: list[End]) -> None:
         handle = self._tracked.handle
-        if handle and (remarks := self._tracked.backend.remarks(handle)):
-            self.files.folder.note(self.job.stage, remarks)
+        with suppress(OSError):
+            if handle and (remarks := self._tracked.backend.remarks(handle)):
+                self.files.folder.note(self.job.stage, remarks)
         self.files.conclude(self.job, parts, self._clock.now())
         self._concluded = True
 
@@ -213,7 +235,8 @@ class LiveAttempt:
         """A job that will say when it ends needs few looks. Large ones are costly to look at."""
         is_child = not self._tracked.backend.has_queue_elsewhere and not self.adopted
         if (self.job.bell or is_child) and not self._is_busy:
-            return min(max(quiet_for / 2, 0.25), 60)
+            soon = None if self.has_started else self.job.resources.queue_timeout
+            return min(max(quiet_for / 2, 0.25), 60, (soon or 600) / 10)
         return max(min(quiet_for / 200, 2), min(self.job.tasks / 2000, 10), 0.05)
 
     def _note(self, state: str) -> None:

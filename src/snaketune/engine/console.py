@@ -10,7 +10,8 @@ from snaketune.errors import SnaketuneError
 from snaketune.params import flatten, spell
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.ranking import Setting
-from snaketune.report.phrases import counted, measured, tally
+from snaketune.processes import hostname
+from snaketune.report.phrases import beyond_the_best, counted, measured, tally
 from snaketune.report.view import View
 from snaketune.store.tree import Tree
 
@@ -48,6 +49,7 @@ def summary(view: View) -> str:
         lines.append(f"Its files: {_shown(view.folder(best.first).path)}")
         if len(view.config.objective) > 1:
             files.append("pareto.json")
+    lines += filter(None, [beyond_the_best(view.ranking, view.config.objective[0].metric)])
     paths = (os.path.join(view.config.results_dir, name) for name in files)
     return "\n".join([*lines, f"Results: {', '.join(paths)}"])
 
@@ -67,8 +69,14 @@ def last_words(sweep: "Sweep", view: View) -> str:
     return summary(view)
 
 
-def require_success(sweep: "Sweep") -> None:
+def require_success(sweep: "Sweep", has_run: bool = True) -> None:
     outcomes = sweep.outcomes.values()
+    if (streak := sweep.streak()) and (has_run or sweep.has_more_to_draw):
+        raise SnaketuneError(
+            f"{len(streak)} trials in a row have failed (search.max_failure_streak).\n"
+            f"{failure(streak[0], sweep.tree)}\nMend that and run 'snaketune retry', or raise "
+            "the limit. Then run the same command again."
+        )
     if any(outcome.status == "done" or outcome.is_open for outcome in outcomes):
         return
     failed = [outcome for outcome in outcomes if outcome.status == "failed"]
@@ -76,6 +84,9 @@ def require_success(sweep: "Sweep") -> None:
     if sweep.began_badly:
         count = len(sweep.first_numbers)
         lines[0] = f"The first {count} trials all failed (search.max_initial_failures)."
+    hosts = {span.host for outcome in failed for span in outcome.spans if span.host}
+    if len(failed) > 1 and len(hosts) == 1 and hosts != {hostname()}:
+        lines.append(f"All of them ran on {hosts.pop()}, which may be at fault.")
     if failed:
         lines.append("Mend that, run 'snaketune retry', then run the same command again.")
     raise SnaketuneError("\n".join(lines))

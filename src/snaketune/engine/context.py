@@ -1,5 +1,6 @@
 """What one run of the driver fixes for every trial: where its stages run, and with what."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -49,7 +50,10 @@ class Context:
     resources: Mapping[str, Resources] = field(default_factory=dict)
     stages: Collection[str] = ()
     """Those that this run is to see through."""
-    parallel: int = 1
+    most_in_flight: int = sys.maxsize
+    """Snakemake's --jobs."""
+    parallel: int = 0
+    may_draw: bool = True
     workdir: str = "."
     """Where commands run: the project, or its snapshot."""
     environments: Mapping[str, Environment] = field(default_factory=dict)
@@ -96,9 +100,17 @@ class Context:
                 if needs not in checked:
                     checked.append(needs)
                     self.tracker.backends[needs.backend].check(needs)
+                    if doubt := self.tracker.doubt(needs):
+                        self.say(f"Warning: the jobs of {stage} will wait, since {doubt}.")
             except Rejected as error:
                 raise Rejected(f"The {stage} stage cannot run. {error}") from None
             except Unavailable:
                 continue
+        local, stages = self.tracker.backends.get("local"), self.config.stages.by_name
+        here = [name for name, needs in self.resources.items() if needs.backend == "local"]
+        if here and isinstance(local, LocalBackend):
+            shards = max(getattr(stages[name], "shards", 1) for name in here)
+            if warning := local.keep_within_process_limit(self.config.search.parallel * shards):
+                self.say(warning)
         if ignored := [stage for stage in self.resources if self.ignores_gpus(stage)]:
             self.say(f"Warning: no GPU was found, so 'gpus' is ignored for {', '.join(ignored)}.")

@@ -22,9 +22,11 @@ from snaketune.jobs.local import LocalBackend
 from snaketune.jobs.registry import all_backends
 from snaketune.jobs.tracker import Tracker
 from snaketune.report.files import ResultFiles
-from snaketune.store import snapshots
+from snaketune.store import records, snapshots
 from snaketune.store.locks import BEAT_SECONDS
 from snaketune.store.tree import Tree
+
+_PATIENCE = 20.0
 
 
 class Driver:
@@ -35,6 +37,7 @@ class Driver:
         self.on_stop: Callable[[], None] = lambda: None
         self.is_leaving = self._cancel = self._is_over = self._collected = False
         self._released = threading.Event()
+        records.patience = _PATIENCE
         self.tree.take_lock()
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
         try:
@@ -71,7 +74,8 @@ class Driver:
             if self.is_leaving:
                 return
             left = len(self.plan.starts) + len(self.plan.new)
-            counts = f"{context.parallel} at a time; {self.sweep.expected - left} ended"
+            slots = min(self.sweep.config.search.parallel, context.most_in_flight)
+            counts = f"{slots} at a time; {self.sweep.expected - left} ended"
             say(f"{self.config.name}: {left} trial(s) to run, {counts}.")
             if not context.delegate:
                 context.preflight()
@@ -117,10 +121,11 @@ class Driver:
     def _run(self) -> None:
         engine = self.engine
         try:
-            engine.run(until=lambda: self.is_leaving or engine.stop_requested)
-            if engine.stop_requested:
-                self.leave(cancel=True)
-                self.on_stop()
+            engine.run(until=lambda: self.is_leaving or engine.stop_request)
+            if request := engine.stop_request:
+                self.leave(cancel=not request.keep_jobs)
+                if not request.keep_jobs:
+                    self.on_stop()
             with engine.ticked:
                 self.was_interrupted = not self.error and (self._cancel or not engine.is_idle)
                 self._is_over = self.was_interrupted or bool(self.error)
@@ -151,12 +156,15 @@ class Driver:
             say("Run the same command again to go on.")
         elif self._collected and self.sweep.outcomes:
             say(console.last_words(self.sweep, self._view))
-            console.require_success(self.sweep)
+            console.require_success(self.sweep, self.has_begun)
 
     def _beat(self) -> None:
         """Not a step of the loop, which a scheduler's command may hold up for a minute."""
         while not self._released.wait(BEAT_SECONDS / 2):
-            if not self.tree.driver_lock.beat() and not self._released.is_set():
+            if (
+                not self.tree.driver_lock.beat(absent_for=2 * BEAT_SECONDS)
+                and not self._released.is_set()
+            ):
                 say(
                     f"{self.tree.driver_lock.path} is gone or another driver's, so this one leaves."
                 )

@@ -1,59 +1,91 @@
-"""Stop and retry: what a user does to a sweep from outside its driver."""
+"""What a user does to a sweep from outside its driver."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from snaketune.clock import Clock
+from snaketune.engine.chain import Chain
 from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
 from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
 from snaketune.jobs.registry import all_backends
 from snaketune.jobs.tracker import Tracker
-from snaketune.model.records import DAMAGED
-from snaketune.policy.outcomes import Outcome
+from snaketune.model.config import Config
+from snaketune.model.records import Holder, Request
+from snaketune.policy.steering import steering_of
+from snaketune.report.phrases import prospect
 from snaketune.report.view import View
+from snaketune.store.locks import second_look
+from snaketune.store.tree import Tree
 
-STOP_SECONDS = 45.0
+_STOP_SECONDS, _ANSWER_SECONDS = 45.0, 25.0
 
 
-def stop(view: View, say: Callable[[str], None]) -> int:
-    """End the driver and cancel every job. Returns how many jobs there were."""
+def stop(view: View, say: Callable[[str], None], keep_jobs: bool = False) -> int:
+    """End the driver, and cancel every job unless they are kept. Returns how many there were."""
     tree, lock = view.tree, view.tree.driver_lock
-    if driver := lock.holder():
+    if chain := Chain.of(tree):
+        chain.end("it was stopped")
+    if (driver := live_driver(tree)) and not driver.brief:
         say(f"Stopping the driver on {driver.host}, pid {driver.pid}.")
-        tree.request_stop(driver)
-        deadline = time.monotonic() + 2 * STOP_SECONDS
+        tree.request_stop(driver, keep_jobs)
+        deadline = time.monotonic() + 2 * seconds_to_stop(view.config)
         while (holder := lock.holder()) and holder.key == driver.key:
             if time.monotonic() > deadline:
                 raise SnaketuneError(f"The driver does not answer. Kill pid {driver.pid} first.")
             time.sleep(0.1)
-    sweep = Sweep(view.config, view.raw_config, tree, Clock())
-    for draw in tree.scan().draws.values():
-        sweep.update(sweep.trial(draw))
-    cancel_jobs(Engine(sweep, Context(view.config, Tracker(all_backends(), say), say)))
+    if chain:
+        chain.cancel()
+        say("The driver's job is cancelled, and no other follows.")
+    if not keep_jobs:
+        cancel_jobs(_engine(view, say))
     return sum(bool(outcome.activity) for outcome in view.outcomes)
 
 
+def seconds_to_stop(config: Config) -> float:
+    return _STOP_SECONDS + max(stage.kill_grace for stage in config.stages.by_name.values())
+
+
 def cancel_jobs(engine: Engine) -> None:
-    deadline = time.monotonic() + STOP_SECONDS
+    deadline = time.monotonic() + seconds_to_stop(engine.sweep.config)
     engine.cancel()
     engine.run(until=lambda: engine.is_idle or time.monotonic() > deadline)
     if not engine.is_idle:
         raise SnaketuneError("Some jobs have not ended yet. Run 'snaketune stop' to see to them.")
 
 
-def retry(view: View, names: Sequence[str]) -> list[Outcome]:
-    """Reopen the named trials, or every failed one, at the stage where each ended."""
-    chosen = {outcome.number: outcome for outcome in map(view.find, names)}
-    for outcome in chosen.values():
-        if outcome.status not in ("failed", "pruned"):
-            raise SnaketuneError(
-                f"Trial {outcome.number} is {outcome.status}, and only a failed or pruned one can "
-                "be retried. To run a finished stage again, delete its training_done or results."
-            )
-    outcomes = [*chosen.values()] or [o for o in view.outcomes if o.status == "failed"]
-    for outcome in outcomes:
-        if outcome.cause != DAMAGED:  # the next driver rebuilds that from the files
-            view.trial(outcome).reopen(outcome.stage, "retry", time.time())
-    return outcomes
+def live_driver(tree: Tree) -> Holder | None:
+    lock = tree.driver_lock
+    return lock.holder() or (lock.holder() if second_look() else None)
+
+
+def send(view: View, request: Request, say: Callable[[str], None]) -> str:
+    """Returns what became of it. With no driver, this process sees to a kill or a retry."""
+    tree, deadline = view.tree, time.monotonic() + _ANSWER_SECONDS
+    number = tree.requests.send(request)
+    while (answer := tree.requests.answer_to(number)) is None and time.monotonic() < deadline:
+        if live_driver(tree):
+            time.sleep(0.1)
+        elif request.kind not in ("kill", "retry"):
+            paused = steering_of(tree.requests.all, view.raw_config).paused
+            return prospect(request, paused, has_driver=False)
+        elif tree.driver_lock.acquire(brief=True):
+            try:
+                engine = _engine(view, say)
+                engine.context.tracker.soonest_poll = 0.5
+                engine.run(lambda: not tree.requests.unanswered or time.monotonic() > deadline)
+            finally:
+                tree.driver_lock.release()
+        else:
+            time.sleep(0.1)
+    return answer or "It is on record, and has yet to take effect. 'snaketune status' will show it."
+
+
+def _engine(view: View, say: Callable[[str], None]) -> Engine:
+    """One that starts nothing."""
+    now = View.read(view.config, view.raw_config, view.tree)
+    sweep = Sweep(view.config, view.raw_config, view.tree, Clock())
+    for outcome in now.outcomes:
+        sweep.take(outcome)
+    return Engine(sweep, Context(view.config, Tracker(all_backends(), say), say))

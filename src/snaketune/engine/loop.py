@@ -5,19 +5,25 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
-from snaketune.engine import console
+from snaketune import faults
+from snaketune.engine import commands, console
 from snaketune.engine.context import Context
 from snaketune.engine.pruner import Pruner
 from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import Draw
+from snaketune.model.records import KILLED, SET_ASIDE, Draw, End, Notices, StopRequest
 from snaketune.report.files import ResultFiles
+from snaketune.store.index import line_of
 
 _LONGEST_PAUSE, _SHORTEST_PAUSE = 0.5, 0.02
-_TRIALS_A_TICK = 200
+_TRIALS_A_TICK = 100
 _TABLE_SECONDS = 10.0
+_SHELVE_AFTER = 30.0
+_STOPPED = End("interrupted", "stopped", "the sweep was stopped")
+_KILLED = End("pruned", KILLED, "killed with 'snaketune kill'")
 
 
 class Engine:
@@ -26,25 +32,33 @@ class Engine:
     def __init__(self, sweep: Sweep, context: Context, results: ResultFiles | None = None) -> None:
         self.sweep, self.context, self._results = sweep, context, results
         self.in_flight: dict[int, LiveTrial] = {}
-        self.stop_requested = self.cancelling = False
+        self.stop_request: StopRequest | None = None
+        self.is_live = self.cancelling = False
+        """From `begin` until there is nothing left to do."""
         self.ticked = threading.Condition()
         """Other threads hold it to read the engine's state."""
         self._waiting: deque[int] = deque()
-        self._drawing = self._may_draw = False
+        self._ended: deque[tuple[float, int]] = deque()
+        self._drawing = self._may_draw = self._table_is_stale = False
         self._next_draw: Future[Draw | None] | None = None
-        self._pruner = Pruner(sweep, context.say)
-        self._due = dict.fromkeys(["requests", "news"], 0.0)
+        self._pruner, self._notices = Pruner(sweep, context.say), Notices()
+        self._due = dict.fromkeys(["requests", "news", "warning", "recovery"], 0.0)
         self._due["table"] = context.clock.elapsed() + _TABLE_SECONDS
-        self._table_is_stale = False
 
     def tick(self) -> None:
-        self._read_requests()
-        self._hear_runners()
-        self.context.tracker.step()
-        self._advance_trials()
-        self._pruner.look(self.in_flight.values())
-        self._fill_a_slot()
-        self._write_the_table()
+        for step in (
+            self._read_requests,
+            self._hear_runners,
+            self.context.tracker.step,
+            self._advance_trials,
+            self._set_bad_places_aside,
+            self._prune,
+            self._fill_a_slot,
+            self._shelve_ended_trials,
+            self._write_the_table,
+        ):
+            self._safely(step)
+        self.is_live &= not self.is_idle
 
     def run(self, until: Callable[[], object]) -> None:
         wake = self.context.tracker.wake
@@ -56,23 +70,47 @@ class Engine:
             if not until():
                 wake.wait(self.pause())
 
+    # What the driver and the user's commands ask of it.
+
     def begin(self, context: Context, numbers: list[int], draw: bool) -> None:
         """Take up these open trials, those with jobs first, and then new ones."""
-        self.context = context
-        self._waiting = deque(sorted(numbers, key=lambda n: not self.sweep.outcomes[n].activity))
+        self.context, self.is_live = context, True
+        fresh = {*numbers, *self._waiting} - self.in_flight.keys()
+        self._waiting = deque(sorted(fresh, key=lambda n: (not self.sweep.outcomes[n].activity, n)))
         self._drawing = self._may_draw = draw
         context.tracker.wake.set()
+
+    def reconsider(self) -> None:
+        """There may be more to draw."""
+        if self.is_live and self.context.may_draw and not self.cancelling:
+            self._drawing = self._may_draw = True
+            self.sweep.undrawn()
+
+    def run_again(self, number: int, cause: str = "", reason: str = "") -> None:
+        outcome = self.sweep.outcomes[number]
+        trial = self.sweep.trial(outcome.draw)
+        trial.close(outcome.stage, End("retry", cause, reason), self.context.clock.now())
+        self.sweep.update(trial)
+        self.sweep.tree.index.append([line_of(trial.state, 0)])
+        self._waiting.append(number)
+        self.reconsider()
+
+    def kill(self, number: int) -> bool:
+        """False once the trial has ended."""
+        if is_open := self.sweep.outcomes[number].is_open:
+            with suppress(ValueError):
+                self._waiting.remove(number)
+            self._take_up(number).halt(_KILLED)
+        return is_open
 
     def cancel(self) -> None:
         """End every job, at no cost in retries."""
         self.cancelling, self._drawing, self._next_draw = True, False, None
-        self.context.tracker.soonest_poll = 0.5
+        self._may_draw, self.context.tracker.soonest_poll = False, 0.5
         self._waiting.clear()
         for outcome in list(self.sweep.outcomes.values()):
-            if (outcome.is_open or outcome.activity) and outcome.number not in self.in_flight:
-                self._take_up(outcome.draw)
-        for trial in self.in_flight.values():
-            trial.stop()
+            if outcome.is_open or outcome.activity:
+                self._take_up(outcome.number).halt(_STOPPED)
 
     def is_through(self, stage: str | None = None) -> bool:
         """Whether no trial has yet to pass this stage. With no stage, whether drawing is over."""
@@ -84,67 +122,101 @@ class Engine:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._drawing or self._waiting or self.in_flight)
+        return not (self._drawing or self.in_flight or (self._waiting and self.is_live))
+
+    @property
+    def slots(self) -> int:
+        return min(self.sweep.config.search.parallel, self.context.most_in_flight)
 
     def pause(self) -> float:
         """How long nothing needs doing, unless a job has news."""
-        if self._has_free_slot() and (self._waiting or (self._may_draw and not self._next_draw)):
+        now = self.context.clock.elapsed()
+        if now < self._due["recovery"]:
+            return _LONGEST_PAUSE
+        draws = self._may_draw and not self._next_draw and not self.sweep.steering.paused
+        if self.is_live and len(self.in_flight) < self.slots and (self._waiting or draws):
             return 0
         dues = [self._pruner.due, self._due["news"], *(t.due for t in self.in_flight.values())]
-        return max(min(min(dues) - self.context.clock.elapsed(), _LONGEST_PAUSE), 0)
+        return max(min(min(dues) - now, _LONGEST_PAUSE), 0)
+
+    # The steps of a tick.
 
     def _read_requests(self) -> None:
-        if self._is_due("requests", 1) and not self.context.inside_job:
-            with suppress(OSError):
-                self.stop_requested |= self.sweep.tree.stop_requested()
+        if not self.context.inside_job and self._is_due("requests", 1):
+            self.stop_request = self.stop_request or self.sweep.tree.take_stop_request()
+            commands.obey(self)
 
     def _hear_runners(self) -> None:
         """One listing tells of every job that has ended, so none needs a look of its own."""
+        if self.context.clock.elapsed() < self._due["news"]:
+            return
         ages = [age for trial in self.in_flight.values() if (age := trial.bell_age) is not None]
-        if not ages:
-            self._due["news"] = self.context.clock.elapsed() + _LONGEST_PAUSE
-        elif self._is_due("news", min(max(min(ages) / 100, _SHORTEST_PAUSE), 2)):
-            with suppress(OSError):
-                for token in self.sweep.tree.take_news():
-                    self.context.tracker.notify(token)
+        self._is_due("news", min(max(min(ages, default=10) / 100, _SHORTEST_PAUSE), 2))
+        for token in self.sweep.tree.take_news() if ages else ():
+            self.context.tracker.notify(token)
 
     def _advance_trials(self) -> None:
         now = self.context.clock.elapsed()
-        due = [trial for trial in self.in_flight.values() if trial.due <= now]
-        for trial in due[:_TRIALS_A_TICK]:
-            self._advance(trial)
+        due = [(at, trial) for trial in self.in_flight.values() if (at := trial.due) <= now]
+        for _, trial in sorted(due, key=lambda pair: pair[0])[:_TRIALS_A_TICK]:
+            self._safely(partial(self._advance, trial))
 
-    def _advance(self, trial: LiveTrial) -> None:
-        if not trial.advance():
-            return
-        outcome = self.sweep.outcomes[trial.number]
-        del self.in_flight[trial.number]
-        self._may_draw, self._table_is_stale = self._drawing, True
-        if not outcome.is_open and not self.cancelling and not self.context.inside_job:
-            self.context.say(console.trial_line(outcome, self.sweep))
+    def _set_bad_places_aside(self) -> None:
+        places, context = self.sweep.places, self.context
+        for stage in list(places.changed):
+            for place in places.judge(stage):
+                context.say(f"Warning: {place} is set aside: {places.set_aside[place]}.")
+            for number in places.victims(stage) - self.in_flight.keys():
+                outcome = self.sweep.outcomes[number]
+                needs = context.resources[stage]._replace(avoid=list(places.set_aside))
+                failed_here = (outcome.status, outcome.stage) == ("failed", stage)
+                if failed_here and not self.cancelling and context.tracker.can_avoid(needs):
+                    context.say(f"Trial {number} runs again, since it failed there.")
+                    self.run_again(number, SET_ASIDE, "it failed in a place that is set aside")
+                places.pardon(number, stage)
+            if places.set_aside != self._notices.set_aside:
+                self.sweep.tree.post(notices := Notices(dict(places.set_aside)))
+                self._notices = notices
+            places.changed.remove(stage)
+
+    def _prune(self) -> None:
+        self._pruner.look(self.in_flight.values())
 
     def _fill_a_slot(self) -> None:
         """One a tick, so that the first job starts at once and no end waits for many draws."""
-        if not self._has_free_slot() and not self._next_draw:
+        if not self.is_live or len(self.in_flight) >= self.slots:
             return
         if self._waiting:
-            return self._advance(self._take_up(self.sweep.outcomes[self._waiting.popleft()].draw))
+            trial = self._take_up(self._waiting[0])
+            self._waiting.popleft()
+            return self._advance(trial)
+        if self.sweep.steering.paused and self.sweep.has_more_to_draw:
+            return
         if self._may_draw and not self._next_draw:
             if choose := self.sweep.next_draw(self.context.say):
                 self._next_draw = self.context.start_drawing(choose, self.sweep.adviser.is_slow)
             self._may_draw = bool(choose)
         if self._next_draw and self._next_draw.done():
-            draw, self._next_draw = self._next_draw.result(), None
-            self.sweep.add(draw)
-            if draw:
-                self._advance(self._take_up(draw))
+            self.sweep.add(draw := self._next_draw.result())
+            new, self._next_draw = self._take_up(draw.number) if draw else None, None
+            if new:
+                self._advance(new)
         # A trial in flight may yet succeed or improve, so a stop is final only without any.
         if not self._may_draw and (not self.in_flight or not self.sweep.has_more_to_draw):
             self._drawing = False
 
+    def _shelve_ended_trials(self) -> None:
+        """After a while, since a scheduler still writes to a job's files when it has ended."""
+        due = float("inf") if self.is_idle else self.context.clock.elapsed() - _SHELVE_AFTER
+        lines = []
+        while self._ended and self._ended[0][0] <= due:
+            trial = self.sweep.trial(self.sweep.outcomes[self._ended.popleft()[1]].draw)
+            lines.append(line_of(trial.state, trial.shelve()))
+        self.sweep.tree.index.append(lines)
+
     def _write_the_table(self) -> None:
         """Without the pickle, of which a week-long sweep would leave hundreds."""
-        if self._results and self._table_is_stale and self.in_flight:
+        if self._results and self._table_is_stale and not self.is_idle:
             began = self.context.clock.elapsed()
             if self._is_due("table", _TABLE_SECONDS):
                 with suppress(OSError, SnaketuneError):  # the next one may get through
@@ -152,12 +224,33 @@ class Engine:
                     self._table_is_stale = False
                 self._due["table"] += 200 * (self.context.clock.elapsed() - began)
 
-    def _take_up(self, draw: Draw) -> LiveTrial:
-        self.in_flight[draw.number] = LiveTrial(draw, self.sweep, self.context, self._pruner.gate)
-        return self.in_flight[draw.number]
+    def _advance(self, trial: LiveTrial) -> None:
+        if not trial.advance():
+            return
+        outcome = self.sweep.outcomes[trial.number]
+        del self.in_flight[trial.number]
+        self._may_draw, self._table_is_stale = self._drawing, True
+        if not outcome.is_open and not self.context.inside_job:
+            self._ended.append((self.context.clock.elapsed(), trial.number))
+            if self.is_live and not self.cancelling:
+                self.context.say(console.trial_line(outcome, self.sweep))
 
-    def _has_free_slot(self) -> bool:
-        return len(self.in_flight) < self.context.parallel
+    def _take_up(self, number: int) -> LiveTrial:
+        if number not in self.in_flight:
+            draw = self.sweep.outcomes[number].draw
+            self.in_flight[number] = LiveTrial(draw, self.sweep, self.context, self._pruner.gate)
+        return self.in_flight[number]
+
+    def _safely(self, step: Callable[[], None]) -> None:
+        """Each step can be cut short at any file, and taken again."""
+        try:
+            step()
+        except (OSError, faults.CannotWrite) as error:
+            if not faults.is_passing(error):
+                raise
+            self._due["recovery"] = self.context.clock.elapsed() + _LONGEST_PAUSE
+            if self._is_due("warning", 600):
+                self.context.say(f"Warning: the file system fails, and is asked again: {error}")
 
     def _is_due(self, step: str, every: float) -> bool:
         if due := (now := self.context.clock.elapsed()) >= self._due[step]:

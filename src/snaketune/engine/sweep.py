@@ -1,25 +1,30 @@
 """The driver's picture of the sweep: every trial's outcome, and the next draw."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from itertools import count, islice
 from typing import Any
 
 from snaketune.clock import Clock
+from snaketune.config.load import validate
 from snaketune.engine import console
 from snaketune.engine.adviser import Adviser
+from snaketune.errors import BadKey
 from snaketune.model.config import Config
-from snaketune.model.records import Draw
+from snaketune.model.records import Draw, Request
 from snaketune.params import params_hash
 from snaketune.policy import stopping
 from snaketune.policy.outcomes import Outcome, outcome_of
+from snaketune.policy.places import Places
 from snaketune.policy.ranking import Ranking, Setting
+from snaketune.policy.steering import Steering, changed, origin_of, steering_of
 from snaketune.report.view import View
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 
 
 class Sweep:
-    """It starts empty: opening.py fills it from the files. Only `add` writes."""
+    """It starts empty: opening.py fills it from the files."""
 
     def __init__(self, config: Config, raw: dict[str, Any], tree: Tree, clock: Clock) -> None:
         self.config, self.raw, self.tree, self.clock = config, raw, tree, clock
@@ -27,25 +32,35 @@ class Sweep:
         self.outcomes: dict[int, Outcome] = {}
         self.lost: set[int] = set()
         """Numbers whose draw is damaged beyond repair. They are not drawn again."""
-        self.ranking = Ranking(config)
+        self.ranking, self.places, self.steering = Ranking(config), Places(), Steering()
         self.adviser = Adviser(config, tree, self.ranking)
         self.ended = self.expected = 0
         self.first_numbers: list[int] = []
         """Of the trials that this run starts with."""
         self.stop_reason: str | None = None
         self.exhausted = self.began_badly = False
-        self._lowest_free = 0
+        self._lowest_free = self._highest = 0
         self._open: set[int] = set()
+        self._counts: Counter[str] = Counter()
+        self._origins: set[str] = set()
         self._budget: tuple[float, float] | None = None
+        self._told_of_streak = False
 
     def trial(self, draw: Draw) -> StoredTrial:
         return self.tree.trial(draw, self.stages)
 
     def update(self, trial: StoredTrial, with_activity: bool = True) -> Outcome:
         activity = trial.activity(self.clock.now()) if with_activity else None
-        outcome = self.outcomes[trial.draw.number] = outcome_of(trial.state, self.config, activity)
+        return self.take(outcome_of(trial.state, self.config, activity))
+
+    def take(self, outcome: Outcome) -> Outcome:
+        if before := self.outcomes.get(number := outcome.number):
+            self._counts[before.status] -= 1
+        self.outcomes[number], self._highest = outcome, max(self._highest, number)
+        self._counts[outcome.status] += 1
+        self._origins.add(outcome.draw.origin)
         self.adviser.history.changed(self.ranking.update(outcome))
-        (self._open.add if outcome.is_open else self._open.discard)(outcome.number)
+        (self._open.add if outcome.is_open else self._open.discard)(number)
         self.ended = len(self.outcomes) - len(self._open)
         return outcome
 
@@ -54,35 +69,58 @@ class Sweep:
         for number in list(self._open if numbers is None else numbers):
             self.update(self.trial(self.outcomes[number].draw))
         outcomes = [self.outcomes[number] for number in sorted(self.outcomes)]
-        return View(self.config, self.raw, self.tree, outcomes, self.ranking)
+        return View(self.config, self.raw, self.tree, outcomes, self.ranking, {}, self.steering)
+
+    def steer(self) -> None:
+        """By the requests that have been read."""
+        steering = steering_of(self.tree.requests.all, self.raw)
+        if steering.changes != self.steering.changes:
+            self.config = validate(changed(self.raw, steering.changes), {})
+            self.adviser.reconfigure(self.config)
+        if self.steering.paused and not steering.paused:
+            self._budget = None  # a pause with no job is free
+        self.steering, self.exhausted = steering, False
 
     def misfits(self) -> list[Setting]:
         """Settings outside today's space. They stay in the table, and teach the search nothing."""
-        return [s for s in self.ranking.settings if not self.config.fits(s.params)]
+        return [setting for setting in self.ranking.settings if not setting.in_space]
 
     def undrawn(self) -> list[int]:
         """The numbers still to draw, as far as the rules and the space allow."""
-        numbers = list(self._free_numbers())
-        if not numbers or self._why_stop():
-            return []
-        repeats = self.config.search.repeats
+        numbers, repeats = list(self._free_numbers()), self.config.search.repeats
         missing = sum(repeats - len(setting.trials) for setting in self.ranking.lacking_repeats)
-        most = missing + repeats * self.adviser.proposer.remaining(len(numbers))
-        self.exhausted = most == 0
-        return numbers[:most]
+        if numbers and (self._why_stop() or self.streak()):
+            numbers = numbers[: missing + repeats * len(self._to_add())]
+        elif numbers:
+            numbers = numbers[: missing + repeats * self.adviser.proposer.remaining(len(numbers))]
+            self.exhausted = not numbers
+        self.expected = len(self.outcomes) + len(numbers)
+        return numbers
 
     @property
     def has_more_to_draw(self) -> bool:
         return not self.exhausted and any(True for _ in islice(self._free_numbers(), 1))
 
+    def streak(self) -> list[Outcome]:
+        """The latest failures in a row, newest first, if they are enough to stop the drawing."""
+        newest = (self.outcomes[n] for n in range(self._highest, -1, -1) if n in self.outcomes)
+        return stopping.failure_streak(
+            self.config, newest, self._counts["failed"], self._counts["done"]
+        )
+
     def next_draw(self, say: Callable[[str], None]) -> Callable[[], Draw | None] | None:
         """What chooses the next trial, unless none is to be drawn now. Any thread may call it."""
-        if not self.has_more_to_draw or self._why_stop() or self._looks_broken(say):
+        short = next(iter(self.ranking.lacking_repeats), None)
+        given = None if short else self._next_to_add(say)
+        if not self.has_more_to_draw:
+            return None
+        if not (given or short) and (self._why_stop() or self._looks_broken(say)):
             return None
         number = next(iter(self._free_numbers()))
-        short = next(iter(self.ranking.lacking_repeats), None)
         seeds = [o.draw.params.get("seed") for o in short.trials.values()] if short else []
-        advice = self.adviser.chooser(number) if not short else lambda: (short.params, "repeat")
+        advice = (
+            (lambda: (short.params, "repeat")) if short else self.adviser.chooser(number, given)
+        )
 
         def choose() -> Draw | None:
             if (chosen := advice()) is None:
@@ -100,18 +138,40 @@ class Sweep:
             self.tree.add(draw, self.config.params_format)
             self.update(self.trial(draw))
 
+    def _to_add(self) -> list[int]:
+        return [n for n in self.steering.added if origin_of(n) not in self._origins]
+
+    def _next_to_add(self, say: Callable[[str], None]) -> tuple[str, Mapping[str, Any]] | None:
+        for request in self._to_add():
+            given = origin_of(request), self.steering.added[request]
+            try:
+                if self.adviser.proposer.complete(*given):
+                    return given
+                problem = "it has run already, or the search rules it out."
+            except BadKey as error:
+                problem = str(error)
+            say(f"Warning: the added setting {dict(given[1])} is dropped: {problem}")
+            self.tree.requests.send(Request("undo", request=request))
+            self.steer()
+        return None
+
     def _free_numbers(self) -> Iterable[int]:
         while self._lowest_free in self.outcomes or self._lowest_free in self.lost:
             self._lowest_free += 1
-        numbers = range(self._lowest_free, self.config.total)
+        repeats, waiting = self.config.search.repeats, len(self._to_add())
+        total = self.config.total + repeats * len(self.steering.added)
+        if waiting or self.ranking.lacking_repeats:  # also if `trials` has been lowered
+            missing = sum(repeats - len(own.trials) for own in self.ranking.lacking_repeats)
+            total = max(total, len(self.outcomes) + len(self.lost) + missing + repeats * waiting)
+        numbers = range(self._lowest_free, total)
         return (n for n in numbers if n not in self.outcomes and n not in self.lost)
 
     def _why_stop(self) -> str | None:
         rules, now = self.config.search.stop, self.clock.elapsed()
-        if rules.time and self._budget is None:
-            self._budget = stopping.busy_seconds(self.outcomes.values()), now
         if rules.gpu_hours:
             self.fresh_view()
+        if rules.time and self._budget is None:
+            self._budget = stopping.busy_seconds(self.outcomes.values()), now
         spent = self._budget[0] + now - self._budget[1] if self._budget else None
         outcomes = self.outcomes.values()
         self.stop_reason = stopping.stop_reason(self.config, self.ranking, outcomes, spent)
@@ -124,5 +184,9 @@ class Sweep:
         if broken and not self.began_badly and self._open:
             say(f"The first {limit} trials failed: no more are drawn unless one succeeds.")
             say(console.failure(first[-1], self.tree))
-        self.began_badly = broken
-        return broken
+        streak = self.streak()
+        if streak and not self._told_of_streak and self._open:
+            say(f"{len(streak)} trials in a row have failed: no more are drawn for now.")
+            say(console.failure(streak[0], self.tree))
+        self.began_badly, self._told_of_streak = broken, bool(streak)
+        return broken or bool(streak)

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 
 from snaketune.engine.attempt import LiveAttempt
 from snaketune.engine.context import Context
@@ -11,14 +12,16 @@ from snaketune.engine.job_records import inputs_have_arrived, open_attempt
 from snaketune.engine.submit_file_attempt import SubmitFileAttempt
 from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
+from snaketune.faults import is_passing
 from snaketune.model.records import LOST, NOT_STARTED, UNRECORDED, Draw, End, JobRecord
 from snaketune.policy.position import Attempt
-from snaketune.policy.retries import MOST_LOST, STOPS_THE_SWEEP
+from snaketune.policy.retries import MAY_BE_THE_NODE, MOST_LOST, STOPS_THE_SWEEP
+from snaketune.store import records
 from snaketune.store.records import Damaged
 
 # Another executor's job fails only if it was killed: a stage's own failure is a record.
 _MOST_DELEGATIONS = 3
-_STOPPED = End("interrupted", "stopped", "the sweep was stopped")
+_MOST_BAD_NODES = 2
 
 
 class LiveTrial:
@@ -30,7 +33,9 @@ class LiveTrial:
         self._stored = sweep.trial(draw)
         self._attempt: LiveAttempt | None = None
         self._delegated: Future[bool] | None = None
-        self._stopping = False
+        self._halt: End | None = None
+        self._is_stale = False
+        self._bad_nodes: list[str] = []
         self.stage = self._stored.state.position.stage
         self.since = self._waiting_since = context.clock.elapsed()
         """When it came to its stage."""
@@ -40,9 +45,7 @@ class LiveTrial:
     @property
     def due(self) -> float:
         """When it next needs `advance`."""
-        if self._attempt and not self._stopping:
-            return self._attempt.due
-        return min(self._next_look, self._attempt.due if self._attempt else self._next_look)
+        return self._attempt.due if self._attempt and not self._is_stale else self._next_look
 
     @property
     def has_started(self) -> bool:
@@ -57,10 +60,14 @@ class LiveTrial:
         """True once this run has nothing more to do for it."""
         self._next_look = self._context.clock.elapsed() + 0.1
         try:
+            if self._is_stale:
+                self._reread()
             if not self._advance():
                 return False
-        except (SnaketuneError, OSError):
-            if os.path.isdir(self._stored.folder.records):
+        except (SnaketuneError, OSError) as error:
+            self._is_stale = True
+            self._next_look += 1
+            if is_passing(error) or not self._was_deleted():
                 raise
             if self._attempt:
                 self._attempt.abandon()
@@ -72,48 +79,79 @@ class LiveTrial:
         self._context.limits.holders.pop(self.number, None)
         return True
 
-    def stop(self) -> None:
-        self._stopping, self._next_look, self._delegated = True, 0, None
-        if self._attempt:
-            self._attempt.halt(_STOPPED)
+    def halt(self, why: End) -> None:
+        """End its job. If `why` prunes it, it also ends without one."""
+        if not self._halt:
+            self._halt, self._next_look, self._delegated = why, 0, None
+            if self._attempt:
+                self._attempt.halt(why)
 
     def prune(self, reason: str) -> None:
         """It only leaves a request, which the runner obeys under any backend and executor."""
-        state = self._stored.reread()
+        state, why = self._stored.reread(), End("pruned", "pruned", reason)
         # A user who retries a pruned trial wants it run to its end.
-        if all(end.outcome != "retry" for end in state.position.ends):
+        if all(end.outcome != "retry" or end.cause for end in state.position.ends):
             for live in state.live:
                 if live.stage == self.stage and live.started_tasks and "halt" not in live.kinds:
+                    if self._attempt:
+                        return self._attempt.halt(why)
                     files = self._stored.folder.attempt(live.stage, live.number)
-                    files.write("halt", End("pruned", "pruned", reason), replace=False)
+                    files.write("halt", why, replace=False)
 
     def _advance(self) -> bool:
         context = self._context
         while self._attempt is None or self._attempt.advance():
             if ended := self._attempt:
-                self._attempt = None
                 self._reread()
+                if any(a.number == ended.job.attempt for a in self._live_in(ended.job.stage)):
+                    return False  # its end does not show here yet
+                self._attempt = None
                 self._count_the_cause(ended)
             state = self._stored.state
             if self._delegated:
                 if not self._delegation_is_over(self._delegated):
                     return False
-            elif state.live and (self._stopping or not context.delegate):
+            elif state.live and (self._halt or not context.delegate):
                 self._adopt(state.live[0])
-            elif self._stopping or not self._is_wanted():
+            elif self._halt and self._halt.outcome == "pruned" and state.position.state == "open":
+                self._close(self._halt)
+            elif self._halt or not self._is_wanted():
                 return True
             elif end := self._why_not_run():
-                self._stored.close(self.stage, end, context.clock.now())
-                self._reread()
+                self._close(end)
             elif not self._may_start():
                 return False
             elif context.delegate:
                 self._delegated = context.delegate(self.number, self.stage)
-            elif job := open_attempt(self._stored, context):
+            elif job := open_attempt(self._stored, self._away_from_bad_places()):
                 self._follow(job, adopted=False)
             else:
                 self._reread()
+            if self._stored.state == state and not self._attempt and not self._delegated:
+                return False  # a listing may lag behind what another host has written
         return False
+
+    def _live_in(self, stage: str) -> list[Attempt]:
+        return [attempt for attempt in self._stored.state.live if attempt.stage == stage]
+
+    def _close(self, end: End) -> None:
+        self._stored.close(self.stage, end, self._context.clock.now())
+        self._reread()
+
+    def _was_deleted(self) -> bool:
+        """Only a listing that succeeds can say so."""
+        path = self._stored.folder.path
+        if os.path.basename(path) not in records.listing(os.path.dirname(path)):
+            return True
+        return "records" not in records.listing(path)
+
+    def _away_from_bad_places(self) -> Context:
+        context, stage = self._context, self.stage
+        for places in (self._sweep.places.to_avoid(stage), self._sweep.places.set_aside):
+            needs = context.resources[stage]._replace(avoid=[*places, *self._bad_nodes])
+            if needs.avoid and context.tracker.can_avoid(needs):
+                return replace(context, resources={**context.resources, stage: needs})
+        return context
 
     def _is_wanted(self) -> bool:
         return self._stored.state.position.state == "open" and self.stage in self._context.stages
@@ -121,7 +159,7 @@ class LiveTrial:
     def _reread(self) -> None:
         stage = self._stored.reread().position.stage
         self._sweep.update(self._stored, with_activity=False)
-        self._waiting_since = self._context.clock.elapsed()
+        self._waiting_since, self._is_stale = self._context.clock.elapsed(), False
         if stage != self.stage:
             self.stage, self.since = stage, self._waiting_since
             self._mishaps.clear()
@@ -133,8 +171,8 @@ class LiveTrial:
         tried = any(not a.end or a.end.outcome != "redo" for a in self._stored.state.position.round)
         if not gate or tried or self._mishaps["gate"] or self._context.inside_job:
             return None
-        self._mishaps["gate"] += 1
         reason = self._gate(self.number, self.stage)
+        self._mishaps["gate"] += not reason
         return End("pruned", "gate", reason) if reason else None
 
     def _may_start(self) -> bool:
@@ -162,8 +200,8 @@ class LiveTrial:
             return self._reread()
         self._context.limits.holders[self.number] = live.stage
         attempt = self._follow(job, adopted=True)
-        if self._stopping:
-            attempt.halt(_STOPPED)
+        if self._halt:
+            attempt.halt(self._halt)
         elif live not in position.round[-1:] or job.upstream != position.upstream:
             attempt.halt(End("interrupted", "superseded", "its stage is being redone"))
 
@@ -177,9 +215,15 @@ class LiveTrial:
         stage, folder = attempt.job.stage, self._stored.folder
         attempts = self._stored.state.attempts[stage]
         end = next((own.end for own in attempts if own.number == attempt.job.attempt), None)
+        if end and not self._context.inside_job and stage in self._context.resources:
+            self._sweep.places.add(self.number, stage, end)
         # What an earlier driver met may have been mended since.
-        if not end or end.outcome != "interrupted" or self._stopping or attempt.adopted:
+        if not end or end.outcome != "interrupted" or self._halt or attempt.adopted:
             return
+        if end.cause in MAY_BE_THE_NODE and end.node and len(self._bad_nodes) < _MOST_BAD_NODES:
+            needs = attempt.job.resources._replace(avoid=[*self._bad_nodes, end.node])
+            if self._context.tracker.can_avoid(needs):
+                return self._bad_nodes.append(end.node)
         self._mishaps[end.cause] += 1
         if self._mishaps[end.cause] >= STOPS_THE_SWEEP.get(end.cause, float("inf")):
             message = f"Trial {self.number} cannot run {stage}: {end.reason}"

@@ -32,6 +32,7 @@ class Handle:
     ids: tuple[str, ...] = ()
     cluster: str = ""
     """The scheduler that has the job, where a site runs several."""
+    grace: float = 10
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ class Job:
 
     def handle(self, ids: Sequence[str] = ()) -> Handle:
         cluster = self.resources.site.get("clusters", "")
-        return Handle(self.token, self.folder, self.tasks, tuple(ids), cluster)
+        return Handle(
+            self.token, self.folder, self.tasks, tuple(ids), cluster, self.resources.kill_grace
+        )
 
 
 def exited(code: int, seconds: float | None = None) -> Status:
@@ -95,6 +98,14 @@ class Backend(ABC):
     @abstractmethod
     def check(self, resources: Resources) -> None:
         """Raise Rejected if a job with these needs could never run. Submits nothing."""
+
+    def doubt(self, resources: Resources) -> str:
+        """Why a job with these needs would wait although there is no queue, if it would."""
+        return ""
+
+    def can_avoid(self, resources: Resources) -> bool:
+        """Whether anywhere is left for a job that is kept from `resources.avoid`."""
+        return False
 
     def peek(self, handle: Handle) -> list[Status] | None:
         """What can be known without asking the scheduler, if anything."""

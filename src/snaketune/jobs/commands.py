@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from snaketune.jobs.backend import Job, Rejected, Unavailable
@@ -16,6 +16,7 @@ _NOT_INHERITED = re.compile(
     r"(SLURM|SLURMD|SBATCH|SRUN|SALLOC|SQUEUE|SACCT|SCANCEL|SINFO|PMIX?)_.*|_CONDOR_(ANCESTOR_.*"
     r"|JOB_.*|MACHINE_AD|SCRATCH_DIR|SLOT.*|CHIRP.*|BIN|Assigned.*)|BATCH_SYSTEM|HOSTNAME"
     r"|(CUDA|ROCR|NVIDIA|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|SNAKETUNE_(TASK|JOB|LEASED_GPUS)"
+    r"|SNAKETUNE_GROUP_.*"
 )
 _INHERITED_ANYWAY = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
@@ -55,6 +56,8 @@ def run(
         if error.filename != argv[0]:
             raise
         raise Rejected(f"'{argv[0]}' is not on PATH. {install}") from None
+    except BlockingIOError:
+        raise Unavailable(f"{argv[0]} cannot be started: raise 'ulimit -u'") from None
     except subprocess.TimeoutExpired:
         raise Unavailable(f"{argv[0]} gave no answer in {TIME_LIMIT:g} s") from None
 
@@ -64,7 +67,9 @@ def words(result: subprocess.CompletedProcess[str]) -> str:
     return " ".join((result.stderr.strip() or result.stdout).split())[:1000]
 
 
-def job_script(job: Job, task: str, job_id: str, env: Mapping[str, str]) -> str:
+def job_script(
+    job: Job, task: str, job_id: str, env: Mapping[str, str], unless_set: Collection[str] = ()
+) -> str:
     """A bash script that runs `job`; `task` and `job_id` are shell expressions.
 
     Users' text reaches every scheduler inside such a script, so only bash's quoting matters.
@@ -78,7 +83,10 @@ def job_script(job: Job, task: str, job_id: str, env: Mapping[str, str]) -> str:
     lines = [
         "#!/bin/bash",
         f"exec </dev/null >>{quote(str(job.stdout))} 2>>{quote(str(job.stderr))} || exit 97",
-        *(f"export {name}={quote(env[name])}" for name in sorted(plain - read_only)),
+        *(
+            f'[ -n "${name}" ] || ' * (name in unless_set) + f"export {name}={quote(env[name])}"
+            for name in sorted(plain - read_only)
+        ),
         f"export SNAKETUNE_TASK={task} SNAKETUNE_JOB={job_id}",
         f"cd -- {quote(str(job.cwd))} || exit 97",
         f"exec {shlex.join([*through_env, *job.argv])}",

@@ -6,10 +6,13 @@ import math
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from snaketune.decoding import decode
+from snaketune.faults import patiently
 from snaketune.jobs import commands
 from snaketune.jobs.backend import (
     LOST,
@@ -20,14 +23,15 @@ from snaketune.jobs.backend import (
     Unavailable,
     exited,
 )
-from snaketune.jobs.condor_events import held, read_events
+from snaketune.jobs.condor_events import held, read_events, removed
 from snaketune.model.resources import Resources, Status
 from snaketune.units import mebibytes
 
 _INSTALL = "Run this on an HTCondor access point, or choose another backend."
 _TOKEN = "SnaketuneToken"
 _ATTRIBUTES = (
-    f"{_TOKEN},ClusterId,ProcId,JobStatus,HoldReason,HoldReasonCode,ExitCode,ExitSignal,"
+    f"{_TOKEN},ClusterId,ProcId,JobStatus,HoldReason,HoldReasonCode,HoldReasonSubCode,"
+    "ExitCode,ExitSignal,"
     "RemoveReason,LastRejMatchReason"
 )
 _PASSED_ON = (
@@ -39,6 +43,13 @@ _PASSING = re.compile(
     r"|CEDAR:|temporarily|couldn't find"
 )
 _SET_BY_THE_SLOT = ("TMPDIR", "TMP", "TEMP")
+_SLOT_MAY_SET = re.compile(
+    r"KRB5CCNAME|X509_USER_PROXY|BEARER_TOKEN_FILE|_CONDOR_CREDS|(APPTAINER|SINGULARITY)_CACHEDIR"
+    r"|\w+_NUM_THREADS|\w+_THREAD_LIMIT|GOMAXPROCS|CUBACORES|PYTHON_CPU_COUNT|ROOT_MAX_THREADS"
+    r"|TF_LOOP_PARALLEL_ITERATIONS"
+)
+_LATE = re.compile(r"(?im)^\s*(max_idle|materialize_max_idle|max_materialize)\s*=.*")
+_MEBIBYTES_A_CPU = 2000
 
 
 class HTCondorBackend(Backend):
@@ -52,7 +63,9 @@ class HTCondorBackend(Backend):
         if job.submit_file:
             return self._submit_file(job)
         # The script carries the environment, since some pools refuse getenv = true.
-        script = commands.job_script(job, '"$1"', '"$2"', {**_environment(job), **job.env})
+        env = _environment(job)
+        slots = set(filter(_SLOT_MAY_SET.fullmatch, env)) - job.env.keys()
+        script = commands.job_script(job, '"$1"', '"$2"', {**env, **job.env}, unless_set=slots)
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         with open(os.open(job.folder / f"{job.token}.sh", flags, 0o600), "wb") as file:
             file.write(os.fsencode(script))
@@ -65,7 +78,17 @@ class HTCondorBackend(Backend):
             *description(job.resources),
             f"queue {job.tasks}",
         ]
-        return job.handle([_submit(["-"], "\n".join(lines) + "\n", job.folder)])
+        try:
+            return job.handle([_submit(["-"], "\n".join(lines) + "\n", job.folder)])
+        except Unavailable as error:
+            if "MAX_JOBS_PER_OWNER" not in str(error):
+                raise
+            limits = _run("condor_config_val", "-schedd", "MAX_JOBS_PER_OWNER").stdout.strip()
+            if limits.isdigit() and job.tasks > int(limits):
+                raise Rejected(
+                    f"HTCondor refused it: {error} Lower 'shards' to {limits}."
+                ) from None
+            raise
 
     def _submit_file(self, job: Job) -> Handle:
         log = os.path.relpath(job.folder / f"{job.token}.events", job.cwd)
@@ -81,6 +104,9 @@ class HTCondorBackend(Backend):
 
     def count_items(self, file: Path, cwd: Path) -> int:
         """How many processes a user's submit file queues."""
+        if late := _LATE.search(decode(file.read_bytes())):
+            problem = "HTCondor would make its jobs late, and they could not be counted"
+            raise Rejected(f"{file} has '{late[0].strip()}': {problem}. Remove that line")
         argv = ["condor_submit", "-dry-run", "-", "-file", str(file)]
         env = {**commands.inherited_environment(), "PWD": str(cwd)}
         result = commands.run(argv, install=_INSTALL, cwd=cwd, env=env)
@@ -129,6 +155,20 @@ class HTCondorBackend(Backend):
                 "Ask for less.".format(*needs)
             )
 
+    def doubt(self, resources: Resources) -> str:
+        text = "\n".join([*description(resources), "queue\n"])
+        with tempfile.NamedTemporaryFile() as ad:
+            _submit(["-dry-run", ad.name, "-"], text, Path.cwd())
+            analysis = _run("condor_q", "-better-analyze", "-jobads", ad.name).stdout
+        unmet = re.findall(r"(?m)^\[\d+\]\s+0\s+(.*\S)", analysis)
+        plain = [condition for condition in unmet if not re.match(r"\[\d", condition)] or unmet
+        shared = ". The slots must share this folder's file system" * ("FileSystem" in str(plain))
+        return f"no slot matches {plain[0]}{shared}" if plain else ""
+
+    def can_avoid(self, resources: Resources) -> bool:
+        machines = _run("condor_status", "-af", "Machine").stdout.split()
+        return bool(set(machines) - set(resources.avoid)) and not self.doubt(resources)
+
     def _find(self, handle: Handle) -> str | None:
         try:
             log = (handle.folder / f"{handle.token}.events").read_text(errors="replace")
@@ -156,15 +196,20 @@ def description(resources: Resources) -> list[str]:
         "should_transfer_files = NO",
         f"request_cpus = {resources.cpus}",
     ]
-    if resources.mem:
-        lines.append(f"request_memory = {mebibytes(resources.mem)}")
+    # Without a request, a partitionable slot gives a job next to nothing.
+    memory = mebibytes(resources.mem) if resources.mem else _MEBIBYTES_A_CPU * resources.cpus
+    lines.append(f"request_memory = {memory}")
     if resources.gpus:
         lines.append(f"request_gpus = {math.ceil(resources.gpus)}")
     lines += [f"{key} = {site[key]}" for key in _PASSED_ON if site.get(key)]
     for key, value in site.items():
         if key.startswith("classad_"):
             lines.append(f"+{key.removeprefix('classad_')} = {_literal(value)}")
-    return [*lines, *site.get("htcondor_extra", "").splitlines()]
+    lines += site.get("htcondor_extra", "").splitlines()
+    if resources.avoid:
+        others = " && ".join(f"TARGET.Machine =!= {_literal(name)}" for name in resources.avoid)
+        lines.append(f"requirements = ($(requirements:true)) && {others}")
+    return lines
 
 
 def _literal(value: str) -> str:
@@ -223,8 +268,10 @@ def _ads(program: str, handles: Sequence[Handle], *more: str) -> list[dict[str, 
 
 def _events(handle: Handle) -> dict[int, Status]:
     try:
-        return read_events((handle.folder / f"{handle.token}.events").read_text(errors="replace"))
-    except OSError:
+        return read_events(
+            decode(patiently((handle.folder / f"{handle.token}.events").read_bytes, 0))
+        )
+    except FileNotFoundError:
         return {}
 
 
@@ -237,11 +284,13 @@ def _status(ad: dict[str, Any]) -> Status:
     if state == 1:
         return Status("queued", reason=ad.get("LastRejMatchReason", "").strip())
     if state == 3:
-        return Status("ended", "cancelled", f"removed {ad.get('RemoveReason', '')}".strip())
+        return removed(ad.get("RemoveReason", ""))
     if state == 4:
         return exited(-ad["ExitSignal"] if ad.get("ExitSignal") else ad.get("ExitCode", 0))
     if state == 5:
-        return held(ad.get("HoldReasonCode", 0), ad.get("HoldReason", ""))
+        return held(
+            ad.get("HoldReasonCode", 0), ad.get("HoldReason", ""), ad.get("HoldReasonSubCode", 0)
+        )
     return Status("running")
 
 

@@ -1,10 +1,13 @@
 """This machine. Tasks wait in the submitter for their leases, then run detached from it."""
 
+import errno
 import json
 import os
+import resource
 import selectors
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +20,7 @@ from snaketune.devices.gpus import Gpu, visible_gpus
 from snaketune.devices.leases import Lease, lease_cpus
 from snaketune.devices.nesting import lease_environment, take_gpus
 from snaketune.errors import SnaketuneError
+from snaketune.faults import is_passing, patiently
 from snaketune.jobs.backend import (
     Backend,
     Handle,
@@ -26,10 +30,12 @@ from snaketune.jobs.backend import (
     new_token,
 )
 from snaketune.model.resources import Resources, Status
-from snaketune.processes import Process, identify, is_alive
+from snaketune.processes import Process, hostname, identify, is_alive, threads_of_this_user
 
 _POLL, _LEASE_RETRY = 0.02, 0.2
-_KILL_AFTER = 15.0
+_BEYOND_GRACE = 5.0
+_PROCESSES_A_TASK, _SPARE_PROCESSES = 8, 20
+_LIMITS: dict[int | None, str] = {errno.EAGAIN: "ulimit -u", errno.EMFILE: "ulimit -n"}
 _GONE = Status("ended", "lost", "its process is gone")
 _CANCELLED = Status("ended", "cancelled", "cancelled")
 
@@ -68,7 +74,7 @@ class LocalBackend(Backend):
     def __init__(self, cores: int | None = None, pool: str = "", lease_gpus: bool = True) -> None:
         self._cores = cores or len(os.sched_getaffinity(0))
         self._pool = pool or new_token()
-        self._lease_gpus = lease_gpus
+        self._lease_gpus, self._most_tasks = lease_gpus, sys.maxsize
         self.spawn: Callable[[Job, Mapping[str, str], Sequence[int]], Child] = spawn
         self._lock = threading.RLock()
         self._order = count()
@@ -115,11 +121,32 @@ class LocalBackend(Backend):
                 if job.token in tokens:
                     self._statuses[job.token][task] = _CANCELLED
             self._waiting = [entry for entry in self._waiting if entry[3].token not in tokens]
-        processes = [process for handle in handles for process in _processes(handle).values()]
-        _signal(processes, signal.SIGTERM)
-        with self._lock:
-            self._doomed.append((time.monotonic() + _KILL_AFTER, processes))
-            self._watch()
+        for handle in handles:
+            _signal(processes := list(_processes(handle).values()), signal.SIGTERM)
+            with self._lock:
+                self._doomed.append((time.monotonic() + handle.grace + _BEYOND_GRACE, processes))
+                self._doomed.sort(key=lambda entry: entry[0])
+                self._watch()
+
+    def can_avoid(self, resources: Resources) -> bool:
+        return len(self._usable(resources)) >= resources.gpus > 0
+
+    def keep_within_process_limit(self, tasks: int) -> str:
+        """Past `ulimit -u`, scripts would fail for no fault of theirs. Returns what to say."""
+        limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+        if limit == resource.RLIM_INFINITY or limit > 100_000 or not os.getuid():
+            return ""
+        room = (limit - threads_of_this_user() - _SPARE_PROCESSES) // _PROCESSES_A_TASK
+        if room < 1:
+            raise Rejected(f"'ulimit -u' is {limit}, which leaves no room for a job. Raise it.")
+        self._most_tasks = room
+        fewer = f"so at most {room} local jobs run at once. Raise it to run more."
+        return f"Warning: 'ulimit -u' is {limit}, {fewer}" * (room < min(tasks, self._cores))
+
+    def _usable(self, needs: Resources) -> list[Gpu]:
+        """A process can use one MIG slice only, however many it is given."""
+        gpus = [gpu for gpu in self.gpus if needs.gpus <= 1 or not gpu.id.startswith("MIG-")]
+        return [gpu for gpu in gpus if f"{hostname()}:{gpu.id}" not in needs.avoid]
 
     def check(self, resources: Resources) -> None:
         required = resources.site.get("must_have_gpu", "").lower() in ("true", "1", "yes")
@@ -129,6 +156,12 @@ class LocalBackend(Backend):
             raise Rejected(
                 f"It needs {resources.gpus:g} GPU(s), and there are {len(self.gpus)} {where}. "
                 "Lower 'gpus', or run where nvidia-smi lists enough."
+            )
+
+        if self.gpus and resources.gpus > len(self._usable(resources._replace(avoid=()))):
+            raise Rejected(
+                f"It needs {resources.gpus:g} GPUs, and those here are MIG slices, of which a "
+                "process can use one only. Set 'gpus: 1', or run on whole GPUs."
             )
 
     def forget(self, handle: Handle) -> None:
@@ -148,16 +181,25 @@ class LocalBackend(Backend):
                 continue
             cpus = gpus = None
             try:
-                if (cpus := lease_cpus(self._pool, self._cores, needs.cpus)) is None:
+                if len(self._children) < self._most_tasks:
+                    cpus = lease_cpus(self._pool, self._cores, needs.cpus)
+                if cpus is None:
                     self._statuses[job.token][task] = Status("queued", reason="waiting for CPUs")
                     break
-                if (gpus := take_gpus(self.gpus, needs.gpus) if wants_gpu else Lease()) is None:
+                if (
+                    gpus := take_gpus(self._usable(needs), needs.gpus) if wants_gpu else Lease()
+                ) is None:
                     self._statuses[job.token][task] = Status("queued", reason="waiting for a GPU")
                     no_gpu = True
                     continue
                 self._start(job, task, Lease(cpus.descriptors + gpus.descriptors, gpus.gpus))
             except (OSError, SnaketuneError) as error:
-                self._statuses[job.token][task] = Status("ended", "failed", str(error), 127)
+                code = getattr(error, "errno", None)
+                if is_passing(error) or (code in _LIMITS and self._children):
+                    self._statuses[job.token][task] = Status("queued", reason=str(error))
+                    break
+                advice = f". Raise '{_LIMITS[code]}'" if code in _LIMITS else ""
+                self._statuses[job.token][task] = Status("ended", "failed", f"{error}{advice}", 127)
             finally:
                 for lease in filter(None, (cpus, gpus)):
                     lease.release()
@@ -178,8 +220,13 @@ class LocalBackend(Backend):
         selector = self._watch()
         if pipe := getattr(child, "pipe", None):
             selector.register(pipe, selectors.EVENT_READ, child)
-        with suppress(OSError), open(job.folder / f"{job.token}.pids", "a") as file:
-            file.write(json.dumps([task, identify(child.pid)]) + "\n")
+
+        def note_its_process() -> None:
+            with open(job.folder / f"{job.token}.pids", "a") as file:
+                file.write(json.dumps([task, identify(child.pid)]) + "\n")
+
+        with suppress(OSError):
+            patiently(note_its_process, 1)
 
     def _watch(self) -> selectors.BaseSelector:
         """One thread sees to all the tasks, for as long as there are any."""
@@ -222,8 +269,8 @@ class LocalBackend(Backend):
 
 def _processes(handle: Handle) -> dict[int, Process]:
     processes = {}
-    with suppress(OSError):
-        for line in (handle.folder / f"{handle.token}.pids").read_text().splitlines():
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for line in patiently((handle.folder / f"{handle.token}.pids").read_text, 0).splitlines():
             with suppress(ValueError):
                 task, processes[task] = json.loads(line)
     return processes

@@ -1,12 +1,9 @@
 """SLURM, through sbatch, squeue, sacct and scancel."""
 
-import math
 import os
 import re
-import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 from snaketune.jobs import commands
@@ -19,23 +16,11 @@ from snaketune.jobs.backend import (
     Unavailable,
     exited,
 )
+from snaketune.jobs.slurm_options import options
 from snaketune.model.resources import Cause, Resources, Status
 from snaketune.units import format_duration, mebibytes, parse_duration
 
 _INSTALL = "Run this on a SLURM login node, or choose another backend."
-_OPTIONS = {
-    "slurm_account": "account",
-    "slurm_partition": "partition",
-    "slurm_qos": "qos",
-    "qos": "qos",
-    "constraint": "constraint",
-    "reservation": "reservation",
-    "clusters": "clusters",
-    "nodes": "nodes",
-    "tasks": "ntasks",
-    "tasks_per_node": "ntasks-per-node",
-    "mem_mb_per_cpu": "mem-per-cpu",
-}
 _ENDS: dict[str, Cause] = {
     "TIMEOUT": "timeout",
     "DEADLINE": "timeout",
@@ -48,8 +33,11 @@ _ENDS: dict[str, Cause] = {
 _PASSING = re.compile(
     r"(?i)MaxSubmit|SubmitJobs|unable to contact|timed out|temporarily|try again|connection "
     r"|transport endpoint|zero bytes|standby mode|communication|munge|unexpected message"
+    r"|Required partition not available"
 )
 _QUEUE_FULL = re.compile(r"MaxSubmit|SubmitJobs")
+_OWN_QUEUE_FULL = re.compile(r"QOSMaxSubmitJobPerUserLimit|AssocMaxSubmitJobLimit")
+_NO_NODE = re.compile(r"node configuration is not available|Required node not available")
 _NEVER_STARTS = re.compile(
     r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(Account|QOS)"
     r"|DependencyNeverSatisfied|(QOS|Assoc)(Max\w*Per(Job|Node)|Min)\w*"
@@ -62,6 +50,7 @@ class _Row(NamedTuple):
     chunk: range
     tasks: Sequence[int]
     job_id: str
+    """With `;CLUSTER` if that is not the one which the job's needs name."""
     status: Status
 
 
@@ -72,6 +61,8 @@ class SlurmBackend(Backend):
 
     def __init__(self) -> None:
         self._array_limits: dict[str, int] = {}
+        self._others: set[str] = set()
+        """Clusters that sbatch has sent jobs to of its own accord."""
 
     def submit(self, job: Job, again: bool = False) -> Handle:
         handle = job.handle()
@@ -86,6 +77,8 @@ class SlurmBackend(Backend):
                 ids.append(found.get(chunk) or self._submit_chunk(job, chunk))
             except Unavailable as error:
                 # Each task counts against the queue's limit, so the whole array may never fit.
+                if len(chunk) == 1 and _OWN_QUEUE_FULL.search(str(error)):
+                    self._refuse_if_hopeless(job.resources)
                 if crowded or len(chunk) == 1 or not _QUEUE_FULL.search(str(error)):
                     raise
                 size, crowded = 1, True
@@ -104,19 +97,49 @@ class SlurmBackend(Backend):
         return statuses
 
     def cancel(self, handles: Sequence[Handle]) -> None:
-        for cluster, group in _by_cluster(handles):
-            ids = {row.job_id for row in self._queue(cluster, group) if row.status.state != "ended"}
-            if ids:
+        for cluster, group in self._by_cluster(handles):
+            rows = [row for row in self._queue(cluster, group) if row.status.state != "ended"]
+            if ids := {row.job_id.partition(";")[0] for row in rows}:
                 result = _run("scancel", cluster, *sorted(ids))
                 if result.returncode and _PASSING.search(result.stderr):
                     raise Unavailable(commands.words(result))
 
     def check(self, resources: Resources) -> None:
-        result = _run("sbatch", "", "--test-only", *options(resources), "--wrap=true")
-        if result.returncode:
+        result = _test(resources)
+        if result.returncode and _OWN_QUEUE_FULL.search(result.stderr):
+            self._refuse_if_hopeless(resources)
+        if result.returncode and not (
+            _NO_NODE.search(result.stderr) and _out_of_service(resources)
+        ):
             raise _refusal(result)
         if chosen := re.search(r"in partition (\S+)", result.stderr):
             _check_time(resources, chosen.group(1))
+
+    def doubt(self, resources: Resources) -> str:
+        return _out_of_service(resources) if _NO_NODE.search(_test(resources).stderr) else ""
+
+    def can_avoid(self, resources: Resources) -> bool:
+        return not _test(resources).returncode
+
+    def _refuse_if_hopeless(self, needs: Resources) -> None:
+        """A queue that is full with nothing in it will not clear."""
+        qos = re.findall(r"--qos[= ](\S+)", " ".join(options(needs)))[-1:]
+        query = ["--noheader", f"--user={os.getuid()}", *(f"--qos={name}" for name in qos)]
+        queued = _run("squeue", needs.site.get("clusters", ""), *query, "--format=%A")
+        if not queued.returncode and not re.search(r"(?m)^\d", queued.stdout):
+            if _OWN_QUEUE_FULL.search((result := _test(needs)).stderr):
+                said = commands.words(result)
+                raise Rejected(f"SLURM refused it, though you have no other job queued: {said}")
+
+    def _by_cluster(self, handles: Sequence[Handle]) -> list[tuple[str, list[Handle]]]:
+        groups: dict[str, list[Handle]] = {}
+        for handle in handles:
+            named = {job_id.partition(";")[2] or handle.cluster for job_id in handle.ids}
+            self._others |= named - {handle.cluster}
+            for own in named or {handle.cluster, *self._others}:
+                for cluster in own.split(","):
+                    groups.setdefault(cluster, []).append(handle)
+        return list(groups.items())
 
     def _submit_chunk(self, job: Job, chunk: range) -> str:
         name = f"{commands.safe_name(job.name)}.{job.token}.{chunk.start}-{chunk[-1]}"
@@ -136,10 +159,16 @@ class SlurmBackend(Backend):
         if result.returncode:
             raise _refusal(result)
         # Sites wrap sbatch and print banners.
-        ids = re.findall(r"(?m)^(\d+)(?:;\S+)?\s*$|Submitted batch job (\d+)", result.stdout)
+        ids = re.findall(
+            r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*$", result.stdout
+        ) or re.findall(r"Submitted batch job (\d+)()", result.stdout)
         if not ids:
             raise Unavailable(f"sbatch printed no job id: {commands.words(result)}")
-        return "".join(ids[-1])
+        job_id, cluster = ids[-1]
+        if cluster in ("", job.handle().cluster):
+            return str(job_id)
+        self._others.add(cluster)
+        return f"{job_id};{cluster}"
 
     def _array_limit(self, cluster: str) -> int:
         if cluster not in self._array_limits:
@@ -155,15 +184,17 @@ class SlurmBackend(Backend):
 
     def _rows(self, handles: Sequence[Handle]) -> Iterator[_Row]:
         """The queue has the last word; the accounts are asked only for what has left it."""
-        for cluster, group in _by_cluster(handles):
+        for cluster, group in self._by_cluster(handles):
             queued = self._queue(cluster, group)
             seen = {(row.token, task) for row in queued for task in row.tasks}
             gone = [h for h in group if any((h.token, t) not in seen for t in range(h.tasks))]
-            yield from self._accounts(cluster, gone)
-            yield from queued
+            named = {handle.token: handle.cluster for handle in group}
+            for row in (*self._accounts(cluster, gone), *queued):
+                elsewhere = f";{cluster}" * (cluster != named[row.token])
+                yield row._replace(job_id=row.job_id + elsewhere)
 
     def _queue(self, cluster: str, handles: Sequence[Handle]) -> list[_Row]:
-        fields = "ArrayJobID:|,ArrayTaskID:|,State:|,exit_code:|,Reason:|,Name:|"
+        fields = "ArrayJobID:|,ArrayTaskID:|,State:|,exit_code:|,NodeList:|,Reason:|,Name:|"
         query = ["--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}"]
         result = _run("squeue", cluster, *query, f"--Format={fields}")
         if result.returncode:
@@ -171,15 +202,16 @@ class SlurmBackend(Backend):
         tokens = {handle.token for handle in handles}
         rows = []
         for line in result.stdout.splitlines():
-            if len(cells := [cell.strip() for cell in line.split("|")]) >= 7:
-                job_id, index, state, wait_status, *reason, name, _ = cells
+            if len(cells := [cell.strip() for cell in line.split("|")]) >= 8:
+                job_id, index, state, wait_status, node, *reason, name, _ = cells
                 raw = int(wait_status) if wait_status.isdigit() else 0
                 status = _status(state, "|".join(reason), -(raw & 127) or raw >> 8)
+                status = status._replace(node=node if re.fullmatch(r"[\w.-]+", node) else "")
                 rows += _row(name, tokens, job_id, index, status)
         return rows
 
     def _accounts(self, cluster: str, handles: Sequence[Handle]) -> list[_Row]:
-        ids = sorted({job_id for handle in handles for job_id in handle.ids})
+        ids = sorted({job_id.partition(";")[0] for handle in handles for job_id in handle.ids})
         if not ids:
             return []
         query = ["--noheader", "--parsable2", "--allocations", f"--jobs={','.join(ids)}"]
@@ -197,32 +229,6 @@ class SlurmBackend(Backend):
                 if status.state == "ended":
                     rows += _row(name, tokens, job_id, index, status)
         return rows
-
-
-def options(resources: Resources) -> list[str]:
-    """The sbatch options for these needs. Those of `slurm_extra` come last, and so win."""
-    site = resources.site
-    extra = shlex.split(site.get("slurm_extra", ""))
-    chosen = {option: site[key] for key, option in _OPTIONS.items() if site.get(key)}
-    if not any(word.startswith("--cpus-per-gpu") for word in extra):  # sbatch refuses both
-        chosen["cpus-per-task"] = str(resources.cpus)
-    # sbatch refuses two kinds of memory request, where for other options the last one wins.
-    if resources.mem and not any(word.startswith("--mem-per-") for word in extra):
-        if "mem-per-cpu" not in chosen:
-            chosen["mem"] = f"{mebibytes(resources.mem)}M"
-    if resources.time_limit:
-        chosen["time"] = str(math.ceil(resources.time_limit / 60))
-    gres = [site["gres"]] if site.get("gres") else []
-    if resources.gpus and "gpu" not in site.get("gres", ""):
-        count = ":".join(filter(None, (site.get("gpu_model"), str(math.ceil(resources.gpus)))))
-        flag = site.get("gpu_flag", "gres").lstrip("-")
-        if flag == "gres":
-            gres.append(f"gpu:{count}")
-        else:
-            chosen[flag] = count
-    if gres:
-        chosen["gres"] = ",".join(gres)
-    return [*(f"--{option}={value}" for option, value in chosen.items()), *extra]
 
 
 def _check_time(resources: Resources, partition: str) -> None:
@@ -258,9 +264,24 @@ def _refusal(result: subprocess.CompletedProcess[str]) -> Exception:
     return Unavailable(said) if _PASSING.search(said) else Rejected(f"SLURM refused it: {said}")
 
 
-def _by_cluster(handles: Sequence[Handle]) -> Iterator[tuple[str, list[Handle]]]:
-    for cluster, group in groupby(sorted(handles, key=lambda h: h.cluster), lambda h: h.cluster):
-        yield cluster, list(group)
+def _test(resources: Resources) -> subprocess.CompletedProcess[str]:
+    return _run("sbatch", "", "--test-only", *options(resources), "--wrap=true")
+
+
+def _out_of_service(needs: Resources) -> str:
+    """sbatch --test-only says the same of drained nodes as of needs that no node can meet."""
+    where = re.findall(r"(?:--partition[= ]|(?<!\S)-p ?)(\S+)", " ".join(options(needs)))[-1:]
+    query = ["--noheader", "--Node", *(f"--partition={name}" for name in where)]
+    nodes = _run("sinfo", needs.site.get("clusters", ""), *query, "--format=%P|%a|%T|%c|%m|%G|%E")
+    for cells in (line.split("|", 6) for line in nodes.stdout.splitlines() if line.count("|") > 5):
+        partition, available, state, cpus, memory, gres, reason = cells
+        fits = int(cpus) >= needs.cpus and int(memory) >= mebibytes(needs.mem or 0)
+        if fits and (where or partition[-1:] == "*") and (not needs.gpus or "gpu" in gres):
+            if available != "up":
+                return f"the partition {partition} is {available}"
+            if re.match(r"dr|down|maint|fail|reserved|reboot", state):
+                return f"the nodes of {partition} that could run it are {state}: {reason}"
+    return ""
 
 
 def _row(name: str, tokens: set[str], job_id: str, index: str, status: Status) -> list[_Row]:
@@ -280,6 +301,8 @@ def _status(state: str, reason: str, code: int) -> Status:
     if state in _ENDS:
         by = f" {reason}" if reason.startswith("by ") else ""
         return Status("ended", _ENDS[state], f"SLURM says {state}{by}")
+    if re.search(r"(?i)launch[ _]failed", reason):  # as after a prolog that failed
+        return Status("held", "preempted", f"SLURM could not launch it: {reason}")
     if state in ("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD") or "held" in reason.lower():
         return Status("held", reason=reason or state)
     if state in ("PENDING", "REQUEUED", "REQUEUE_FED", "CONFIGURING"):

@@ -4,13 +4,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from snaketune.clock import Clock
+from snaketune.faults import is_passing
 from snaketune.jobs.backend import Backend, Handle, Job, Rejected, Unavailable
-from snaketune.model.resources import Status
+from snaketune.model.resources import Resources, Status
 
 FILE_DELAY = 60.0
 """How long a shared file system may take to show a file that another node wrote."""
+_ANSWERS_LAST = 300.0
 
 
 class Backoff:
@@ -98,6 +101,7 @@ class Tracker:
         """Set when a job has news."""
         self.soonest_poll = 3.0
         self._jobs: dict[str, Tracked] = {}
+        self._answers: dict[tuple[str, str], tuple[float, Any]] = {}
         self._sites = {backend: _Site(say, self._clock) for backend in backends.values()}
         for backend in self._sites:
             backend.on_change = self.notify
@@ -134,6 +138,22 @@ class Tracker:
         if tracked.handle:
             site.submitting.hurry()  # it may have made room in a full queue
 
+    def doubt(self, needs: Resources) -> str:
+        return self._remembered("doubt", needs) or ""
+
+    def can_avoid(self, needs: Resources) -> bool:
+        return bool(self._remembered("can_avoid", needs))
+
+    def _remembered(self, question: str, needs: Resources) -> Any:
+        """One answer serves all the jobs with the same needs, for some minutes."""
+        key, now = (question, repr(needs._replace(timeout=None))), self._clock.elapsed()
+        if key not in self._answers or now - self._answers[key][0] > _ANSWERS_LAST:
+            try:
+                self._answers[key] = now, getattr(self.backends[needs.backend], question)(needs)
+            except (Rejected, Unavailable):
+                self._answers[key] = now, None
+        return self._answers[key][1]
+
     @property
     def is_cancelling(self) -> bool:
         return any(site.unwanted for site in self._sites.values())
@@ -158,9 +178,13 @@ class Tracker:
                 tracked.handle = backend.submit(tracked.job, tracked.may_exist)
                 tracked.refusal, tracked.since = None, self._clock.elapsed()
                 site.submitting.succeeded()
-            except Rejected as error:
-                tracked.refusal = error
-            except Unavailable as error:
+            except Rejected as rejection:
+                tracked.refusal = rejection
+            except (Unavailable, OSError) as fault:
+                if isinstance(fault, OSError) and not is_passing(fault):
+                    tracked.refusal, tracked.has_news = Rejected(str(fault)), True
+                    continue
+                error = Unavailable(str(fault))
                 tracked.may_exist = True
                 site.unsubmitted.append(tracked)  # last, in case it is this job that does not fit
                 site.submitting.failed(f"submit {tracked.job.name}", error)
@@ -176,7 +200,7 @@ class Tracker:
         try:
             with suppress(Rejected):  # the scheduler is not installed, so it has no job either
                 backend.cancel(handles)
-        except Unavailable as error:
+        except (Unavailable, OSError) as error:
             return site.asking.failed(f"cancel {site.unwanted[0].job.name}", error)
         for tracked, handle in zip(site.unwanted, handles, strict=True):
             tracked.handle, tracked.cancelled, tracked.has_news = handle, True, True
@@ -197,7 +221,7 @@ class Tracker:
             return
         try:
             statuses = backend.poll([tracked.handle for tracked in jobs if tracked.handle])
-        except Unavailable as error:
+        except (Unavailable, OSError) as error:
             return site.asking.failed(f"reach {backend.name}", error)
         finally:
             site.polled_at = self._clock.elapsed()

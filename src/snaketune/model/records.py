@@ -13,7 +13,13 @@ Ending = Literal["done", "failed", "pruned", "interrupted", "continued", "retry"
 # Causes that code tells apart. The others only group failures for the reader.
 DAMAGED = "damaged record"
 DISK_FULL = "disk full"
+KILLED = "killed"
 LOST = "lost"
+FILE_SYSTEM = "file system"
+NO_PROCESSES = "process limit"
+SET_ASIDE = "set aside"
+SILENCE = "silence"
+SITE_LIMIT = "site limit"
 NOT_STARTED = "not started"
 OUT_OF_MEMORY = "out of memory"
 REJECTED = "rejected"
@@ -66,6 +72,27 @@ class Wait(NamedTuple):
 
 class SavedConfig(NamedTuple):
     config: dict[str, Any]
+    commands: Mapping[str, str] = {}
+    """By stage, the digest of the command for those ends that have none."""
+
+
+class Redo(NamedTuple):
+    """Stages that are to be run again. It stands until each has a record of that."""
+
+    trials: Mapping[str, tuple[str, int]]
+    """By a trial's number: the stage, and the number that its record is to have."""
+
+
+class Notices(NamedTuple):
+    """What the last driver has to tell `status`."""
+
+    set_aside: Mapping[str, str] = {}
+    """The reason, by node or GPU."""
+
+
+class Owner(NamedTuple):
+    tune_dir: str
+    """Of the sweep whose results these are, from the results' folder."""
 
 
 class Handover(NamedTuple):
@@ -82,6 +109,47 @@ class Handover(NamedTuple):
 class StopRequest(NamedTuple):
     key: str
     """That of the driver which is to stop."""
+    keep_jobs: bool = False
+
+
+class Request(NamedTuple):
+    """A command to whoever drives the sweep, now or later. The driver itself sends `undo`."""
+
+    kind: Literal["kill", "retry", "pause", "unpause", "add", "set", "undo"]
+    trials: Sequence[int] = ()
+    values: Mapping[str, Any] = {}
+    bases: Mapping[str, Sequence[Any]] = {}
+    """For `set`: what the config's own value was, as last run and in its file."""
+    request: int = 0
+    """For `undo`: the `add`, or the `set` of which `values` names the keys."""
+
+
+class Answer(NamedTuple):
+    text: str
+
+
+class Submission(NamedTuple):
+    """A driver that runs as a chain of cluster jobs."""
+
+    key: str
+    arguments: Sequence[str]
+    """For Snakemake."""
+    cwd: str
+    resources: Resources
+    name: str = ""
+
+
+class DriverJob(NamedTuple):
+    """One link of that chain."""
+
+    token: str
+    ids: Sequence[str] = ()
+    starts: int = 0
+    """How often a job has started since one last ran for long, or handed over."""
+
+
+class ChainEnd(NamedTuple):
+    reason: str
 
 
 class Holder(NamedTuple):
@@ -96,12 +164,20 @@ class Holder(NamedTuple):
     """The inode of the lock's folder, which differs in a copy."""
     spent: float = 0
     """How long the attempt ran before it was requeued."""
+    ran: float | None = None
+    """How long it has held the lock, by its own clock. Written once a minute."""
+    node: str = ""
+    """What the scheduler calls the host."""
+    brief: bool = False
+    """It is a command and no driver, so it is worth waiting for."""
     seen: float = 0
     """Its last heartbeat: the file's time, and not stored."""
 
     @property
     def seconds(self) -> float:
-        return max(self.seen - self.started, 0) + self.spent
+        between = max(self.seen - self.started, 0)  # by two clocks
+        agrees = self.ran is None or self.ran <= between <= self.ran + 60
+        return (between if agrees else self.ran or 0) + self.spent
 
 
 class JobRecord(NamedTuple):
@@ -144,6 +220,8 @@ class JobRecord(NamedTuple):
     """The project's folder, from the trial's, if the command runs elsewhere."""
     command: str = ""
     """A digest of the stage's command."""
+    code: str = ""
+    """The project's git commit, with a + if tracked files differed from it."""
     output_from: Mapping[str, int] = {}
     """Where this try starts in the stage's logs."""
     feeds: str = FAN_OUT
@@ -173,6 +251,8 @@ class End(NamedTuple):
     ended: float = 0
     seconds: float = 0
     host: str = ""
+    node: str = ""
+    """What the scheduler calls that host."""
     gpus: Sequence[str] = ()
     """Those that were leased for it, each as HOST:UUID."""
     metrics: Mapping[str, Any] | None = None
@@ -201,6 +281,7 @@ class End(NamedTuple):
     used: Mapping[str, str] = {}
     """The job record's `inputs`."""
     command: str = ""
+    code: str = ""
 
     def judged(self, verdict: "End") -> "End":
         """What this one measured, with the outcome of `verdict`."""

@@ -1,6 +1,6 @@
 """What a job asks of a backend, and what a backend says of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 
@@ -21,6 +21,8 @@ class Resources(NamedTuple):
     hold_grace: float = 300
     poll_interval: float = 30
     site: Mapping[str, str] = {}
+    avoid: Sequence[str] = ()
+    """Nodes, and local GPUs as HOST:UUID, that the job is not to run on."""
 
     @property
     def time_limit(self) -> float | None:
@@ -29,7 +31,9 @@ class Resources(NamedTuple):
 
 
 State = Literal["queued", "running", "held", "stuck", "unknown", "ended"]
-Cause = Literal["completed", "failed", "timeout", "oom", "preempted", "cancelled", "lost"]
+Cause = Literal[
+    "completed", "failed", "timeout", "oom", "preempted", "cancelled", "lost", "site limit"
+]
 
 
 class Status(NamedTuple):
@@ -44,3 +48,4 @@ class Status(NamedTuple):
     """Negative for a signal."""
     seconds: float | None = None
     """How long it ran, where the backend knows that without asking."""
+    node: str = ""

@@ -9,12 +9,13 @@ from snaketune.model.resources import Status
 from snaketune.units import format_duration
 
 _PRECEDENCE = ("pruned", "failed", "interrupted", "continued", "done")
+_SITES_OWN = " at the site's default limit. Set the stage's 'timeout', or the profile's 'walltime'"
 
 
 def out_of_time(job: JobRecord) -> End:
     if job.continues:
         return End("continued", "walltime", "it reached the walltime, and goes on in a new job")
-    limit = f" after {format_duration(job.timeout)}" if job.timeout else ""
+    limit = f" after {format_duration(job.timeout)}" if job.timeout else _SITES_OWN
     return End("failed", records.TIMEOUT, f"timeout{limit}")
 
 
@@ -34,12 +35,15 @@ def by_status(
     """For a task whose runner left no sure word. `start` and `unsure` are what it did leave."""
     if status.cause == "oom":
         end = End("failed", records.OUT_OF_MEMORY, f"out of memory: {status.reason}")
-    elif status.cause == "timeout":
+    elif status.cause == "timeout" or (status.cause == "site limit" and job.continues and start):
         end = out_of_time(job)
-    elif status.state == "held":
-        end = End("failed", "held", f"held: {status.reason}")
+    elif status.cause == "site limit":
+        fix = "Put the site's limit in the profile as 'walltime', and give the stage a 'timeout'"
+        end = End("interrupted", records.SITE_LIMIT, f"{status.reason}. {fix}")
     elif status.cause == "preempted":
         end = End("interrupted", "preempted", status.reason or "preempted")
+    elif status.state == "held":
+        end = End("failed", "held", f"held: {status.reason}")
     elif status.cause == "cancelled" and job.resources.backend != "local":
         end = End("failed", "cancelled", f"cancelled by hand: {status.reason}")
     elif unsure:
@@ -53,20 +57,23 @@ def by_status(
     if unsure:
         return unsure.judged(end)._replace(unsure=False)
     if start:
-        return end._replace(started=start.started, seconds=start.seconds, host=start.host)
-    return end
+        end = end._replace(started=start.started, seconds=start.seconds, host=start.host)
+    return end._replace(node=status.node)
 
 
 def of_attempt(job: JobRecord, parts: Sequence[End], now: float) -> End:
     """Each part is the end of one task."""
     end = _of_flows(job.flows, parts) if job.flows else parts[0]
     seconds = [part.seconds for part in parts]
+    worst = min(parts, key=lambda part: (_PRECEDENCE.index(part.outcome), -len(part.failed_flows)))
     return end._replace(
         attempt=job.attempt,
         upstream=job.upstream,
         retry=end.outcome == "failed" and job.retries_left > 0,
         backend=job.resources.backend,
-        host=parts[0].host,
+        host=worst.host,
+        node=worst.node,
+        gpus=worst.gpus,
         mem=job.resources.mem,
         submitted=job.submitted,
         started=min((part.started for part in parts if part.started), default=None),
@@ -76,6 +83,7 @@ def of_attempt(job: JobRecord, parts: Sequence[End], now: float) -> End:
         gpu_seconds=sum(seconds) * job.gpus_held,
         used=job.inputs,
         command=job.command,
+        code=job.code,
     )
 
 

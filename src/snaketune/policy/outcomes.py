@@ -3,6 +3,7 @@
 The objective is applied here and not stored, so changing it re-ranks finished trials.
 """
 
+import sys
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -40,6 +41,8 @@ class Outcome(NamedTuple):
     flows: FlowCounts | None = None
     violations: tuple[float, ...] = ()
     """One for each constraint, if it is done. Above zero, the constraint is broken."""
+    code: str = ""
+    """The commit that its first stage last ran."""
 
     @property
     def number(self) -> int:
@@ -69,6 +72,9 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
         activity=activity,
         gate_values={k: value for k, value in values.items() if value is not None} or _NOTHING,
         flows=counts[-1] if counts else None,
+        code=sys.intern(
+            next((e.code for e in (*position.done.values(), *position.ends[::-1])), "")
+        ),
     )
     if position.state == "open":
         status: Status = "running" if activity and activity.running else "pending"
@@ -94,7 +100,8 @@ def _span(stage: str, end: End | None) -> Span | None:
     if end is None or end.submitted is None:
         return None
     times = end.submitted, end.started or end.ended, end.ended
-    return Span.in_order(stage, *times, end.seconds, end.cpu_seconds, end.gpu_seconds)
+    host = sys.intern(end.node or end.host) if end.started else ""
+    return Span.in_order(stage, *times, end.seconds, end.cpu_seconds, end.gpu_seconds, host)
 
 
 def _value(position: Position, stage: str, name: str) -> float | None:

@@ -1,7 +1,7 @@
 """Where a trial stands, as a pure function of its records."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from snaketune.model.records import Draw, End
 
@@ -88,11 +88,12 @@ class Span(NamedTuple):
     seconds: float
     cpu_seconds: float
     gpu_seconds: float
+    host: str = ""
 
     @classmethod
-    def in_order(cls, stage: str, queued: float, began: float, last: float, *used: float) -> "Span":
+    def in_order(cls, stage: str, queued: float, began: float, last: float, *rest: Any) -> "Span":
         """The driver's clock and a node's may disagree."""
-        return cls(stage, min(queued, began), began, max(began, last), *used)
+        return cls(stage, min(queued, began), began, max(began, last), *rest)
 
 
 class Activity(NamedTuple):

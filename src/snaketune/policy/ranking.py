@@ -16,6 +16,7 @@ from snaketune.search.pareto import Losses, pareto_ranks
 class Setting:
     params: Params
     repeats: int
+    in_space: bool = True
     trials: dict[int, Outcome] = field(default_factory=dict)
     state: Literal["done", "failed", "pruned", "open"] = "open"
     """Done when all its repeats have ended and more than half of them succeeded."""
@@ -35,6 +36,14 @@ class Setting:
             self.violations = tuple(map(fmean, zip(*(t.violations for t in done), strict=True)))
         else:
             self.state = "pruned" if any(t.status == "pruned" for t in trials) else "failed"
+
+    @property
+    def is_feasible(self) -> bool:
+        return all(violation <= 0 for violation in self.violations)
+
+    @property
+    def can_be_best(self) -> bool:
+        return bool(self.losses) and self.in_space and self.is_feasible
 
     @property
     def succeeded(self) -> list[Outcome]:
@@ -64,7 +73,7 @@ class Setting:
         return {k: values for k, values in columns.items() if all(map(is_number, values))}  # type: ignore[misc]
 
     def summary(self) -> dict[str, Any]:
-        """As best.json and pareto.json hold it."""
+        """As pareto.json holds it."""
         draw = self.first.draw
         entry = {"number": draw.number, "hash": draw.hash, "params": self.params}
         entry["metrics"] = self.metrics
@@ -77,7 +86,7 @@ class Ranking:
     """Kept up to date one trial at a time, so that a long sweep's driver stays quick."""
 
     def __init__(self, config: Config, outcomes: Iterable[Outcome] = ()) -> None:
-        self._repeats = config.search.repeats
+        self._repeats, self._fits = config.search.repeats, config.fits
         self._settings: dict[object, Setting] = {}
         self.best: Setting | None = None
         """By the first objective; of equals, the earliest."""
@@ -97,7 +106,7 @@ class Ranking:
             params = {name: value for name, value in params.items() if name != "seed"}
             key = identity(params)
         if key not in self._settings:
-            self._settings[key] = Setting(params, self._repeats)
+            self._settings[key] = Setting(params, self._repeats, self._fits(params))
         return self._settings[key]
 
     def update(self, outcome: Outcome) -> Setting:
@@ -109,12 +118,24 @@ class Ranking:
             self.lacking_repeats.pop(setting, None)
         if setting is self.best:
             self.best = next(iter(self.ranked()), None)
-        elif setting.losses and (self.best is None or _order(setting) < _order(self.best)):
+        elif setting.can_be_best and (self.best is None or _order(setting) < _order(self.best)):
             self.best = setting
         return setting
 
     def ranked(self) -> list[Setting]:
-        return sorted((s for s in self._settings.values() if s.losses), key=_order)
+        return sorted((s for s in self._settings.values() if s.can_be_best), key=_order)
+
+    def best_outside(self) -> Setting | None:
+        """One that would be the best, if it lay in today's space."""
+        outside = (s for s in self._settings.values() if not s.in_space)
+        found = min((s for s in outside if s.losses and s.is_feasible), key=_order, default=None)
+        return found if found and not (self.best and self.best.losses <= found.losses) else None
+
+    def best_summary(self) -> dict[str, Any] | None:
+        """As best.json holds it."""
+        outside = self.best_outside()
+        mention = {"better_outside_space": outside.summary()} if outside else {}
+        return {**self.best.summary(), **mention} if self.best else None
 
     def pareto_front(self) -> list[Setting]:
         ranked = self.ranked()

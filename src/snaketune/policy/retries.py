@@ -13,11 +13,16 @@ MOST_LOST = 20
 STOPS_THE_SWEEP = {
     records.REJECTED: 1,
     records.SHARED_RESULTS: 1,
+    records.SITE_LIMIT: 1,
+    records.NO_PROCESSES: 2,
     records.DISK_FULL: 1,
     records.UNRECORDED: 1,
+    records.FILE_SYSTEM: 5,
     records.NOT_STARTED: 3,
 }
 """How often each may happen to one stage. None is the trial's fault."""
+MAY_BE_THE_NODE = (records.DISK_FULL, records.UNRECORDED, records.FILE_SYSTEM, records.NOT_STARTED)
+"""After one of these, the stage first tries another node."""
 
 
 class Try(NamedTuple):

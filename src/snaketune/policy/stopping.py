@@ -1,11 +1,15 @@
 """The reasons to draw no more trials."""
 
+import math
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 
 from snaketune.model.config import Config
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.ranking import Ranking
 from snaketune.units import format_duration
+
+_SHORTEST_STREAK, _FALSE_ALARM = 10, 0.01
 
 
 def stop_reason(
@@ -51,3 +55,28 @@ def began_badly(first: Collection[Outcome], limit: int, everything: Iterable[Out
         and all(outcome.status == "failed" for outcome in first)
         and not any(outcome.status == "done" for outcome in everything)
     )
+
+
+def failure_streak(
+    config: Config, newest_first: Iterable[Outcome], failed: int, succeeded: int
+) -> list[Outcome]:
+    """The trials that failed in a row with no success since, if they are too many for chance.
+
+    An open trial breaks a row: failures end sooner than successes, and so only seem to be many.
+    """
+    limit = config.search.max_failure_streak
+    if not limit or (limit == "auto" and (failed < _SHORTEST_STREAK or not succeeded)):
+        return []
+    rows: list[list[Outcome]] = [[]]
+    for outcome in takewhile(lambda own: own.status != "done", newest_first):
+        if outcome.is_open and rows[-1]:
+            rows.append([])
+        elif outcome.status == "failed":
+            rows[-1].append(outcome)
+    if limit == "auto":
+        before = failed - sum(map(len, rows))
+        rate = (before + 0.5) / (before + succeeded + 1)
+        explained = math.log(_FALSE_ALARM / max(config.total, 1)) / math.log(rate)
+        limit = max(_SHORTEST_STREAK, math.ceil(explained))
+    longest = max(rows, key=len)
+    return longest if len(longest) >= limit else []

@@ -12,7 +12,8 @@ _RECENT_TRIALS = 50
 def expected_trials(view: View) -> int:
     """The config's total, unless the space holds fewer or the sweep already has more."""
     config = view.config
-    total, repeats = config.total, config.search.repeats
+    repeats = config.search.repeats
+    total = config.total + repeats * len(view.steering.added)
     if len(view.outcomes) < total and config.search_space.finite:
         total = min(total, repeats * count_settings(config, total // repeats))
     return max(total, len(view.outcomes))
@@ -25,7 +26,10 @@ def seconds_left(view: View, total: int) -> float | None:
     if not durations:
         return None
     usual = fmean(durations)
-    in_flight = [max(usual - _seconds_spent(o), 0) for o in view.outcomes if o.is_open]
+    left = [usual - _seconds_spent(outcome) for outcome in view.outcomes if outcome.is_open]
+    if any(seconds < usual - 2 * max(durations) - 10 for seconds in left):
+        return None  # one is overdue, and there is no telling when it will end
+    in_flight = [max(seconds, 0) for seconds in left]
     undrawn = [usual] * (total - len(view.outcomes))
     # The trials in flight tell of limits, such as --jobs, that the config does not.
     slots = min(len(in_flight), view.config.search.parallel) or view.config.search.parallel

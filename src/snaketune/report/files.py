@@ -1,15 +1,22 @@
 """Writes results/: the table as CSV and as a pickle, the best trial and the Pareto front."""
 
 import json
+import os
 import pickle
+import re
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from snaketune.faults import patiently
+from snaketune.model.records import Owner
 from snaketune.report.table import columns_and_rows, csv_text, data_frame
 from snaketune.report.view import View
 from snaketune.store import records
+from snaketune.store.tree import Tree
 
 TABLE = "trials.csv"
+_OWNER = ".snaketune.json"
 _PICKLES = "condor_tune_*.pkl"
 
 
@@ -19,6 +26,18 @@ class ResultFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._last_table = self._read(TABLE)
+
+    def other_owner(self, tree: Tree, hashes: Collection[str]) -> str | None:
+        """What to call the other sweep whose results lie here, if any do."""
+        if not self._last_table:
+            return None
+        if owner := records.read_if_whole(str(self._folder / _OWNER), Owner):
+            theirs = os.path.normpath(self._folder.resolve() / owner.tune_dir)
+            is_other = theirs != os.path.realpath(tree.path) and os.path.isdir(theirs)
+            return f"the sweep in {os.path.relpath(theirs)}" if is_other else None
+        first = re.search(r"\n\d+,(\w+),", self._last_table.decode(errors="replace"))
+        known = not first or first[1] in hashes or os.path.exists(f"{tree.path}/old/{first[1]}")
+        return None if known else "another sweep"
 
     def are_current(self, view: View) -> bool:
         files = _contents(view, csv_text(*columns_and_rows(view)))
@@ -34,9 +53,12 @@ class ResultFiles:
                 moment += timedelta(seconds=1)
             records.write_file(str(path), pickle.dumps(data_frame(*table)))
             self._last_table = files[TABLE]
+        owner = Owner(os.path.relpath(os.path.realpath(view.tree.path), self._folder.resolve()))
+        if records.read_if_whole(str(self._folder / _OWNER), Owner) != owner:
+            records.write(str(self._folder / _OWNER), owner, sync=False)
         for name, data in files.items():
             if data is None:
-                (self._folder / name).unlink(missing_ok=True)
+                records.remove(str(self._folder / name))
             elif data != self._read(name):
                 records.write_file(str(self._folder / name), data)
 
@@ -45,18 +67,18 @@ class ResultFiles:
 
     def _read(self, name: str) -> bytes | None:
         try:
-            return (self._folder / name).read_bytes()
+            return patiently((self._folder / name).read_bytes, records.patience)
         except OSError:
             return None
 
 
 def _contents(view: View, table: str) -> dict[str, bytes | None]:
     """None for a file that should not be there."""
-    best = view.ranking.best
+    best = view.ranking.best_summary()
     front = view.ranking.pareto_front() if len(view.config.objective) > 1 else []
     return {
         TABLE: table.encode(errors="backslashreplace"),
-        "best.json": _json(best.summary()) if best else None,
+        "best.json": _json(best) if best else None,
         "pareto.json": _json([setting.summary() for setting in front]) if front else None,
     }
 

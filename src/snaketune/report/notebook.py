@@ -14,10 +14,9 @@ class Results:
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self._view = open_view(Path(path).expanduser())
-        best = self._view.ranking.best
         self.table = data_frame(*columns_and_rows(self._view))
         """One row a trial, with the columns of trials.csv."""
-        self.best: dict[str, Any] | None = best.summary() if best else None
+        self.best: dict[str, Any] | None = self._view.ranking.best_summary()
         """As best.json holds it. None until a trial has succeeded."""
 
     def folder(self, trial: int | str) -> Path:

@@ -102,6 +102,7 @@ def _sweep(view: View, others: Sequence[tuple[str, str]]) -> str:
         driver=view.tree.driver_lock.holder(),
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
         best=view.ranking.best,
+        remark=phrases.beyond_the_best(view.ranking, view.config.objective[0].metric),
         leaders=_leaders(view, view.ranking.pareto_front() if several else None),
         gpu_hours=hours(float(sum(span.gpu_seconds for span in every_span))),
         cpu_hours=hours(float(sum(span.cpu_seconds for span in every_span))),

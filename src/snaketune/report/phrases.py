@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
+from snaketune.model.records import Request
 from snaketune.params import spell
 from snaketune.policy.outcomes import Outcome, Status
-from snaketune.policy.ranking import Setting
+from snaketune.policy.ranking import Ranking, Setting
 
 
 def brief(value: Any, digits: int = 4) -> str:
@@ -44,3 +45,32 @@ def tally(outcomes: Iterable[Outcome]) -> str:
     counts = Counter(outcome.status for outcome in outcomes)
     parts = [f"{counts[status]:,} {status}" for status in get_args(Status) if counts[status]]
     return ", ".join(parts) or "no trials yet"
+
+
+def beyond_the_best(ranking: Ranking, metric: str) -> str:
+    """Of results that cannot be the best: why there is none, or that a better one lies outside."""
+    outside = ranking.best_outside()
+    if outside and ranking.best:
+        score = f"{trials_of(outside)}, {metric} {measured(outside, metric)}"
+        return f"A better result lies outside today's space: {score}."
+    if outside:
+        return (
+            "No finished trial fits today's space, so there is no best. Raise search.trials to run "
+            "new ones, put the space back, or start afresh with 'snaketune archive'."
+        )
+    if not ranking.best and any(setting.losses for setting in ranking.settings):
+        return "No trial meets the constraints, so there is no best. Loosen them, or run more."
+    return ""
+
+
+def prospect(request: Request, paused: bool, has_driver: bool) -> str:
+    """What a command that changes the drawing leads to."""
+    values = ", ".join(f"{key}={spell(value)}" for key, value in request.values.items())
+    run = "The driver" if has_driver else "No driver is running. The next run"
+    then = "after 'snaketune unpause'" if paused else "next" if has_driver else "first"
+    return {
+        "pause": f"Paused. {run} draws no trial until 'snaketune unpause'.",
+        "unpause": f"Unpaused. {run} draws trials again.",
+        "add": f"Added {values}. {run} starts it {then}, on top of search.trials.",
+        "set": f"Set {values}. {run} goes by that until the config's own value changes.",
+    }.get(request.kind, "")

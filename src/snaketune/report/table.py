@@ -24,9 +24,11 @@ def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
     objectives = [objective.metric for objective in config.objective]
     extras = [f"{name}.{kind}" for name in objectives for kind in ("mean", "std")]
     extras = [*extras * (config.search.repeats > 1), *["pareto"] * (len(objectives) > 1)]
+    extras += ["feasible"] * bool(config.constraints)
+    last = ["in_space", *(f"{stage}_host" for stage in stages), "git_commit", "git_dirty"]
     front = view.ranking.pareto_front() if "pareto" in extras else []
     on_front = {number for setting in front for number in setting.trials}
-    taken = {*_FIRST, *times, *extras}
+    taken = {*_FIRST, *times, *extras, *last}
 
     def column(metric: str) -> str:
         return f"metric.{metric}" if metric in taken or metric.startswith("config.") else metric
@@ -45,14 +47,21 @@ def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
         row = {**dict(zip(_FIRST, first, strict=True)), **metrics, **params}
         for stage in stages:
             row.update(_times(outcome, stage))
-        if config.search.repeats > 1 and (setting := view.ranking.setting_of(outcome)).losses:
+        setting = view.ranking.setting_of(outcome)
+        row["in_space"] = setting.in_space
+        if config.constraints and outcome.status == "done":
+            violations = setting.violations or outcome.violations
+            row["feasible"] = all(violation <= 0 for violation in violations)
+        if outcome.code:
+            row["git_commit"], row["git_dirty"] = outcome.code.rstrip("+"), outcome.code[-1] == "+"
+        if config.search.repeats > 1 and setting.losses:
             means, spread = setting.metrics, setting.spread
             for name in objectives:
                 row[f"{name}.mean"], row[f"{name}.std"] = means[name], spread.get(name)
         if "pareto" in extras:
             row["pareto"] = draw.number in on_front
         rows.append(row)
-    columns = [*_FIRST, *metric_columns, *extras, *param_columns, *times]
+    columns = [*_FIRST, *metric_columns, *extras, *param_columns, *times, *last]
     return columns, [{name: row.get(name) for name in columns} for row in rows]
 
 
@@ -76,7 +85,8 @@ def _times(outcome: Outcome, stage: str) -> Row:
         return {}
     queued = sum(span.started - span.submitted for span in spans)
     ran = sum(span.seconds for span in spans)
-    return {f"{stage}_queue_seconds": round(queued, 3), f"{stage}_run_seconds": round(ran, 3)}
+    times = {f"{stage}_queue_seconds": round(queued, 3), f"{stage}_run_seconds": round(ran, 3)}
+    return {**times, f"{stage}_host": next((s.host for s in spans[::-1] if s.host), None)}
 
 
 def _cell(value: Any) -> Any:

@@ -9,8 +9,11 @@ from typing import Any
 from snaketune.config import load
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
+from snaketune.model.records import Draw
 from snaketune.policy.outcomes import Outcome, outcome_of
 from snaketune.policy.ranking import Ranking
+from snaketune.policy.steering import Steering, changed, steering_of
+from snaketune.store import locks
 from snaketune.store.folder import TrialFolder
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
@@ -26,14 +29,11 @@ class View:
     ranking: Ranking
     lost: Mapping[int, str] = field(default_factory=dict)
     """Trials whose draw is damaged, and the file to name."""
+    steering: Steering = field(default_factory=Steering)
 
     @classmethod
     def read(cls, config: Config, raw_config: dict[str, Any], tree: Tree) -> "View":
-        stages, scan = list(config.stages.by_name), tree.scan()
-        trials = (tree.trial(draw, stages) for draw in scan.draws.values())
-        now = time.time()
-        outcomes = [outcome_of(trial.state, config, trial.activity(now)) for trial in trials]
-        return cls(config, raw_config, tree, outcomes, Ranking(config, outcomes), scan.lost)
+        return Reader(config, raw_config, tree).view()
 
     def folder(self, outcome: Outcome) -> TrialFolder:
         return self.tree.folder(outcome.draw.hash)
@@ -52,6 +52,69 @@ class View:
         if len(found) > 1:
             raise SnaketuneError(f"{len(found)} trials start with {name!r}. Give more of the hash.")
         return found[0]
+
+
+class Reader:
+    """Reads a sweep again and again, with few calls to the file system."""
+
+    def __init__(self, config: Config, raw_config: dict[str, Any], tree: Tree) -> None:
+        self._raw, self._tree, self._stages = raw_config, tree, list(config.stages.by_name)
+        tree.requests.refresh()
+        self._steering = steering_of(tree.requests.all, raw_config)
+        changes = self._steering.changes
+        self._config = load.validate(changed(raw_config, changes), {}) if changes else config
+        self._outcomes: dict[int, Outcome] = {}
+        self._read_at: dict[int, tuple[int, float]] = {}
+        """For each open trial, its folder's stamp and the time."""
+        self._lost: Mapping[int, str] = {}
+
+    def view(self) -> View:
+        (self._update if self._outcomes else self._read_all)()
+        if locks.second_look():
+            self._update(everything=True)
+        outcomes = [self._outcomes[number] for number in sorted(self._outcomes)]
+        ranking = Ranking(self._config, outcomes)
+        return View(
+            self._config, self._raw, self._tree, outcomes, ranking, self._lost, self._steering
+        )
+
+    def _read_all(self) -> None:
+        tree, entries = self._tree, self._tree.index.read().values()
+        ended = {
+            entry.draw.number: entry
+            for entry in entries
+            if entry.stamp and entry.stamp == tree.folder(entry.draw.hash).stamp()
+        }
+        scan = tree.scan({number: entry.draw for number, entry in ended.items()})
+        self._lost = scan.lost
+        for number, draw in scan.draws.items():
+            if number in ended:
+                outcome = outcome_of(ended[number].trial(self._stages), self._config)
+                self._outcomes[number] = outcome
+            if number not in ended or outcome.is_open:
+                self._read(draw)
+
+    def _update(self, everything: bool = False) -> None:
+        """A heartbeat leaves the stamp alone, so a few running trials are read again each time."""
+        by_age = sorted(self._read_at, key=lambda number: self._read_at[number][1])
+        running = [number for number in by_age if self._outcomes[number].status == "running"]
+        for number in by_age:
+            draw = self._outcomes[number].draw
+            is_due = everything or number in running[:2]
+            if is_due or self._tree.folder(draw.hash).stamp() != self._read_at[number][0]:
+                self._read(draw)
+        for number in set(self._tree.drawn_numbers()) - self._outcomes.keys() - self._lost.keys():
+            if new := self._tree.read_draw(number):
+                self._read(new)
+
+    def _read(self, draw: Draw) -> None:
+        stamp = self._tree.folder(draw.hash).stamp()
+        trial = self._tree.trial(draw, self._stages)
+        outcome = outcome_of(trial.state, self._config, trial.activity(time.time()))
+        self._outcomes[draw.number] = outcome
+        self._read_at[draw.number] = stamp, time.monotonic()
+        if not outcome.is_open:
+            del self._read_at[draw.number]
 
 
 def find_sweep(

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from snaketune.engine.driver import Driver
-from snaketune.engine.lifecycle import STOP_SECONDS
+from snaketune.engine.lifecycle import seconds_to_stop
 
 _PATIENCE = 15.0
 
@@ -47,7 +47,8 @@ class Signals:
     def _see_to_the_end(self) -> None:
         """Snakemake's scheduler can deadlock on a SIGTERM, and knows nothing of a SIGHUP."""
         for driver in self._drivers():
-            driver.wait(STOP_SECONDS + 10 if self.number == signal.SIGINT else _PATIENCE)
+            cancelling = seconds_to_stop(driver.config) if self.number == signal.SIGINT else 0
+            driver.wait(cancelling + _PATIENCE)
         if self.number != signal.SIGHUP and self._others_are_running() is not None:
             time.sleep(_PATIENCE)
             while self._others_are_running():

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -148,7 +149,7 @@ class SweepJobs:
             scratch.clear_others(self.run)
             sweep, plan = self.driver.sweep, self.driver.plan
         else:
-            sweep, plan = open_sweep(self.loaded, Tree(self.config.tune_dir), forced)
+            sweep, plan = open_sweep(self.loaded, Tree(self.config.tune_dir), forced, tell=say)
         self.first_steps = self._first_steps(plan)
         if self.first_steps or not ResultFiles(results).are_current(sweep.fresh_view([])):
             for rule in self.rules.get("collect", ()):
@@ -173,8 +174,12 @@ class SweepJobs:
         steps = [step for step in self.steps if any(r.name in names for r in self.rules[step])]
         if self.steps[-1] not in steps and "suggest" in steps:
             say("Warning: the last stage is not run, so trials are drawn without any results.")
-        context = self._settings.applied_to(replace(driver.context, stages=steps), driver.tree.path)
-        context = driver.prepare(context)
+        jobs = self._workflow.resource_settings.nodes
+        # The earlier stages too, for trials that the user adds or retries on the way.
+        stages = self.steps[1 : self.steps.index(steps[-1]) + 1]
+        context = replace(driver.context, stages=stages, may_draw=steps[-1] == self.steps[-1])
+        context = self._settings.applied_to(context, driver.tree.path)
+        context = driver.prepare(replace(context, most_in_flight=jobs or sys.maxsize))
         if not self._invocation.has_own_executor:
             context = self._delegating(driver, context)
         elif any(needs.backend == "local" for needs in context.resources.values()):

@@ -1,32 +1,50 @@
-"""The processes of a user's command: started as one group, and ended as one."""
+"""The processes of a user's command: started as one group, and ended with all their offspring."""
 
+import ctypes
 import os
+import select
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from snaketune.processes import stat_fields
 
-_GRACE_SECONDS = 10.0
-# The guard leads the group. When the runner dies, however it dies, its pipe closes.
-_GUARD = "trap '' TERM INT HUP USR1 USR2; read line; kill -s KILL 0"
+_PR_SET_CHILD_SUBREAPER = 36
+# The guard leads the group. When the runner dies, however it dies, its pipe closes. It then finds
+# those that left the group by their environment. It also says if the whole job was signalled.
+_GUARD = """
+trap '' INT HUP USR1 USR2 PIPE; trap 'heard=1; echo' TERM
+until heard=; read line; [ -z "$heard" ]; do :; done
+for file in $(grep -lsz "^$0=" /proc/[0-9]*/environ); do
+  file=${file#/proc/}; kill -s KILL "${file%/*}" 2>/dev/null
+done
+kill -s KILL 0"""
+_prctl = ctypes.CDLL(None).prctl
 
 
 class Group:
+    """One at a time in a process, all of whose other children it takes for the command's."""
+
     def __init__(self, script: str, env: Mapping[str, str], pass_fds: Mapping[int, int]) -> None:
         """`pass_fds` maps a descriptor's number in bash to one of ours."""
-        watched, self._lifeline = os.pipe()
-        dup = os.POSIX_SPAWN_DUP2
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become ours, and not init's
+        (watched, self._lifeline), (self._heard, voice) = os.pipe(), os.pipe()
+        dup, mark = os.POSIX_SPAWN_DUP2, f"SNAKETUNE_GROUP_{os.urandom(6).hex()}"
         self._guard = os.posix_spawn(
-            "/bin/sh", ["sh", "-c", _GUARD], {}, file_actions=[(dup, watched, 0)], setpgroup=0
+            "/bin/sh",
+            ["sh", "-c", _GUARD, mark],
+            {"PATH": os.defpath},
+            file_actions=[(dup, watched, 0), (dup, voice, 1)],
+            setpgroup=0,
         )
         os.close(watched)
+        os.close(voice)
         # The guard keeps the leases. A daemon that the command leaves behind must not.
         closed = [(os.POSIX_SPAWN_CLOSE, fd) for fd in _inherited() if fd not in pass_fds.values()]
         self.pid = os.posix_spawnp(
             "bash",
             ["bash", "-c", script, "bash"],
-            env,
+            {**env, mark: "1"},
             file_actions=[*closed, *((dup, ours, theirs) for theirs, ours in pass_fds.items())],
             setpgroup=self._guard,
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT),
@@ -35,9 +53,7 @@ class Group:
 
     def poll(self) -> int | None:
         """The exit code, negative for a signal, or None while it runs."""
-        if self._code is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            self._code = os.waitstatus_to_exitcode(status) if pid else None
+        self._reap()
         return self._code
 
     def warn(self, number: int) -> bool:
@@ -47,38 +63,63 @@ class Group:
             _kill(pid, number)
         return bool(listeners)
 
-    def stop(self) -> None:
-        """Ask, wait a little, then insist."""
-        members = self._members()
-        for pid in members:
-            _kill(pid, signal.SIGTERM)
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while (members := list(filter(_is_running, members))) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        for pid in members:
-            _kill(pid, signal.SIGKILL)
-        self.close()
+    def runs(self, program: str) -> list[int]:
+        return [pid for pid in self._members() if _status(pid, "Name") == program]
+
+    def was_signalled(self, wait: float) -> bool:
+        """Whether SIGTERM has reached the whole group, as when SLURM ends a job."""
+        return bool(select.select([self._heard], [], [], wait)[0])
+
+    def ask_to_end(self, but: list[int]) -> None:
+        for pid in self._members():
+            if pid not in but:
+                _kill(pid, signal.SIGTERM)
+
+    def await_end(self, seconds: float, meanwhile: Callable[[], object]) -> None:
+        began = time.monotonic()
+        while self._members() and (waited := time.monotonic() - began) < seconds:
+            self._reap()
+            meanwhile()
+            time.sleep(min(0.02 + waited / 20, 0.5))
 
     def close(self) -> None:
         """Kill whatever the command left in the background."""
-        if self._guard:
-            _kill(-self._guard, signal.SIGKILL)
+        if not self._guard:
+            return
+        _kill(-self._guard, signal.SIGKILL)
+        try:  # noqa: SIM105  (contextlib is slow to import)
             os.waitpid(self._guard, 0)
-            os.close(self._lifeline)
-            self._guard = 0
+        except ChildProcessError:
+            pass
+        deadline = time.monotonic() + 30  # one that a driver holds cannot be killed
+        while self._reap() and time.monotonic() < deadline:
+            for pid in self._members():
+                _kill(pid, signal.SIGKILL)
+            time.sleep(0.005)
+        os.close(self._lifeline)
+        os.close(self._heard)
+        self._guard = 0
+
+    def _reap(self) -> bool:
+        """False once there is no child at all."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    self._code = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return False
+        return True
 
     def _members(self) -> list[int]:
-        """The group, and its descendants that have left it, as torchrun's workers do."""
-        members, children = [], dict[int, list[int]]()
+        children = dict[int, list[int]]()
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
-                _, parent, group, *_ = stat_fields(pid)
+                state, parent, *_ = stat_fields(pid)
             except (OSError, ValueError):
                 continue
-            if int(group) != self._guard:
+            if pid != self._guard and state != b"Z":
                 children.setdefault(int(parent), []).append(pid)
-            elif pid != self._guard:
-                members.append(pid)
+        members = list(children.get(os.getpid(), ()))
         for pid in members:
             members += children.get(pid, [])
         return members
@@ -95,24 +136,20 @@ def _inherited() -> list[int]:
     return found
 
 
-def _is_running(pid: int) -> bool:
+def _status(pid: int, field: str) -> str:
     try:
-        return stat_fields(pid)[0] != b"Z"
-    except (OSError, IndexError):
-        return False
+        with open(f"/proc/{pid}/status", errors="replace") as file:
+            return next(line for line in file if line.startswith(f"{field}:")).split()[1]
+    except (OSError, StopIteration, IndexError):
+        return ""
 
 
 def _handles(pid: int, number: int) -> bool:
-    try:
-        with open(f"/proc/{pid}/status") as file:
-            caught = next(line for line in file if line.startswith("SigCgt:"))
-    except (OSError, StopIteration):
-        return False
-    return bool(int(caught.split()[1], 16) >> (number - 1) & 1)
+    return bool(int(_status(pid, "SigCgt") or "0", 16) >> (number - 1) & 1)
 
 
 def _kill(pid: int, number: int) -> None:
-    try:  # noqa: SIM105  (contextlib is slow to import)
+    try:  # noqa: SIM105
         os.kill(pid, number)
     except (ProcessLookupError, PermissionError):
         pass

@@ -3,10 +3,24 @@
 import os
 import sys
 import time
+from functools import partial
 
+from snaketune import faults
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import DISK_FULL, EXIT_UNRECORDED, End, JobRecord
+from snaketune.model.records import (
+    DISK_FULL,
+    EXIT_UNRECORDED,
+    FILE_SYSTEM,
+    OUT_OF_MEMORY,
+    REJECTED,
+    SILENCE,
+    TIMEOUT,
+    End,
+    JobRecord,
+)
+from snaketune.policy.symptoms import diagnose
 from snaketune.processes import hostname
+from snaketune.runner import node
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store import records
 from snaketune.store.folder import AttemptFiles, TrialFolder
@@ -17,6 +31,7 @@ _JOB_RECORD_SECONDS = 120
 
 def main(trial_dir: str, stage: str, attempt: str) -> int:
     """Exits with 0 whenever the end is on record, whatever became of the user's command."""
+    records.patience = faults.PATIENCE
     files = TrialFolder(trial_dir).attempt(stage, int(attempt))
     try:
         return _run(files, int(os.environ.get("SNAKETUNE_TASK", "0")))
@@ -35,38 +50,45 @@ def main(trial_dir: str, stage: str, attempt: str) -> int:
 
 def _run(files: AttemptFiles, task: int) -> int:
     deadline = time.monotonic() + _JOB_RECORD_SECONDS
-    while "job" not in files.kinds() or not (job := files.read("job", JobRecord)):
+    while "job" not in (kinds := files.kinds()) or not (job := files.read("job", JobRecord)):
+        if "end" in kinds:
+            return 0
         if time.monotonic() > deadline:
             raise SnaketuneError(f"{files.path('job')} is not there. Is its file system shared?")
         time.sleep(0.5)
-    lock = files.lock(task)
+    lock, where = files.lock(task), node.name(job.resources.backend)
     while True:
         if files.kinds() & {"end", f"part-{task}"}:
             return 0
         earlier = lock.read()  # from before a requeue
         spent = earlier.seconds if earlier else 0
-        if lock.acquire(spent=spent):
+        if faults.patiently(partial(lock.acquire, spent, where)):
             break
         time.sleep(0.5)
     if files.kinds() & {"end", f"part-{task}"}:
         return 0
     files.remove(f"guess-{task}")
-    started = time.time()
+    started, began = time.time(), time.monotonic()
+    if job.tasks > 1 and job.resources.backend != "local":
+        faults.patiently(partial(files.keep_own_logs, task))
     shard = f", shard {task}" if job.tasks > 1 else ""
-    files.folder.note(files.stage, f"attempt {files.number}{shard} started on {hostname()}")
+    files.folder.note(
+        files.stage, f"attempt {files.number}{shard} started on {where or hostname()}"
+    )
     part = _execute(files, job, task, Watch(files, job, lock), spent)
-    ended = time.time()
-    seconds = ended - started + spent
-    part = part._replace(started=started, ended=ended, seconds=seconds, host=hostname())
+    seconds = time.monotonic() - began
+    ended, gpus = started + seconds, node.leased_gpus(job.resources.gpus)
+    part = part._replace(started=started, ended=ended, seconds=seconds + spent)
+    part = part._replace(host=hostname(), node=where, gpus=gpus)
     if part.unsure:
         files.write(f"guess-{task}", part)
     elif job.tasks == 1:
         files.conclude(job, [part], ended)
     else:
         files.write(f"part-{task}", part)
-        kinds = [f"part-{index}" for index in range(job.tasks)]
-        if files.kinds().issuperset(kinds):
-            parts = [files.read_if_whole(kind, End) for kind in kinds]
+        every = [f"part-{index}" for index in range(job.tasks)]
+        if files.kinds().issuperset(every):
+            parts = [files.read_if_whole(kind, End) for kind in every]
             if all(parts):
                 files.conclude(job, list(filter(None, parts)), ended)
     files.ring(job)
@@ -83,8 +105,14 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
     }
     if job.hide_gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
-    os.chdir(os.path.join(files.folder.path, job.cwd))
+    if job.resources.gpus > 1 and node.mig_slices() > 1:
+        fix = "a process can use one only. Ask for whole GPUs, or for 'gpus: 1'"
+        return End("interrupted", REJECTED, f"it was given MIG slices, of which {fix}")
+    faults.patiently(partial(os.chdir, os.path.join(files.folder.path, job.cwd)))
     env["PWD"] = os.getcwd()
+    home = os.path.join(files.folder.real_path, job.home) if job.home else env["PWD"]
+    env["SNAKETUNE_PROJECT"] = os.path.normpath(home)
+    errors_from = os.fstat(2).st_size
     watch.start_clock(spent)
     try:
         if job.flows:
@@ -98,11 +126,31 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
     except Stopped as stopped:
         watch.stop_command()
         part = stopped.end
+    except (OSError, faults.CannotWrite) as error:
+        if not faults.is_passing(error):
+            raise
+        part = End("interrupted", FILE_SYSTEM, f"the file system failed: {error}")
     finally:
         watch.close()
-    if (part.outcome == "failed" or part.failed_flows) and _is_full(files.folder):
-        return End("interrupted", DISK_FULL, f"the disk is full at {files.folder.path}")
+    if part.outcome == "failed" or part.failed_flows:
+        records.waits_for_space = False
+        if verdict := _not_its_own_fault(files, part, errors_from):
+            return part.judged(verdict)._replace(failed_flows={}, blamed=False, unsure=False)
     return part
+
+
+def _not_its_own_fault(files: AttemptFiles, part: End, errors_from: int) -> End | None:
+    if _is_full(files.folder):
+        return End("interrupted", DISK_FULL, f"the disk is full at {files.folder.path}")
+    if part.cause in (TIMEOUT, SILENCE, OUT_OF_MEMORY):
+        return None
+    try:
+        with open(files.folder.log(files.stage, "err"), "rb") as file:
+            file.seek(max(errors_from, os.fstat(file.fileno()).st_size - 8192))
+            errors = file.read().decode(errors="replace")
+    except OSError:
+        errors = ""
+    return diagnose("\n".join([errors, *part.failed_flows.values()]))
 
 
 def _is_full(folder: TrialFolder) -> bool:
@@ -113,7 +161,6 @@ def _is_full(folder: TrialFolder) -> bool:
             file.write(os.urandom(65536))
         return False
     except OSError as error:
-        return records.is_disk_full(error)
+        return faults.is_disk_full(error)
     finally:
-        if os.path.exists(probe):
-            os.unlink(probe)
+        records.remove(probe)

@@ -6,14 +6,19 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 
-from snaketune.model.records import OUT_OF_MEMORY, End, JobRecord
+from snaketune.faults import is_passing
+from snaketune.model.records import OUT_OF_MEMORY, SILENCE, End, JobRecord
 from snaketune.policy.endings import by_exit_code, out_of_time
+from snaketune.runner import node
 from snaketune.runner.group import Group
+from snaketune.store import records
 from snaketune.store.folder import AttemptFiles
 from snaketune.store.locks import Lock
+from snaketune.units import format_duration
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
+_LONGEST_SITE_GRACE = 3600.0
 
 
 class Stopped(Exception):
@@ -29,8 +34,11 @@ class Watch:
         self._group: Group | None = None
         self._started = self._next_look = time.monotonic()
         self._deadline = self._warn_at = float("inf")
-        self._terminated = False
-        self._oom_kills = 0 if job.resources.backend == "local" else _oom_kills()
+        self._terminated = self._is_halted = False
+        self._is_slurm = job.resources.backend == "slurm"
+        self._has_steps = self._is_slurm and "srun" in job.script
+        self._silent_since, self._sizes = self._started, list[object]()
+        self._oom_kills = 0 if job.resources.backend == "local" else node.oom_kills()
         self.warned = False
         """Whether the command was told that its job is about to end, and heard it."""
         self._wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -46,16 +54,26 @@ class Watch:
         """`spent` is what this attempt ran before the scheduler requeued it."""
         job = self._job
         self._started = time.monotonic()
-        if job.limit:
-            self._deadline = self._started + job.limit - (0 if job.continues else spent)
-        if job.limit and job.continues and job.resources.warn_signal:
+        if not job.limit:
+            return
+        left = job.limit - (0 if job.continues else spent)
+        if job.continues and self._is_slurm:
+            real = node.seconds_left()
+            left = real if real and 0 < real < left else left
+        self._deadline = self._started + left
+        if job.continues and job.resources.warn_signal:
             lead = job.resources.warn_signal[1]
-            self._warn_at = self._deadline - (lead if lead < job.limit else job.limit / 2)
+            self._warn_at = self._deadline - (lead if lead < left else left / 2)
 
     def start(self, script: str, env: Mapping[str, str], pass_fds: Mapping[int, int]) -> None:
         self.close()
+        self.made_progress()
         self.check()
         self._group = Group(script, env, pass_fds)
+
+    def made_progress(self) -> None:
+        """A sign of life that leaves nothing in the logs."""
+        self._silent_since = time.monotonic()
 
     def wait(self, descriptor: int | None = None) -> int | None:
         """The command's exit code, or None once `descriptor` has something to read."""
@@ -74,7 +92,7 @@ class Watch:
         """What an exit code means. A scheduler that ends a job signals the command and us alike,
         and the command may be quicker: so wait a moment before believing the code."""
         local = self._job.resources.backend == "local"
-        if code in _KILLED and not local and _oom_kills() > self._oom_kills:
+        if code and not local and node.oom_kills() > self._oom_kills:
             return End("failed", OUT_OF_MEMORY, OUT_OF_MEMORY)
         moment = 0.5 if code in _KILLED + _TERMINATED else 0 if local else 0.02
         until = time.monotonic() + moment
@@ -82,7 +100,10 @@ class Watch:
             time.sleep(min(left, 0.01))
         if self._terminated:
             self.check()
+        if self._has_steps and node.is_preempted():
+            raise Stopped(End("interrupted", "preempted", "SLURM preempted it"))
         if code == 0:
+            records.waits_for_space = True
             return End("done")
         return by_exit_code(code)._replace(unsure=code in _KILLED and not local)
 
@@ -98,18 +119,14 @@ class Watch:
 
     def command_ended(self) -> None:
         """Waiting for its files does not count against the command's time."""
-        self._deadline = self._warn_at = float("inf")
+        self._deadline = self._warn_at = self._silent_since = float("inf")
 
     def check(self) -> None:
         now = time.monotonic()
         if self._terminated or now >= self._next_look:
             # Long jobs look seldom, to spare the file server.
-            self._next_look = now + min(max((now - self._started) / 20, 0.1), 3)
-            kinds = self._files.kinds()
-            if "halt" in kinds and (request := self._files.read_if_whole("halt", End)):
-                raise Stopped(request)
-            if "end" in kinds or not self._lock.beat():
-                raise Stopped(End("interrupted", "superseded", "superseded", unsure=True))
+            self._next_look = now + min(max((now - self._started) / 20, 0.1), 2.5)
+            self._look(now)
         if self._terminated:
             raise Stopped(End("interrupted", "terminated", "it was sent SIGTERM", unsure=True))
         if now >= self._deadline:
@@ -122,14 +139,58 @@ class Watch:
             self._files.folder.note(self._files.stage, f"the walltime is near: {heard} {name}")
 
     def stop_command(self) -> None:
-        if self._group:
-            self._group.stop()
-            self._group = None
+        """One SIGTERM, and SIGKILL after the stage's grace, or after the scheduler's."""
+        if group := self._group:
+            grace = self._job.resources.kill_grace
+            if self._terminated and not self._is_halted and self._job.resources.backend != "local":
+                grace = max(grace, _LONGEST_SITE_GRACE)
+            if not group.was_signalled(wait=0.3 if self._terminated and self._is_slurm else 0):
+                if sruns := group.runs("srun") if self._is_slurm else []:
+                    node.signal_steps()
+                group.ask_to_end(but=sruns)
+            group.await_end(grace, meanwhile=self._lock.beat)
+        self.close()
 
     def close(self) -> None:
         if self._group:
             self._group.close()
             self._group = None
+
+    def _look(self, now: float) -> None:
+        patience, records.patience = records.patience, 0  # the limits and signals come first
+        try:
+            kinds = self._files.kinds()
+            if "halt" in kinds and (request := self._files.read_if_whole("halt", End)):
+                self._is_halted = True
+                raise Stopped(request)
+            if "end" in kinds or not self._lock.beat():
+                raise Stopped(End("interrupted", "superseded", "superseded", unsure=True))
+            self._mind_silence(now)
+        except OSError as error:
+            if not is_passing(error):
+                raise
+        finally:
+            records.patience = patience
+        if self._is_slurm and self._group and not self._has_steps:
+            self._has_steps = bool(self._group.runs("srun"))
+
+    def _mind_silence(self, now: float) -> None:
+        limit = self._job.resources.silence_timeout
+        if not limit or not self._group or now < self._silent_since:
+            return
+        from snaketune.store.progress import files_of
+
+        stats = [
+            os.fstat(1),
+            os.fstat(2),
+            *map(records.stat, files_of(self._files.folder, self._job)),
+        ]
+        sizes: list[object] = [stat and (stat.st_size, stat.st_mtime_ns) for stat in stats]
+        if sizes != self._sizes:
+            self._sizes, self._silent_since = sizes, now
+        elif now - self._silent_since > limit:
+            why = f"no output and no progress for {format_duration(limit)}"
+            raise Stopped(End("failed", SILENCE, why))
 
     def _pause(self, watched: list[int]) -> None:
         seconds = min(self._next_look, self._deadline, self._warn_at) - time.monotonic()
@@ -142,20 +203,3 @@ class Watch:
     def _pass_on(self, number: int, _: object) -> None:
         if self._group:
             self._group.warn(number)
-
-
-def _oom_kills() -> int:
-    """How often the kernel has killed for memory in this job's cgroup, where there is one."""
-    total = 0
-    try:
-        with open("/proc/self/cgroup") as file:
-            groups = [line.rstrip("\n").split(":", 2) for line in file]
-        for _, controllers, path in groups:
-            if path != "/" and controllers in ("", "memory"):
-                name = "memory.oom_control" if controllers else "memory.events"
-                if os.path.exists(counters := f"/sys/fs/cgroup/{controllers}{path}/{name}"):
-                    with open(counters) as file:
-                        total += sum(int(n[9:]) for n in file if n.startswith("oom_kill "))
-    except (OSError, ValueError):
-        pass
-    return total

@@ -3,9 +3,11 @@
 import os
 import time
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from stat import S_ISREG
 from typing import NamedTuple
 
+from snaketune.faults import patiently
 from snaketune.model.records import End, JobRecord
 from snaketune.model.stage_files import PROGRESS, RESULTS_FILES, flag_of
 from snaketune.policy import endings
@@ -15,6 +17,7 @@ from snaketune.store.locks import Lock
 from snaketune.store.records import R, listing
 
 MAX_FLOWS = 5_000_000
+LOGS = ("log", "out", "err")
 BELL = "../../news"
 
 _KEPT = ("params.json", "params.yaml", "params.gin", "records", "previous")
@@ -25,6 +28,8 @@ class TrialFolder:
         self.path = path
         self.records = f"{path}/records"
         self.progress = f"{path}/{PROGRESS}"
+        self.own_logs: dict[str, str] = {}
+        """By stage, the start of the names of those that this process alone writes."""
 
     @cached_property
     def real_path(self) -> str:
@@ -35,13 +40,26 @@ class TrialFolder:
 
     def log(self, stage: str, kind: str) -> str:
         """`kind` is log, out or err."""
-        return f"{self.path}/{stage}.{kind}"
+        return f"{self.own_logs.get(stage) or f'{self.path}/{stage}'}.{kind}"
+
+    def shard_logs(self, stage: str, kind: str) -> list[str]:
+        """Those of shards on a cluster, until they are joined to the stage's own."""
+        names = [n for n in listing(self.records) if n.startswith(f"{stage}.") and ".shard-" in n]
+        ordered = sorted(names, key=lambda name: (len(name), name))
+        return [f"{self.records}/{name}" for name in ordered if name.endswith(f".{kind}")]
+
+    def join_logs(self, stage: str) -> None:
+        from shutil import copyfileobj
+
+        for kind in LOGS:
+            for path in self.shard_logs(stage, kind):
+                with open(path, "rb") as source, open(self.log(stage, kind), "ab") as target:
+                    copyfileobj(source, target)
+                records.remove(path)
 
     def log_size(self, stage: str, kind: str) -> int:
-        try:
-            return os.path.getsize(self.log(stage, kind))
-        except FileNotFoundError:
-            return 0
+        stat = records.stat(self.log(stage, kind))
+        return stat.st_size if stat else 0
 
     def note(self, stage: str, event: str) -> None:
         try:
@@ -66,17 +84,16 @@ class TrialFolder:
     def results_file(self) -> str | None:
         """The newest, if there are several."""
         found = [f"{self.path}/{name}" for name in results_among(listing(self.path))]
-        return max(filter(os.path.isfile, found), key=os.path.getmtime, default=None)
+        stats = {path: stat for path in found if (stat := records.stat(path))}
+        files = {path: stat.st_mtime for path, stat in stats.items() if S_ISREG(stat.st_mode)}
+        return max(files, key=files.__getitem__, default=None)
 
     def has_flag(self, stage: str) -> bool:
         return bool(flag := flag_of(stage)) and flag in listing(self.path)
 
     def raise_flag(self, stage: str) -> None:
         if flag := flag_of(stage):
-            try:
-                os.close(os.open(f"{self.path}/{flag}", os.O_WRONLY | os.O_CREAT, 0o666))
-            except OSError as error:
-                raise records.CannotWrite(f"{self.path}/{flag}", error) from None
+            records.write_file(f"{self.path}/{flag}", b"", replace=False, sync=False)
 
     def attempt(self, stage: str, number: int) -> "AttemptFiles":
         return AttemptFiles(self, stage, number)
@@ -86,7 +103,7 @@ class TrialFolder:
         names = listing(self.path)
         if first:
             return [name for name in names if name not in _KEPT]
-        logs = [f"{stage}.{kind}" for kind in ("log", "out", "err")]
+        logs = [f"{stage}.{kind}" for kind in LOGS]
         if fan_out:
             return [*logs, *(f"{stage}/{name}" for name in ("results", "partial", "finished"))]
         return [*logs, *results_among(names)]
@@ -95,16 +112,37 @@ class TrialFolder:
         """Those of jobs that ended with no driver there. One may hold the user's environment."""
         for name in names:
             if name.endswith((".sh", ".events", ".pids", ".slurm", ".condor")):
-                os.unlink(f"{self.records}/{name}")
+                records.remove(f"{self.records}/{name}")
+
+    def stamp(self) -> int:
+        """Changes with every record that is written here. 0 if the folder is gone."""
+        return stat.st_mtime_ns if (stat := records.stat(self.records)) else 0
+
+    def shed_files(self, stages: Iterable[str], names: Iterable[str]) -> None:
+        """Once the trial has ended: those of ours that hold nothing, for the sake of quotas."""
+        if not (spare := [n for n in names if ".start-" in n or ".shard-" in n or n[0] == "."]):
+            return
+        for stage in stages:
+            if any(".shard-" in name for name in spare):
+                self.join_logs(stage)
+            for path in (self.log(stage, "out"), self.log(stage, "err")):
+                if (stat := records.stat(path)) and not stat.st_size:
+                    records.remove(path)
+            try:  # noqa: SIM105  (contextlib is slow to import)
+                os.rmdir(self.flows(stage).partial)
+            except OSError:
+                pass
+        for name in spare:
+            records.remove(f"{self.records}/{name}")
 
     def move_aside(self, names: Iterable[str], label: str) -> None:
         """Into previous/LABEL. Safe to repeat after a crash, and overwrites nothing."""
         for name in names:
             source, target = f"{self.path}/{name}", f"{self.path}/previous/{label}/{name}"
-            if os.path.lexists(source):
+            if records.stat(source) or os.path.islink(source):
                 records.make_folder(os.path.dirname(target))
                 try:
-                    os.rename(source, free_name(target))
+                    patiently(partial(os.rename, source, free_name(target)), records.patience)
                 except OSError as error:
                     raise records.CannotWrite(target, error) from None
 
@@ -140,7 +178,15 @@ class AttemptFiles:
 
     def kinds(self) -> set[str]:
         names = listing(self.folder.records)
-        return {name[len(self._prefix) : -5] for name in names if name.startswith(self._prefix)}
+        ours = (name for name in names if name.startswith(self._prefix) and name[-5:] == ".json")
+        return {name[len(self._prefix) : -5] for name in ours}
+
+    def keep_own_logs(self, task: int) -> None:
+        """Over NFS, lines that two hosts append to one file overwrite each other."""
+        self.folder.own_logs[self.stage] = f"{self.folder.records}/{self._prefix}shard-{task}"
+        for number, kind in ((1, "out"), (2, "err")):
+            with open(self.folder.log(self.stage, kind), "ab") as file:
+                os.dup2(file.fileno(), number)
 
     def read(self, kind: str, record: type[R]) -> R | None:
         return records.read(self.path(kind), record)
@@ -161,6 +207,9 @@ class AttemptFiles:
         """Write the attempt's end from those of its tasks, unless someone has."""
         end = endings.of_attempt(job, parts, now)
         if self.write("end", end._replace(host=end.host or hostname()), replace=False):
+            if job.tasks > 1:
+                self.folder.own_logs.clear()
+                patiently(partial(self.folder.join_logs, self.stage), records.patience)
             event = ": ".join(filter(None, (end.outcome, end.reason)))
             self.folder.note(self.stage, f"attempt {self.number} {event}")
 
@@ -174,10 +223,7 @@ class AttemptFiles:
             pass
 
     def remove(self, kind: str) -> None:
-        try:  # noqa: SIM105  (contextlib is slow to import)
-            os.unlink(self.path(kind))
-        except FileNotFoundError:
-            pass
+        records.remove(self.path(kind))
 
     def lock(self, task: int) -> Lock:
         """Held by the task's runner, and left behind as the record of its start."""

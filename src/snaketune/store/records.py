@@ -1,12 +1,13 @@
 """Reads and writes snaketune's own JSON files. Each write is atomic."""
 
-import errno
 import json
 import os
 from typing import Any, NamedTuple, TypeVar
 
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import End, FlowCounts, JobRecord, Values
+from snaketune.faults import CannotWrite as CannotWrite
+from snaketune.faults import is_disk_full, is_passing, patiently
+from snaketune.model.records import End, FlowCounts, JobRecord, Submission, Values
 from snaketune.model.resources import Resources
 
 FORMAT = 1
@@ -14,6 +15,7 @@ FORMAT = 1
 R = TypeVar("R", bound=NamedTuple)
 _NESTED: dict[Any, dict[str, Any]] = {
     JobRecord: {"resources": Resources, "flows": FlowCounts},
+    Submission: {"resources": Resources},
     End: {"progress": Values, "flows": FlowCounts},
 }
 
@@ -24,20 +26,16 @@ class Damaged(SnaketuneError):
         self.path = path
 
 
-class CannotWrite(SnaketuneError):
-    def __init__(self, path: str, error: OSError) -> None:
-        fix = "Free some space" if is_disk_full(error) else "Check the folder and its permissions"
-        super().__init__(f"Cannot write {path}: {error.strerror}. {fix}, then run the same again.")
-
-
-def is_disk_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+patience = 0.0
+"""How long a read or a write outwaits a passing fault. The engine has other things to do."""
+waits_for_space = False
+"""Whether a full disk counts as one, as it does while finished work is not yet on record."""
 
 
 def listing(folder: str) -> list[str]:
     """Listing a folder, unlike asking for one name, makes NFS look again."""
     try:
-        return os.listdir(folder)
+        return patiently(lambda: os.listdir(folder), patience)
     except (FileNotFoundError, NotADirectoryError):
         return []
 
@@ -45,16 +43,35 @@ def listing(folder: str) -> list[str]:
 def read(path: str, kind: type[R]) -> R | None:
     """None if there is no such file. Any other OSError says nothing of it, and is raised."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            stored = json.loads(file.read())
+        stored = json.loads(patiently(lambda: _contents(path), patience))
         if stored["format"] > FORMAT:
             newer = f"{path} has format {stored['format']}. Upgrade snaketune to read it."
             raise SnaketuneError(newer)
-        return _decode(stored, kind)  # type: ignore[no-any-return]
+        return decode(stored, kind)  # type: ignore[no-any-return]
     except FileNotFoundError:
         return None
     except (ValueError, TypeError, KeyError, AttributeError, IsADirectoryError):
         raise Damaged(path) from None
+
+
+def _contents(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def stat(path: str) -> os.stat_result | None:
+    """Unlike os.path.exists, it does not take an error for an absence."""
+    try:
+        return patiently(lambda: os.stat(path), patience)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def remove(path: str) -> None:
+    try:  # noqa: SIM105  (contextlib is slow to import)
+        patiently(lambda: os.unlink(path), patience)
+    except FileNotFoundError:
+        pass
 
 
 def read_if_whole(path: str, kind: type[R]) -> R | None:
@@ -65,23 +82,23 @@ def read_if_whole(path: str, kind: type[R]) -> R | None:
 
 
 def write(path: str, record: NamedTuple, *, replace: bool = True, sync: bool = True) -> bool:
-    data = json.dumps({**_encode(record), "format": FORMAT}).encode()
+    data = json.dumps({**encode(record), "format": FORMAT}).encode()
     return write_file(path, data, replace=replace, sync=sync)
 
 
-def _decode(stored: dict[str, Any], kind: Any) -> Any:
+def decode(stored: dict[str, Any], kind: Any) -> Any:
     values = {key: value for key, value in stored.items() if key in kind._fields}
     for key, inner in _NESTED.get(kind, {}).items():
         if values.get(key):
-            values[key] = _decode(values[key], inner)
+            values[key] = decode(values[key], inner)
     return kind(**values)
 
 
-def _encode(record: Any) -> dict[str, Any]:
+def encode(record: Any) -> dict[str, Any]:
     """Without the fields that hold an empty default. Numbers are always written."""
     defaults = record._field_defaults
     return {
-        key: _encode(value) if hasattr(value, "_fields") else value
+        key: encode(value) if hasattr(value, "_fields") else value
         for key, value in zip(record._fields, record, strict=True)
         if value or type(value) in (int, float) or value != defaults.get(key, ...)
     }
@@ -92,32 +109,49 @@ def write_file(path: str, data: bytes, *, replace: bool = True, sync: bool = Tru
 
     Without `sync` a power cut may leave the file empty, so that is for what nothing would miss.
     """
+    try:
+        return patiently(lambda: _put(path, data, replace, sync), patience, waits_for_space)
+    except OSError as error:
+        raise CannotWrite(path, error) from None
+
+
+def _put(path: str, data: bytes, replace: bool, sync: bool) -> bool:
     folder, name = os.path.split(path)
     scratch = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
     try:
-        with open(scratch, "wb") as file:
+        with open(scratch, "wb", buffering=65536) as file:
             file.write(data)
             file.flush()
             if sync:
                 os.fsync(file.fileno())
-        if not replace:
-            try:
-                os.link(scratch, path)
-                return True
-            except OSError:  # it exists, or this file system has no hard links
-                if os.path.exists(path):
-                    return os.path.samefile(scratch, path)
+        if not replace and (won := _link(scratch, path)) is not None:
+            return won
         os.replace(scratch, path)
+        scratch = ""
         return True
-    except OSError as error:
-        raise CannotWrite(path, error) from None
     finally:
-        if os.path.exists(scratch):
-            os.unlink(scratch)
+        try:
+            if scratch:
+                os.unlink(scratch)
+        except OSError:
+            pass
+
+
+def _link(scratch: str, path: str) -> bool | None:
+    """None if the name is free, and this file system has no hard links."""
+    try:
+        os.link(scratch, path)
+        return True
+    except FileExistsError:
+        return os.stat(scratch).st_nlink > 1  # NFS may have sent our own request twice
+    except OSError as error:
+        if is_passing(error) or is_disk_full(error):
+            raise
+        return False if stat(path) else None
 
 
 def make_folder(path: str) -> None:
     try:
-        os.makedirs(path, exist_ok=True)
+        patiently(lambda: os.makedirs(path, exist_ok=True), patience)
     except OSError as error:
         raise CannotWrite(path, error) from None

@@ -3,18 +3,23 @@
 import json
 import os
 import shutil
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from snaketune.errors import SnaketuneError
+from snaketune.faults import patiently
 from snaketune.model import params_files
-from snaketune.model.records import Draw, Holder, SavedConfig, StopRequest
+from snaketune.model.records import Draw, Holder, Notices, Redo, SavedConfig, StopRequest
 from snaketune.params import Params
 from snaketune.processes import hostname
 from snaketune.store import records
+from snaketune.store.driver_jobs import DriverJobs
 from snaketune.store.folder import TrialFolder, free_name
+from snaketune.store.index import Index
 from snaketune.store.locks import STALE_SECONDS, Lock
+from snaketune.store.requests import Requests
 from snaketune.store.trial import StoredTrial
 
 
@@ -36,6 +41,10 @@ class Tree:
         self.trials = f"{self.path}/trials"
         self.snapshots = Path(self.path, "snapshots")
         self.driver_lock = Lock(f"{self.path}/driver.json")
+        self.requests = Requests(f"{self.path}/requests")
+        self.driver_jobs = DriverJobs(self.path)
+        self.index = Index(f"{self.path}/index.jsonl")
+        self._redo, self._notices = f"{self.path}/redo.json", f"{self.path}/notices.json"
         self._draws = f"{self.path}/draws"
         self._sweep = f"{self.path}/sweep.json"
         self._stop = f"{self.path}/stop.json"
@@ -44,18 +53,20 @@ class Tree:
         records.make_folder(self._draws)
         records.make_folder(self.trials)
 
-    def take_lock(self) -> None:
+    def take_lock(self, brief: bool = False) -> None:
         """One process at a time may draw, run or move trials."""
         self.create()
-        while not self.driver_lock.acquire():
-            if holder := self.driver_lock.holder():
-                message = (
-                    f"A driver is already running this sweep: host {holder.host}, "
-                    f"pid {holder.pid}. Wait for it, or end it with 'snaketune stop'."
-                )
-                if holder.host != hostname():
+        lock, deadline = self.driver_lock, time.monotonic() + 2 * STALE_SECONDS
+        while not patiently(lambda: lock.acquire(brief=brief), records.patience):
+            holder = lock.holder()
+            if (holder and not holder.brief) or time.monotonic() > deadline:
+                who = f": host {holder.host}, pid {holder.pid}" if holder else ""
+                message = f"A driver is already running this sweep{who}. "
+                message += "Wait for it, or end it with 'snaketune stop'."
+                if holder and holder.host != hostname():
                     message += f" If it was killed, its lock lapses in {STALE_SECONDS:g} s."
                 raise SnaketuneError(message)
+            time.sleep(0.2)
 
     def folder(self, name: str) -> TrialFolder:
         return TrialFolder(f"{self.trials}/{name}")
@@ -69,18 +80,23 @@ class Tree:
     def read_draw(self, number: int) -> Draw | None:
         return _read_draw(self.draw_path(number))
 
-    def scan(self) -> Scan:
+    def drawn_numbers(self) -> list[int]:
+        names = records.listing(self._draws)
+        return sorted(
+            int(name[:-5]) for name in names if name[-5:] == ".json" and name[:-5].isdigit()
+        )
+
+    def scan(self, known: Mapping[int, Draw] = {}) -> Scan:
         # Folders first: a draw is recorded before its folder is made.
         folders = {name for name in records.listing(self.trials) if not name.startswith(".")}
         scan = Scan({}, {}, [], [])
-        for name in records.listing(self._draws):
-            if name.endswith(".json") and name[:-5].isdigit():
-                if draw := _read_draw(f"{self._draws}/{name}"):
-                    scan.draws[draw.number] = draw
-                    if draw.hash not in folders:
-                        scan.restorable.append(draw)
-                else:
-                    scan.lost[int(name[:-5])] = f"{self._draws}/{name}"
+        for number in self.drawn_numbers():
+            if draw := known.get(number) or self.read_draw(number):
+                scan.draws[draw.number] = draw
+                if draw.hash not in folders:
+                    scan.restorable.append(draw)
+            else:
+                scan.lost[number] = self.draw_path(number)
         for name in sorted(folders - {draw.hash for draw in scan.draws.values()}):
             draw = _read_draw(f"{self.folder(name).records}/draw.json")
             if draw and draw.hash == name and draw.number not in scan.draws:
@@ -100,7 +116,7 @@ class Tree:
         folder = self.folder(draw.hash)
         records.make_folder(folder.records)
         for name in {"json", params_format}:
-            if not os.path.exists(path := f"{folder.path}/params.{name}"):
+            if not records.stat(path := f"{folder.path}/params.{name}"):
                 records.write_file(path, _params_text(draw, name).encode())
         if _read_draw(path := f"{folder.records}/draw.json") != draw:
             records.write(path, draw, sync=False)
@@ -111,7 +127,7 @@ class Tree:
 
     def archive_all(self) -> list[str]:
         """Move every trial to old/, and return where each went."""
-        self.take_lock()
+        self.take_lock(brief=True)
         try:
             draws = self.scan().draws.values()
             if live := [str(draw.number) for draw in draws if self.trial(draw, [""]).state.live]:
@@ -119,6 +135,9 @@ class Tree:
                 raise SnaketuneError(
                     f"Jobs may be live for trial {numbers}. Run 'snaketune stop' first."
                 )
+            for path in (self.index.path, self._redo, self._notices):
+                records.remove(path)
+            shutil.rmtree(self.requests.folder, ignore_errors=True)
             # Until a folder has moved, its own copy restores its draw, so a crash loses nothing.
             for name in records.listing(self._draws):
                 os.unlink(f"{self._draws}/{name}")
@@ -126,31 +145,51 @@ class Tree:
         finally:
             self.driver_lock.release()
 
-    def save_config(self, raw: dict[str, Any]) -> None:
-        records.write(self._sweep, SavedConfig(raw))
+    def save_config(self, raw: dict[str, Any], commands: Mapping[str, str] | None = None) -> None:
+        saved = self.saved()
+        kept = commands if commands is not None else saved.commands if saved else {}
+        records.write(self._sweep, SavedConfig(raw, kept))
+
+    def saved(self) -> SavedConfig | None:
+        return records.read_if_whole(self._sweep, SavedConfig)
 
     def saved_config(self) -> dict[str, Any] | None:
         """As the last driver ran it, overrides included. The next one writes it anew."""
-        saved = records.read_if_whole(self._sweep, SavedConfig)
-        return saved.config if saved else None
+        return saved.config if (saved := self.saved()) else None
+
+    def pending_redo(self) -> Redo:
+        return records.read_if_whole(self._redo, Redo) or Redo({})
+
+    def set_pending_redo(self, redo: Redo) -> None:
+        if redo.trials:
+            records.write(self._redo, redo)
+        else:
+            records.remove(self._redo)
+
+    def notices(self) -> Notices:
+        return records.read_if_whole(self._notices, Notices) or Notices()
+
+    def post(self, notices: Notices) -> None:
+        if notices != self.notices():
+            records.write(self._notices, notices, sync=False)
 
     def take_news(self) -> list[str]:
         """The tokens of the jobs that have rung since this was last called."""
         tokens = records.listing(f"{self.path}/news")
         for token in tokens:
-            os.unlink(f"{self.path}/news/{token}")
+            records.remove(f"{self.path}/news/{token}")
         return tokens
 
-    def request_stop(self, driver: Holder) -> None:
-        records.write(self._stop, StopRequest(driver.key))
+    def request_stop(self, driver: Holder, keep_jobs: bool = False) -> None:
+        records.write(self._stop, StopRequest(driver.key, keep_jobs))
 
-    def stop_requested(self) -> bool:
-        """Whether the driver that holds the lock now was asked to stop. Takes the request."""
+    def take_stop_request(self) -> StopRequest | None:
+        """If it is meant for the driver that holds the lock now."""
         if "stop.json" not in records.listing(self.path):
-            return False
+            return None
         request, holder = records.read_if_whole(self._stop, StopRequest), self.driver_lock.read()
-        os.unlink(self._stop)
-        return bool(request and holder and request.key == holder.key)
+        records.remove(self._stop)
+        return request if request and holder and request.key == holder.key else None
 
 
 def _read_draw(path: str) -> Draw | None:

@@ -12,6 +12,7 @@ from snaketune.policy.position import INTERRUPTED, Activity, Attempt, Span, Tria
 from snaketune.processes import hostname
 from snaketune.store import records
 from snaketune.store.folder import TrialFolder, results_among
+from snaketune.store.locks import BEAT_SECONDS
 
 _RECORD = re.compile(r"([^.]+)\.(\d+)\.(.+)\.json")
 
@@ -77,6 +78,7 @@ class StoredTrial:
             return None
         wait = files.read_if_whole("wait", Wait) if "wait" in live.kinds else None
         running = unfinished = False
+        host = ""
         runs = []
         for task in live.started_tasks:
             lock = files.lock(task)
@@ -85,18 +87,34 @@ class StoredTrial:
                 # HTCondor runs a submit file's flows with no runner.
                 alive = not is_over and (job.is_native or lock.is_alive(start))
                 running, unfinished = running or alive, unfinished or not is_over
-                runs.append((start.started, now if alive else start.seen))
+                host = (start.node or start.host) if alive else host
+                # By its holder's clock and its heartbeat, since this host's may differ.
+                ran = (
+                    start.seconds
+                    - start.spent
+                    + alive * min(max(now - start.seen, 0), BEAT_SECONDS)
+                )
+                runs.append((start.started, now if job.is_native else start.started + ran))
         dead = unfinished and not running and not (wait and wait.reason)
-        ended = max(last for _, last in runs) if dead else now
+        ended = max((last for _, last in runs), default=now)
         started = min((first for first, _ in runs), default=ended)
         seconds = sum(max(last - first, 0) for first, last in runs)
         used = max(ended - started, 0), seconds * job.resources.cpus, seconds * job.gpus_held
         return Activity(
             running,
             INTERRUPTED if dead else wait.reason if wait else "",
-            Span.in_order(live.stage, job.submitted, started, ended, *used),
+            Span.in_order(live.stage, job.submitted, started, ended, *used, host),
             in_cluster_queue=bool(job.ids) and job.resources.backend != "local",
         )
+
+    def shelve(self) -> int:
+        """Tidy an ended trial. Returns the stamp under which the index may hold it, or 0."""
+        if self.state.live or self.state.position.state == "open":
+            return 0
+        self.folder.remove_backend_files(self.names)
+        self.folder.shed_files(self.state.attempts, self.names)
+        damaged = any(a.end and a.end.cause == DAMAGED for a in self.state.every_attempt)
+        return 0 if damaged else self.folder.stamp()
 
     def _end(self, stage: str, number: int) -> End | None:
         """Each is read once, since it never changes."""

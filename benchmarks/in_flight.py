@@ -1,0 +1,36 @@
+"""The engine's tick with 2,000 trials in flight, on the tests' fake scheduler and clock."""
+
+import sys
+import time
+from statistics import quantiles
+
+from projects import REPO, Figure, scratch
+
+
+def in_flight() -> list[Figure]:
+    """For a simulated quarter of an hour, in which four jobs end every second."""
+    sys.path.append(str(REPO / "tests"))
+    from support.fake_cluster import FakeCluster
+
+    with scratch() as folder:
+        cluster, ticks = FakeCluster(folder, trials=10_000, parallel=2000), []
+        cluster.tick()
+        for _ in range(900):
+            for task in cluster.scheduler.tasks("running")[:4]:
+                task.finish(cluster.succeed(task))
+            for task in cluster.scheduler.tasks("queued"):
+                task.start()
+            cluster.clock.seconds += 1
+            while True:
+                began = time.perf_counter()
+                cluster.engine.tick()
+                pause = cluster.engine.pause()
+                ticks.append(1000 * (time.perf_counter() - began))
+                if pause:
+                    break
+    middle, *_, high = quantiles(ticks, n=100)[49:]
+    return [
+        Figure("a tick with 2,000 in flight, median", middle, unit="ms"),
+        Figure("its 99th percentile", high, unit="ms"),
+        Figure("the longest", max(ticks), unit="ms"),
+    ]

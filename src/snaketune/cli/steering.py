@@ -1,0 +1,134 @@
+"""The commands that steer a sweep: kill, retry, pause, unpause, add and set."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from snaketune.cli.options import ConfigFiles, Directory, say
+from snaketune.errors import BadKey, SnaketuneError, alternatives, dotted
+from snaketune.model.records import Request
+
+if TYPE_CHECKING:
+    from snaketune.report.view import View
+
+
+def kill(
+    trials: Annotated[
+        list[str], typer.Argument(metavar="TRIAL...", help="Numbers or hash prefixes.")
+    ],
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """End these trials as pruned. 'snaketune retry TRIAL' undoes it."""
+    view = _view(directory, configfile)
+    outcomes = [view.find(name) for name in trials]
+    for outcome in outcomes:
+        if not outcome.is_open:
+            raise SnaketuneError(f"Trial {outcome.number} is {outcome.status}. Name an open one.")
+    _send(view, Request("kill", sorted({outcome.number for outcome in outcomes})))
+
+
+def retry(
+    trials: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TRIAL]...", help="Numbers or hash prefixes. Default: all failed."),
+    ] = None,
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Reopen failed or pruned trials at the stage where they ended."""
+    view = _view(directory, configfile)
+    outcomes = [view.find(name) for name in trials or ()]
+    for outcome in outcomes:
+        if outcome.status not in ("failed", "pruned"):
+            raise SnaketuneError(
+                f"Trial {outcome.number} is {outcome.status}, and only a failed or pruned one can "
+                "be retried. To run a finished stage again, delete its training_done or results."
+            )
+    if outcomes := outcomes or [own for own in view.outcomes if own.status == "failed"]:
+        _send(view, Request("retry", sorted({outcome.number for outcome in outcomes})))
+    else:
+        say("No trial has failed.")
+
+
+def pause(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:
+    """Draw no more trials for now. Those in flight go on."""
+    _send(_view(directory, configfile), Request("pause"))
+
+
+def unpause(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:
+    """Draw trials again."""
+    _send(_view(directory, configfile), Request("unpause"))
+
+
+def add(
+    values: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="Like lr=3e-4.")],
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Run this setting next, on top of search.trials. Missing parameters are drawn."""
+    from snaketune.model.searching import new_proposer
+
+    view, given = _view(directory, configfile), _pairs(values)
+    proposer = new_proposer(view.config)
+    try:
+        if not proposer.complete("add", given):
+            raise SnaketuneError("search.skip or search.require rules that setting out.")
+        for setting in view.ranking.settings:
+            proposer.tell(setting.params, "")
+        if not proposer.complete("add", given):
+            raise SnaketuneError("That setting is a trial already. See 'snaketune status --json'.")
+    except BadKey as error:
+        raise SnaketuneError(f"{dotted(error.path)}: {error}") from None
+    _send(view, Request("add", values=given))
+
+
+def set_(
+    values: Annotated[
+        list[str], typer.Argument(metavar="KEY=VALUE...", help="parallel, trials or stop.KEY.")
+    ],
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Change parallel, trials or a stopping rule, until the config's own value changes."""
+    from snaketune.config import load
+    from snaketune.model.search import Stop
+    from snaketune.policy.steering import changed, own_value
+
+    view = _view(directory, configfile)
+    given = {key.removeprefix("search."): value for key, value in _pairs(values).items()}
+    known = ["parallel", "trials", *(f"stop.{key}" for key in Stop.model_fields)]
+    for key in given.keys() - known:
+        raise SnaketuneError(f"'{key}' cannot be set while it runs. {alternatives(key, known)}")
+    load.validate(changed(view.raw_config, {**view.steering.changes, **given}), {(): "set"})
+    configs = [view.raw_config]
+    with suppress(SnaketuneError):  # an edit that no driver has seen is older than this command
+        configs.append(load.read(configfile or [directory / load.DEFAULT_FILE]).data)
+    bases = {key: [own_value(raw, key) for raw in configs] for key in given}
+    _send(view, Request("set", values=given, bases=bases))
+
+
+def _pairs(words: list[str]) -> dict[str, Any]:
+    from snaketune.config.yaml12 import read_text
+
+    pairs = {}
+    for name, equals, text in (word.partition("=") for word in words):
+        if not equals or not text or name in pairs:
+            raise SnaketuneError(f"Give '{name}' one value, as in {name}=VALUE.")
+        pairs[name] = read_text(text, name)[0]
+    return pairs
+
+
+def _view(directory: Path, files: list[Path] | None) -> "View":
+    from snaketune.report.view import open_view
+
+    return open_view(directory, files or ())
+
+
+def _send(view: "View", request: Request) -> None:
+    from snaketune.engine.lifecycle import send
+
+    for line in send(view, request, say).split("\n"):
+        say(line)

@@ -1,0 +1,56 @@
+"""`snaketune submit`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from snaketune.cli.options import say
+from snaketune.errors import SnaketuneError
+
+SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+_MEMORY, _CONDOR_WALLTIME = 2 * 10**9, 86400.0
+
+
+def submit(
+    context: typer.Context,
+    profile: Annotated[str, typer.Option(metavar="NAME", help="As for snakemake, such as slurm.")],
+) -> None:
+    """Run the driver as a small cluster job that renews itself until the sweep ends.
+
+    Further arguments go to snakemake. In the profile's set-resources, the job's name is 'driver'.
+    """
+    from snaketune.config.load import load
+    from snaketune.engine.chain import Chain
+    from snaketune.engine.lifecycle import live_driver
+    from snaketune.jobs.backend import new_token
+    from snaketune.model.records import Submission
+    from snaketune.rules.profiles import read_arguments
+    from snaketune.store.tree import Tree
+
+    arguments = read_arguments(profile, context.args)
+    config = load(arguments.config_files, arguments.overrides).config
+    stages = arguments.resources(config)
+    clusters = [needs.backend for needs in stages.values() if needs.backend != "local"]
+    if arguments.executor != "snaketune" or not clusters:
+        raise SnaketuneError(
+            f"The profile {profile} sends no stage to a cluster through 'executor: snaketune'. "
+            "Use --profile slurm or --profile htcondor."
+        )
+    needs = arguments.profile.for_rule("driver", {"cpus": 1, "gpus": 0, "mem": _MEMORY})
+    needs = needs._replace(timeout=None, warn_signal=None)
+    if needs.backend == "local":
+        needs = needs._replace(backend=clusters[0])
+    if needs.backend == "htcondor":  # SLURM tells a job its limit, and HTCondor does not
+        needs = needs._replace(walltime=needs.walltime or _CONDOR_WALLTIME)
+    tree = Tree(config.tune_dir)
+    if driver := live_driver(tree):
+        where = f"host {driver.host}, pid {driver.pid}"
+        raise SnaketuneError(f"A driver is running: {where}. Run 'snaketune stop --keep-jobs'.")
+    if (earlier := Chain.of(tree)) and (jobs := earlier.live_jobs()):
+        raise SnaketuneError(f"The driver is queued already, as job {jobs[0]}. Wait for it.")
+    words = ["--profile", profile, *context.args]
+    job = Chain(tree, Submission(new_token(), words, os.getcwd(), needs, config.name)).begin()
+    if here := [stage for stage, own in stages.items() if own.backend == "local"]:
+        say(f"Warning: {', '.join(here)} will run inside that job, and start again at a hand-over.")
+    say(f"The driver is {needs.backend} job {job}. See 'snaketune status' and 'snaketune logs'.")

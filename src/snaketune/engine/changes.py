@@ -1,0 +1,66 @@
+"""Tells where today's config and the trials on disk have parted ways."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from snaketune.config.load import validate
+from snaketune.engine.sweep import Sweep
+from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.report.files import ResultFiles
+from snaketune.store.tree import Tree
+
+
+def refuse_another_sweep(config: Config, tree: Tree, has_trials: bool) -> Mapping[str, str]:
+    """Returns, by stage, the digest of the command for the ends that release 0.1.0 wrote."""
+    saved, last = tree.saved(), None
+    if not saved or not has_trials:
+        return {}
+    with suppress(SnaketuneError):
+        last = validate(saved.config, {})
+    before = _digests(last) if last else {}
+    if last and last.name != config.name and before != _digests(config):
+        raise SnaketuneError(
+            f"{config.tune_dir} holds the sweep '{last.name}', and '{config.name}' has other "
+            "commands, so it is another sweep. Give it a 'tune_dir' and a 'results_dir' of its "
+            "own, or put the first away with 'snaketune archive'."
+        )
+    return saved.commands or before
+
+
+def tell_what_changed(
+    sweep: Sweep, other_commands: Mapping[str, int], has_new: bool, say: Callable[[str], None]
+) -> None:
+    config, outcomes = sweep.config, sweep.outcomes.values()
+    saved = sweep.tree.saved_config()
+    if saved and saved.get("objective") != sweep.raw["objective"] and outcomes:
+        lacking = sum(outcome.cause.endswith("objective") for outcome in outcomes)
+        ranked = sum(outcome.status == "done" for outcome in outcomes)
+        line = f"The objective has changed: {ranked} finished trial(s) are ranked by the new one"
+        if lacking:
+            stage = config.stages.results_stage
+            line += f"; {lacking} lack it, and count as failed until you force '{stage}'"
+        say(f"{line}.")
+    for stage, count in other_commands.items():
+        say(
+            f"Warning: {count} trial(s) ran another command in {stage}, and stay in the table. To "
+            f"redo them, use '--forcerun {stage}'. To start afresh, run 'snaketune archive'."
+        )
+    if not has_new and config.search.initial and (waiting := sweep.adviser.proposer.waiting):
+        until = "search.stop lets it go on" if sweep.stop_reason else "search.trials is higher"
+        say(f"{waiting} setting(s) of search.initial have not run, and wait until {until}.")
+    hashes = {outcome.draw.hash for outcome in outcomes}
+    if owner := ResultFiles(Path(config.results_dir)).other_owner(sweep.tree, hashes):
+        say(
+            f"Warning: {config.results_dir} holds the results of {owner}, which this one will "
+            "overwrite. Give each its own 'results_dir'; running that one writes them again."
+        )
+    if changes := ", ".join(f"{key}={value}" for key, value in sweep.steering.changes.items()):
+        say(f"In force from 'snaketune set': {changes}.")
+    if sweep.steering.paused and has_new:
+        say("The drawing is paused. 'snaketune unpause' lets it go on.")
+
+
+def _digests(config: Config) -> dict[str, str]:
+    return {name: stage.digest for name, stage in config.stages.by_name.items()}

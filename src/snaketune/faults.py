@@ -1,0 +1,45 @@
+"""An error while looking at a file is not a fact about that file."""
+
+import errno
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from snaketune.errors import SnaketuneError
+
+T = TypeVar("T")
+
+PATIENCE = 900.0
+"""How long a file system may be away before whoever needs it gives up."""
+
+_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN}
+_PASSING |= {errno.ESHUTDOWN, errno.ECONNRESET, errno.EREMOTEIO, errno.EINTR}
+
+
+class CannotWrite(SnaketuneError):
+    def __init__(self, path: str, error: OSError) -> None:
+        fix = "Free some space" if is_disk_full(error) else "Check the folder and its permissions"
+        super().__init__(f"Cannot write {path}: {error.strerror}. {fix}, then run the same again.")
+        self.errno = error.errno
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_passing(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in _PASSING
+
+
+def patiently(call: Callable[[], T], seconds: float = PATIENCE, for_space: bool = False) -> T:
+    """Three tries at once, which is all that a stale handle needs. Then slower, for `seconds`."""
+    tries, deadline = 0, time.monotonic() + seconds
+    while True:
+        try:
+            return call()
+        except (OSError, CannotWrite) as error:
+            tries += 1
+            may_pass = is_passing(error) or (for_space and is_disk_full(error))
+            if not may_pass or (tries >= 3 and time.monotonic() >= deadline):
+                raise
+        time.sleep(0 if tries < 3 else min(0.02 * 2 ** min(tries, 10), 5))

@@ -1,0 +1,65 @@
+"""tune/index.jsonl: the records of ended trials in one file, so that a reader need not open each.
+
+It is only a copy. A line counts while the time of its trial's records/ folder is the one it names.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from snaketune.model.records import Draw, End
+from snaketune.policy.position import Attempt, Trial, locate
+from snaketune.store import records
+
+
+class Entry(NamedTuple):
+    stamp: int
+    draw: Draw
+    ends: Sequence[tuple[str, End]]
+
+    def trial(self, stages: Sequence[str]) -> Trial:
+        attempts: dict[str, list[Attempt]] = {stage: [] for stage in stages}
+        for stage, end in self.ends:
+            attempts.setdefault(stage, []).append(Attempt(stage, end.attempt, end))
+        return Trial(self.draw, attempts, locate(stages, attempts))
+
+
+class Index:
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def read(self) -> dict[int, Entry]:
+        entries: dict[int, Entry] = {}
+        for line in self._lines():
+            with suppress(ValueError, TypeError):  # cut short by a kill
+                stamp, draw, ends = json.loads(line)
+                ends = [(stage, records.decode(end, End)) for stage, end in ends]
+                entries[draw[0]] = Entry(stamp, Draw(*draw), ends)
+        return entries
+
+    def append(self, lines: Sequence[bytes]) -> None:
+        if lines:
+            with suppress(OSError), open(self.path, "ab") as file:
+                file.write(b"".join(lines))
+
+    def replace(self, lines: Sequence[bytes]) -> None:
+        with suppress(OSError, records.CannotWrite):
+            if sorted(self._lines()) != sorted(lines):
+                records.write_file(self.path, b"".join(lines), sync=False)
+
+    def _lines(self) -> Iterator[bytes]:
+        with suppress(OSError), open(self.path, "rb", buffering=1 << 20) as file:
+            yield from file
+
+
+def line_of(trial: Trial, stamp: int) -> bytes:
+    """With the stamp 0, it withdraws the trial's earlier line."""
+    attempts = trial.every_attempt if stamp else ()
+    ends = [(own.stage, _brief(records.encode(own.end))) for own in attempts if own.end]
+    return json.dumps([stamp, trial.draw, ends], separators=(",", ":")).encode() + b"\n"
+
+
+def _brief(end: Mapping[str, object]) -> dict[str, object]:
+    defaults = End._field_defaults
+    return {key: value for key, value in end.items() if value != defaults.get(key, ...)}
