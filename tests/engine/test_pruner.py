@@ -1,10 +1,138 @@
+"""Pruning and gates under the real engine, with trainings that write a step at each tick."""
+
+import json
+
 import pytest
+from support.fake_cluster import FakeCluster
 
-from snaketune.engine.pruner import pause_after
+from snaketune.engine.curves import Curves
+from snaketune.model.records import End
+from snaketune.store import records
+
+STEPS = 20
+XS = [5, 3, 7, 4, 9, 2, 8, 6, 1]
+ACCURACY = {"objective": {"metric": "acc", "mode": "max"}}
 
 
-@pytest.mark.parametrize(
-    ("age", "cost", "pause"), [(2, 0, 0.25), (86400, 0, 5), (2, 0.3, 3), (86400, 100, 60)]
-)
-def test_pruning_looks_often_at_young_trainings_unless_looking_is_slow(age, cost, pause):
-    assert pause_after(age, cost) == pytest.approx(pause)
+def cluster_of(tmp_path, prune, xs=XS, parallel=1, stages=None, **top):
+    top = {"space": {"x": {"choice": xs}}, **top}
+    return FakeCluster(tmp_path, stages, len(xs), parallel, {"prune": prune}, **top)
+
+
+def train(cluster, value, steps=STEPS):
+    """`value(x, step)` is reported as `val`. Returns the x of the trials that were pruned."""
+    reached = {}
+
+    def script(task):
+        x = cluster.params(task)["x"]
+        step = reached[task] = reached.get(task, 0) + 1
+        if task.stage == "train":
+            with open(task.files.folder.progress, "a") as file:
+                print(json.dumps({"step": step, "val": value(x, step)}), file=file)
+            records.make_folder(flows := f"{task.files.folder.path}/flows")
+            records.write_file(f"{flows}/0.json", b"{}", sync=False)
+        if step == steps or "halt" in task.files.kinds():
+            return End("done", metrics={"loss": x, "acc": -x, "val": value(x, step)})
+
+    cluster.run(script)
+    return [o.draw.params["x"] for o in cluster.sweep.outcomes.values() if o.status == "pruned"]
+
+
+def said(cluster, words):
+    return sum(words in line for line in cluster.said)
+
+
+def falling(x, step):
+    return x + 10 / step
+
+
+def test_auto_stops_what_cannot_be_the_best_once_three_have_finished(tmp_path):
+    cluster = cluster_of(tmp_path, {"algorithm": "auto", "metric": "val"})
+    assert train(cluster, falling) == [4, 9, 8, 6]
+    assert cluster.sweep.outcomes[4].reason.startswith("val 14 at step 2 is behind the best")
+    seen = cluster.sweep.adviser.history.observations()
+    assert [o.losses[0] for o in seen] == pytest.approx(XS, abs=0.01)
+
+
+def test_auto_leaves_alone_curves_that_mislead(tmp_path):
+    cluster = cluster_of(tmp_path, {"algorithm": "auto", "metric": "val"})
+    assert train(cluster, lambda x, step: (x if step > 18 else 20 - x) + 10 / step) == []
+
+
+def test_auto_spares_a_slow_starter_that_is_catching_up(tmp_path):
+    def value(x, step):
+        return x + (10 if x > 1 else 20) / step
+
+    cluster = cluster_of(tmp_path, {"algorithm": "auto", "metric": "val"}, [5, 3, 7, 1])
+    assert train(cluster, value) == []
+    cluster = cluster_of(tmp_path / "asha", {"metric": "val"}, [5, 3, 7, 1])
+    assert train(cluster, value) == [1]
+
+
+def test_auto_compares_with_the_trials_of_an_earlier_run(tmp_path):
+    cluster = cluster_of(tmp_path, {"algorithm": "auto", "metric": "val"}, [5, 3, 7])
+    train(cluster, falling)
+    cluster.raw["space"]["x"]["choice"] += [9]
+    cluster.raw["search"]["trials"] = 4
+    cluster.restart()
+    assert train(cluster, falling) == [9]
+
+
+@pytest.mark.parametrize("algorithm", ["asha", "median", "auto"])
+def test_a_rising_metric_without_a_mode_prunes_nothing_and_says_why(tmp_path, algorithm):
+    cluster = cluster_of(tmp_path, {"algorithm": algorithm, "metric": "val"}, XS, 4, **ACCURACY)
+    assert train(cluster, lambda x, step: -falling(x, step)) == []
+    assert said(cluster, "Pruning takes lower val to be better.") == 1
+    assert said(cluster, "the curves move the other way, so it has stopped") == 1
+
+
+def test_a_mode_that_is_given_holds(tmp_path):
+    cluster = cluster_of(tmp_path, {"metric": "val", "mode": "max"}, **ACCURACY)
+    assert train(cluster, lambda x, step: -falling(x, step)) == [9, 8, 6]
+    assert not said(cluster, "runing")
+
+
+def gated(tmp_path, **top):
+    gate = {"metric": "val", "best_fraction": 0.3, "min_trials": 3}
+    stages = {"train": {"command": "true"}, "flows": {"function": "a:b", "only_if": gate}}
+    return cluster_of(tmp_path, None, stages=stages, **top)
+
+
+def test_a_gate_on_an_objective_takes_its_mode(tmp_path):
+    cluster = gated(tmp_path, objective={"metric": "val", "mode": "max"})
+    assert train(cluster, lambda x, _: -x, 1) == [9, 8, 6]
+    assert said(cluster, "The gate of flows takes higher val to be better.") == 1
+
+
+@pytest.mark.parametrize(("sign", "stopped"), [(1, [9, 8, 6]), (-1, [])])
+def test_a_gate_without_a_mode_opens_if_the_results_go_the_other_way(tmp_path, sign, stopped):
+    cluster = gated(tmp_path, **ACCURACY)
+    assert train(cluster, lambda x, _: sign * x, 1) == stopped
+    assert said(cluster, "the finished trials show the opposite") == (sign < 0)
+
+
+def test_old_trainings_are_read_seldom_and_queued_ones_never(tmp_path, monkeypatch):
+    reads, read = [], Curves.read
+    monkeypatch.setattr(Curves, "read", lambda *own: reads.append(own[1].number) or read(*own))
+    cluster = cluster_of(tmp_path, "asha", [1, 2], 2)
+    cluster.tick()
+    cluster.scheduler.tasks("queued")[0].start()
+    for _ in range(600):
+        cluster.tick()
+    reads.clear()
+    for _ in range(300):
+        cluster.tick()
+    assert reads == [0] * 10
+
+
+def test_a_curve_that_cannot_be_read_holds_up_no_other(tmp_path, monkeypatch):
+    read = Curves.read
+
+    def flaky(curves, outcome):
+        if outcome.number == 0:
+            raise OSError(5, "Input/output error")
+        return read(curves, outcome)
+
+    monkeypatch.setattr(Curves, "read", flaky)
+    cluster = cluster_of(tmp_path, {"metric": "val"})
+    assert train(cluster, falling) == [9, 8, 6]

@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from snaketune.engine.curves import Curves
+from snaketune.engine.earlier import read_earlier
 from snaketune.model.config import Config
 from snaketune.model.searching import new_proposer
 from snaketune.policy.history import History
 from snaketune.policy.ranking import Ranking
 from snaketune.search.proposals import Proposal, Proposer
+from snaketune.search.samplers.base import Observation
 from snaketune.store.tree import Tree
 
 
@@ -17,7 +19,9 @@ class Adviser:
     def __init__(self, config: Config, tree: Tree, ranking: Ranking) -> None:
         self._config, self._ranking = config, ranking
         self.curves = Curves(config, tree)
-        self.history = History(config, self.curves.of)
+        self.history = History(config, self.curves.forecasts)
+        self.notes: list[str] = []
+        """For the user, when the first trial starts."""
         self.is_slow = config.search.algorithm not in ("random", "grid")
 
     def reconfigure(self, config: Config) -> None:
@@ -30,10 +34,10 @@ class Adviser:
     ) -> Callable[[], Proposal | None]:
         """Any thread may call what this returns. `given` is an origin, and values to keep."""
         proposer = self.proposer
-        seen = self.history.observations() if self.is_slow and not given else []
+        seen = self.history.snapshot() if self.is_slow and not given else list
 
         def choose() -> Proposal | None:
-            chosen = proposer.complete(*given) if given else proposer.propose(number, seen)
+            chosen = proposer.complete(*given) if given else proposer.propose(number, seen())
             if chosen:
                 proposer.tell(*chosen)
             return chosen
@@ -41,8 +45,12 @@ class Adviser:
         return choose
 
     @cached_property
+    def _earlier(self) -> list[list[Observation]]:
+        return read_earlier(self._config, self.notes.append)
+
+    @cached_property
     def proposer(self) -> Proposer:
-        proposer = new_proposer(self._config)
+        proposer = new_proposer(self._config, self._earlier)
         for setting in self._ranking.settings:
             proposer.tell(setting.params, setting.trials[min(setting.trials)].draw.origin)
         return proposer

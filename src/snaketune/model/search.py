@@ -61,8 +61,8 @@ class Constraint(Section):
 class Prune(Section):
     """Stops poor trainings by the lines of their `progress.jsonl`."""
 
-    algorithm: Annotated[Literal["asha", "median"], AnyCase] = Field(
-        "asha", description="The rule that judges a training."
+    algorithm: Annotated[Literal["asha", "median", "auto"], AnyCase] = Field(
+        "asha", description="The rule that judges a training. `auto` needs no other key."
     )
     metric: Text | None = Field(None, description="A key of those lines. Default: the objective.")
     mode: Mode | None = Field(None, description="Default: the objective's if it is one, or min.")
@@ -73,6 +73,12 @@ class Prune(Section):
     min_trials: Whole = Field(
         3, ge=1, description="How many other trainings must have reached a step to prune there."
     )
+
+    @model_validator(mode="after")
+    def _no_idle_key(self) -> Self:
+        if self.algorithm == "auto" and "reduction_factor" in self.model_fields_set:
+            raise fault(("reduction_factor",), "only asha has one. Remove it.")
+        return self
 
 
 class Stop(Section):

@@ -1,18 +1,20 @@
 """The search that a config asks for, and the checks of `search:` against the space."""
 
+from collections.abc import Sequence
 from itertools import islice
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from snaketune.errors import BadKey
 from snaketune.model.search import MAX_TRIALS
 from snaketune.search.entries import Fixed, SkipRules, check_skip, matched_axes, pin
 from snaketune.search.grid import count_points, grid_points
 from snaketune.search.proposals import RAREST, Proposer
-from snaketune.search.samplers.base import Problem
+from snaketune.search.samplers.base import Observation, Problem
 
 if TYPE_CHECKING:
     from snaketune.model.config import Config
+    from snaketune.model.stages import Gate
     from snaketune.search.requirements import Requirement
 
 _SAMPLES = 10 * RAREST
@@ -25,11 +27,13 @@ def count_settings(config: "Config", most: int) -> int:
     )
 
 
-def new_proposer(config: "Config") -> Proposer:
+def new_proposer(config: "Config", earlier: Sequence[Sequence[Observation]] = ()) -> Proposer:
     """One that knows of no trial yet."""
     search = config.search
     budget = config.total // search.repeats
-    problem = Problem(config.search_space, len(config.objective), budget, search.parallel)
+    problem = Problem(
+        config.search_space, len(config.objective), budget, search.parallel, earlier=earlier
+    )
     return Proposer(
         problem, search.algorithm, search.seed, search.initial, search.skip, requirements(config)
     )
@@ -53,12 +57,37 @@ def advice(config: "Config") -> list[str]:
     return ["it draws by tpe. 'algorithm: auto' usually finds better settings in as many trials."]
 
 
-def pruned_by(config: "Config") -> tuple[str, int]:
-    """The metric that pruning reads, and the sign that turns it into a loss."""
+class Direction(NamedTuple):
+    metric: str
+    sign: int
+    """Turns the metric into a loss."""
+    assumed: bool
+    """Neither its own `mode` nor an objective's says so."""
+
+    def __str__(self) -> str:
+        return f"takes {'lower' if self.sign > 0 else 'higher'} {self.metric} to be better"
+
+
+def pruning_direction(config: "Config") -> Direction:
     prune = config.search.prune
     metric = (prune and prune.metric) or config.objective[0].metric
-    modes = {objective.metric: objective.mode for objective in config.objective}
-    return metric, -1 if ((prune and prune.mode) or modes.get(metric)) == "max" else 1
+    return _direction(config, metric, prune.mode if prune else None)
+
+
+def gate_direction(config: "Config", gate: "Gate") -> Direction:
+    if not gate.best_fraction or "mode" in gate.model_fields_set:
+        return Direction(gate.metric, gate.sign, False)
+    return _direction(config, gate.metric, None)
+
+
+def _direction(config: "Config", metric: str, mode: str | None) -> Direction:
+    mode = mode or {objective.metric: objective.mode for objective in config.objective}.get(metric)
+    return Direction(metric, -1 if mode == "max" else 1, mode is None)
+
+
+def pruned_by(config: "Config") -> tuple[str, int]:
+    """The metric that pruning reads, and the sign that turns it into a loss."""
+    return pruning_direction(config)[:2]
 
 
 def check_search(config: "Config") -> None:
@@ -78,6 +107,9 @@ def check_search(config: "Config") -> None:
     if search.learn_from and search.algorithm in ("random", "grid"):
         fix = "Set 'algorithm: auto', or remove it."
         raise BadKey(("search", "learn_from"), f"{search.algorithm} learns from no results. {fix}")
+    if search.prune and search.prune.algorithm == "auto" and len(config.objective) > 1:
+        problem = "auto stops what cannot be the best, and several objectives have no one best."
+        raise BadKey(("search", "prune"), f"{problem} Use asha or median.")
     if search.repeats > 1 and "seed" in config.space:
         raise BadKey(("space", "seed"), "search.repeats sets 'seed' itself. Remove it here.")
     if search.algorithm == "grid":

@@ -42,3 +42,13 @@ def in_best_share(loss: float, others: Sequence[float], share: float) -> bool:
 
 def worse_than_median(loss: float, others: Sequence[float]) -> bool:
     return loss > median(others)
+
+
+def trend(losses: Sequence[float]) -> int:
+    """-1 for a curve that falls, 1 for one that all but only rises, and else 0.
+
+    One that overfits has fallen first, however far it rises later.
+    """
+    finite = [loss for loss in losses if math.isfinite(loss)] or [0.0]
+    fall, rise = finite[0] - min(finite), max(finite) - finite[0]
+    return -1 if fall > rise else 1 if rise > 10 * fall else 0

@@ -3,12 +3,22 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from decimal import ROUND_FLOOR, Context
 from functools import cache
+from typing import TypeVar
 
-from snaketune.search.curves import LossCurve, loss_at
+from snaketune.search.curves import LossCurve
+from snaketune.search.forecasts import value_at
+
+T = TypeVar("T")
 
 # Against so many of the best, and as many of the rest, an estimate stays quick in a long sweep.
 _PEERS = 50
+_TWO_DIGITS = Context(2, ROUND_FLOOR)
+
+
+def sample(ranked: list[T]) -> list[T]:
+    return ranked[:_PEERS] + ranked[_PEERS :: max(len(ranked) // _PEERS - 1, 1)]
 
 
 def estimates(
@@ -19,17 +29,21 @@ def estimates(
     A curve that was third best at its last step gets the third best loss. Matching by order
     needs no common unit, and never ranks a worse curve above a better one.
     """
-    peers = sorted((pair for pair in finished if pair[1]), key=lambda pair: pair[0])
-    peers[_PEERS:] = peers[_PEERS :: max(len(peers) // _PEERS, 1)]
+    peers = sample(sorted((pair for pair in finished if pair[1]), key=lambda pair: pair[0]))
 
     @cache
     def scale(step: float) -> tuple[list[float], list[float]]:
         # A training that ended sooner keeps its last value.
-        pairs = [(loss_at(curve, min(step, curve[-1][0])), loss) for loss, curve in peers]
+        pairs = [(value_at(curve, min(step, curve[-1][0])), loss) for loss, curve in peers]
         usable = [(v, loss) for v, loss in pairs if v is not None and math.isfinite(v)]
         return sorted(value for value, _ in usable), [loss for _, loss in usable]
 
-    return [_matched(curve[-1][1], *scale(curve[-1][0])) if curve else None for curve in stopped]
+    def estimate(curve: LossCurve) -> float | None:
+        # Rounded down to two digits, so that the trainings share a few hundred scales at most.
+        step = max(float(_TWO_DIGITS.create_decimal(str(curve[-1][0]))), curve[0][0])
+        return _matched(value_at(curve, step) or 0, *scale(step))
+
+    return [estimate(curve) if curve else None for curve in stopped]
 
 
 def _matched(value: float, values: Sequence[float], losses: Sequence[float]) -> float | None:

@@ -28,7 +28,7 @@ class Observation:
     point: Point
     state: Literal["done", "failed", "pruned", "open"]
     losses: Losses = ()
-    """Finite, lower is better, one per objective. A pruned trial may have an estimate."""
+    """Finite, lower is better, one per objective. A pruned or open trial may have an estimate."""
     violations: tuple[float, ...] = ()
     """One for each constraint, if it is done. Above zero, the constraint is broken."""
     costs: tuple[float, ...] = ()
