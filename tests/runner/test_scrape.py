@@ -29,7 +29,7 @@ def test_trials_in_flight_may_not_share_a_log(project):
     project.configure(train, trials=2, search={"parallel": 1}, file_timeout="0.1s")
     project.run()
     first, second = project.rows()
-    assert first["loss"] == first["x"] and second["status"] == "failed"
+    assert first["loss"] == "0" and second["status"] == "failed"
     assert "was there before this attempt" in second["reason"]
 
 

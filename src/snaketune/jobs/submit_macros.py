@@ -1,0 +1,109 @@
+"""The macros of a submit file, as condor_submit expands them.
+
+HTCondor's Python bindings cannot stand in: they keep only the first `queue`, and list no jobs.
+"""
+
+import ast
+import operator
+import os
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+ELSEWHERE = "Run the flows on HTCondor, or write it another way"
+AFTER_ITS_QUEUE = "\1"
+"""What a queue statement leaves in its variables."""
+
+_MACRO = re.compile(r"(?<!\$)\$(ENV|INT|F[a-z]*|)\(([^()]*)\)")
+_OF_THE_POOL = r"opsys\w*|arch|spool|condor(version|platform)|is(linux|windows)"
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: lambda a, b: int(a / b),
+    ast.Mod: lambda a, b: a - b * int(a / b),
+}
+
+
+def built_in(file: str) -> dict[str, str]:
+    dates = {"year": "%Y", "month": "%m", "day": "%d", "submit_time": "%s"}
+    return {"dollar": "\0", "submit_file": file, **{k: time.strftime(f) for k, f in dates.items()}}
+
+
+def expand(text: str, macros: Mapping[str, str], folder: str) -> str:
+    """Raises ValueError for what only HTCondor can work out."""
+    text = _expand(text, macros, folder, 0)
+    if AFTER_ITS_QUEUE in text:
+        raise ValueError("it uses a variable of an earlier queue statement. Set it again")
+    return text.replace("\0", "$")
+
+
+def _expand(text: str, macros: Mapping[str, str], folder: str, depth: int) -> str:
+    def replace(match: re.Match[str]) -> str:
+        function, inside = match.groups()
+        name, has_rest, rest = inside.partition("," if function == "INT" else ":")
+        if function == "ENV":
+            return os.environ.get(name, rest if has_rest else "UNDEFINED")
+        if name.lower() not in macros and re.fullmatch(_OF_THE_POOL, name.lower()):
+            raise ValueError(f"only HTCondor itself knows {match[0]}. {ELSEWHERE}")
+        if not function:
+            return macros.get(name.lower()) or rest
+        value = _expand(macros.get(name.lower(), name), macros, folder, depth + 1)
+        if function != "INT":
+            return _path_parts(value, function[1:], folder)
+        if not re.fullmatch(r"[^%]*%[-+0 ]?\d{0,2}[dixXo][^%]*", rest.strip() or "%d"):
+            raise ValueError(f"only HTCondor itself knows the format of {match[0]}. {ELSEWHERE}")
+        return (rest.strip() or "%d") % whole(value)
+
+    for _ in range(30 - depth):
+        if len(text) > 1_000_000:
+            break
+        if not _MACRO.search(text):
+            if unknown := re.search(r"\$[$A-Z_]+\w*\(", text):
+                raise ValueError(f"only HTCondor itself knows {unknown[0]}). {ELSEWHERE}")
+            return text
+        text = _MACRO.sub(replace, text)
+    raise ValueError("a macro refers to itself")
+
+
+def _path_parts(path: str, parts: str, submit_folder: str) -> str:
+    if set(parts) - set("fpdnxbq") or {"p", "d"} <= set(parts):
+        raise ValueError(f"only HTCondor itself knows $F{parts}(). {ELSEWHERE}")
+    path = path[1:-1] if len(path) > 1 and path[0] == path[-1] == '"' else path
+    if "f" in parts:
+        path = os.path.join(submit_folder, path.removeprefix("./"))
+    folder, name = path[: path.rfind("/") + 1], path[path.rfind("/") + 1 :]
+    stem, dot, suffix = name.rpartition(".")
+    stem, suffix = (stem, dot + suffix) if stem else (name, "")
+    if "p" not in parts:
+        folder = "".join(re.findall(r"[^/]*/", folder)[::-1][: parts.count("d")][::-1])
+    if "n" in parts:
+        path = folder + stem + suffix * ("x" in parts)
+    elif "x" in parts and set(parts) & set("pd"):
+        raise ValueError(f"only HTCondor itself knows $F{parts}(). {ELSEWHERE}")
+    elif "x" in parts:
+        path = suffix[1:] if "b" in parts else suffix
+    elif set(parts) & set("pd"):
+        path = folder.removesuffix("/") if "b" in parts else folder
+    return f'"{path}"' if "q" in parts else path
+
+
+def whole(expression: str) -> int:
+    """Arithmetic on whole numbers, which is what counts and $INT() hold in practice."""
+
+    def value(node: ast.expr) -> int:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.UnaryOp(ast.USub(), operand):
+                return -value(operand)
+            case ast.BinOp(left, how, right):
+                return int(_OPERATORS[type(how)](value(left), value(right)))
+        raise SyntaxError
+
+    try:
+        plain = re.sub(r"\b0+(?=\d)", "", expression.strip())
+        return value(ast.parse(plain, mode="eval").body)
+    except (SyntaxError, KeyError, ArithmeticError, RecursionError, MemoryError):
+        raise ValueError(f"cannot work out the number '{expression}'. Write it plainly") from None
