@@ -1,20 +1,33 @@
 """The commands that bring results in, take them out and clear them away."""
 
 import os
+import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from snaketune.cli.options import ConfigFiles, Directory, say
+from snaketune.errors import SnaketuneError
+
+
+class Format(StrEnum):
+    optuna = "optuna"
 
 
 def import_(
-    source: Annotated[Path, typer.Argument(metavar="DIR", help="A folder with trials/<hash>/.")],
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DIR|FILE.csv",
+            help="A folder with trials/<hash>/, or a table: ours or Optuna's trials_dataframe().",
+        ),
+    ],
     directory: Directory = Path(),
     configfile: ConfigFiles = None,
 ) -> None:
-    """Adopt existing trial folders as this sweep's history. Half-finished ones go on."""
+    """Adopt existing trials as this sweep's history. Half-finished folders go on."""
     from snaketune.config.load import load
     from snaketune.engine.importing import import_trials
 
@@ -25,5 +38,72 @@ def import_(
     say(f"Imported {len(adopted)} trial(s); {unfinished} of them go on at the next snakemake.")
 
 
+def export(
+    _: Annotated[Format, typer.Argument(metavar="FORMAT", case_sensitive=False, help="optuna")],
+    file: Annotated[Path, typer.Argument(help="The journal file to write.")],
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Write the trials as a journal file that Optuna and optuna-dashboard open."""
+    from snaketune.report.optuna_journal import write_journal
+    from snaketune.report.view import open_view
+
+    view = open_view(directory, configfile or ())
+    metric = write_journal(view, file)
+    curves = f", with curves of '{metric}'" if metric else ""
+    say(f"Wrote {len(view.outcomes)} trial(s) to {file} as the study '{view.config.name}'{curves}.")
+
+
+def clean(
+    keep_top: Annotated[
+        int | None, typer.Option(min=0, help="How many of the best trials keep everything.")
+    ] = None,
+    delete: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Also delete these, such as '*.ckpt'. May be repeated."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    directory: Directory = Path(),
+    configfile: ConfigFiles = None,
+) -> None:
+    """Show, then delete, the flows and matching files of ended trials outside the top.
+
+    Records, parameters, results and logs always stay. The config's `clean` gives the defaults.
+    """
+    from rich.filesize import decimal
+
+    from snaketune.engine.cleaner import carry_out, plan_cleaning
+    from snaketune.policy.keeping import dispensable
+    from snaketune.report.view import open_view
+    from snaketune.store.cleaning import check_patterns
+
+    view = open_view(directory, configfile or ())
+    config, rule = view.config, view.config.clean
+    if keep_top is None:
+        if not rule:
+            raise SnaketuneError("Say how many of the best trials keep everything: --keep-top 5.")
+        keep_top = rule.keep_top
+    check_patterns(patterns := delete or (rule.delete if rule else []))
+    plans = []
+    for outcome in dispensable(view.ranking, keep_top, len(config.objective) > 1):
+        if plan := plan_cleaning(view.trial(outcome), config, patterns):
+            plans.append(plan)
+            say(f"Trial {outcome.number} ({outcome.status}), {decimal(plan.doomed.size)}:")
+            for line in plan.doomed.summary:
+                say(f"  {line}")
+    if not plans:
+        return say("There is nothing to clean.")
+    files, size = (sum(n) for n in zip(*((len(d.paths), d.size) for *_, d in plans), strict=True))
+    total = f"{files:,} file(s), {decimal(size)}, of {len(plans)} trial(s)"
+    if not yes and not (sys.stdin.isatty() and typer.confirm(f"Delete {total}?")):
+        return say(f"Nothing was deleted. With --yes, this deletes {total}.")
+    deleted = sum(1 for plan in plans for _ in carry_out(plan, config))
+    if deleted < files:
+        total = f"{deleted:,} file(s). The others are of trials that were reopened meanwhile"
+    say(f"Deleted {total}.")
+
+
 def register(app: typer.Typer) -> None:
     app.command("import")(import_)
+    app.command()(export)
+    app.command()(clean)

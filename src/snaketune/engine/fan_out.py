@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Mapping
 from pathlib import Path
 
+from snaketune.engine.old_paths import why_misdirected
 from snaketune.errors import SnaketuneError
 from snaketune.jobs.backend import Backend
 from snaketune.jobs.htcondor import HTCondorBackend
@@ -22,13 +23,6 @@ from snaketune.store.folder import MAX_FLOWS, TrialFolder
 
 class NoFlows(SnaketuneError):
     """The training left nothing that can be run. That fails its trial, not the sweep."""
-
-
-def plan_flows(
-    spec: Flows, stage: str, folder: TrialFolder, backend: Backend, failed: Mapping[str, str]
-) -> tuple[FlowCounts, list[Mapping[str, str]]]:
-    counts, shards = plan_shards(spec, stage, folder, backend, failed)
-    return counts, [todo.flows for todo in shards]
 
 
 def plan_shards(
@@ -129,7 +123,7 @@ def record_what_runs(spec: Flows, stage: str, folder: TrialFolder, flows: int, s
 
 
 def _queue_items(file: Path, folder: TrialFolder, backend: Backend) -> dict[str, str]:
-    if not file.is_file():
+    if not records.stat(str(file)) or file.is_dir():
         raise NoFlows(f"missing file: the training did not write {file}")
     try:
         if isinstance(backend, HTCondorBackend):
@@ -138,6 +132,8 @@ def _queue_items(file: Path, folder: TrialFolder, backend: Backend) -> dict[str,
             scripts = item_scripts(file, Path(folder.path), MAX_FLOWS + 1)
     except SnaketuneError as error:
         raise NoFlows(str(error)) from None
+    if why := why_misdirected(file, folder, scripts[:100]):
+        raise NoFlows(f"{why}, then run 'snaketune retry'")
     return {str(process): script for process, script in enumerate(scripts)}
 
 

@@ -1,50 +1,72 @@
-"""Adopts trial folders that snaketune did not make, or made for another sweep."""
+"""Adopts trials that ran elsewhere: their folders, or their rows in a table."""
 
+import json
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from snaketune.config.load import Loaded
 from snaketune.decoding import parse_json
+from snaketune.engine.old_paths import why_misdirected
 from snaketune.engine.repair import end_from_files
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
-from snaketune.model.records import Draw
-from snaketune.params import Params, identity
+from snaketune.model.records import Draw, End, Ending
+from snaketune.model.stage_files import flag_of
+from snaketune.params import Params, identity, params_hash
+from snaketune.policy.keeping import FROM_A_TABLE
 from snaketune.policy.position import Trial
-from snaketune.store import records
+from snaketune.report.table_reader import Row, Table, read_table
+from snaketune.store import cleaning, records
+from snaketune.store.folder import TrialFolder, results_among
+from snaketune.store.metrics import as_values
 from snaketune.store.tree import Scan, Tree
+from snaketune.store.trial import StoredTrial
+
+
+class _Sweep:
+    """The sweep that takes the trials in. Its lock is held."""
+
+    def __init__(self, tree: Tree, config: Config, say: Callable[[str], None]) -> None:
+        self.tree, self.config, self.say = tree, config, say
+        self.stages, self.scan = list(config.stages.by_name), tree.scan()
+        self.known = {identity(draw.params): draw for draw in self.scan.draws.values()}
+        self._numbers = (n for n in count() if n not in self.scan.draws and n not in self.scan.lost)
+
+    def new_draw(self, name: str, params: Params, origin: str) -> Draw:
+        return self.known.setdefault(
+            identity(params), Draw(next(self._numbers), name, params, origin)
+        )
+
+    @contextmanager
+    def building(self, draw: Draw) -> Iterator[TrialFolder]:
+        """A crash must not leave half a trial under its name."""
+        scratch, target = self.tree.folder(f".{draw.hash}"), self.tree.folder(draw.hash)
+        shutil.rmtree(scratch.path, ignore_errors=True)
+        yield scratch
+        if os.path.exists(target.path):
+            self.tree.archive(draw.hash)
+        os.rename(scratch.path, target.path)
 
 
 def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> list[Trial]:
     """Folders elsewhere are copied, and left as they are. Those in the sweep's tree stay put."""
+    config, tree = loaded.config, Tree(Path(loaded.config.tune_dir))
+    if not source.exists():
+        raise SnaketuneError(f"There is no {source}. Name a tune folder or a CSV file.")
+    table = read_table(source, config) if source.is_file() else None
     places = (source / "tune" / "trials", source / "trials", source)
-    folders = next(filter(None, (sorted(p.glob("[!.]*/params.json")) for p in places)), None)
-    if not folders:
+    found = (sorted(place.glob("[!.]*/params.json")) for place in places)
+    if not (files := next(filter(None, found), [])) and not table:
         raise SnaketuneError(f"{source} has no trials/*/params.json. Name a tune folder.")
-    tree = Tree(Path(loaded.config.tune_dir))
     tree.take_lock()
     try:
-        scan, config = tree.scan(), loaded.config
-        known = {identity(draw.params): draw for draw in scan.draws.values()}
-        numbers = (n for n in count() if n not in scan.draws and n not in scan.lost)
-        adopted = []
-        for file in sorted(folders, key=lambda file: file.stat().st_mtime):
-            if (params := _read_params(file, say)) is None:
-                continue
-            if twin := known.get(identity(params)):
-                if not file.parent.samefile(tree.folder(twin.hash).path):
-                    say(f"Passed over {file.parent}: trial {twin.number} has its parameters.")
-            elif any(draw.hash == file.parent.name for draw in known.values()):
-                say(f"Passed over {file.parent}: another trial has its name. Rename it.")
-            else:
-                draw = known[identity(params)] = Draw(
-                    next(numbers), file.parent.name, params, "import"
-                )
-                adopted.append(_adopt(file.parent, draw, tree, config))
+        sweep = _Sweep(tree, config, say)
+        adopted = list(_from_table(table, sweep) if table else _from_folders(files, sweep))
         tree.save_config(loaded.raw)
         if misfits := [t for t in adopted if not config.fits(t.draw.params)]:
             say(f"{len(misfits)} setting(s) lie outside the space, and will not inform the search.")
@@ -74,31 +96,107 @@ def _read_params(file: Path, say: Callable[[str], None]) -> Params | None:
         params = parse_json(file.read_bytes())
         if not isinstance(params, dict):
             raise ValueError("it holds no mapping")
-    except (OSError, ValueError) as error:
+    except (FileNotFoundError, IsADirectoryError, PermissionError, ValueError) as error:
         say(f"Passed over {file}: {error}.")
         return None
     return {name: value for name, value in params.items() if name != "hash"}
 
 
-def _adopt(source: Path, draw: Draw, tree: Tree, config: Config) -> Trial:
-    target = tree.folder(draw.hash)
+def _from_table(table: Table, sweep: _Sweep) -> Iterator[Trial]:
+    refuse_unimported(sweep.tree, sweep.scan, sweep.config)
+    for note in table.notes:
+        sweep.say(note)
+    passed_over: dict[str, list[int]] = {}
+    # Of rows with one setting, one that has a result is worth the most.
+    done = {identity(row.params) for row in table.rows if row.state == "done"}
+    for row in table.rows:
+        key = identity(row.params)
+        if row.state == "open" or not row.params:
+            passed_over.setdefault("have not ended, or have no parameters", []).append(row.line)
+        elif key in sweep.known or (key in done and row.state != "done"):
+            passed_over.setdefault("repeat another trial's parameters", []).append(row.line)
+        else:
+            yield _add_row(row, sweep)
+    for why, lines in passed_over.items():
+        some = ", ".join(map(str, lines[:10]))
+        sweep.say(f"Passed over {len(lines)} row(s) that {why}: line {some}.")
+
+
+def _add_row(row: Row, sweep: _Sweep) -> Trial:
+    draw, stages = sweep.new_draw(params_hash(row.params), row.params, FROM_A_TABLE), sweep.stages
+    with sweep.building(draw) as folder:
+        records.make_folder(folder.records)
+        trial = StoredTrial(draw, folder, stages)
+        for stage in stages:
+            if row.state != "done" and (stage == row.stage or row.stage not in stages):
+                reason = row.reason or f"{row.state} in the imported table"
+                outcome: Ending = "pruned" if row.state == "pruned" else "failed"
+                trial.close(stage, End(outcome, "imported", reason), time.time())
+                break
+            # Without these files, the next run would take the stage to be deleted, and redo it.
+            folder.raise_flag(stage)
+            end = End("done")
+            if stage == sweep.config.stages.results_stage:
+                records.write_file(f"{folder.path}/results.json", json.dumps(row.metrics).encode())
+                end = End("done", **as_values(row.metrics)._asdict())
+            trial.close(stage, end, time.time())
+        cleaning.write_record(folder, cleaning.Cleaned(stages[0], 1, []))
+    sweep.tree.add(draw, sweep.config.params_format)
+    return trial.state
+
+
+def _from_folders(files: list[Path], sweep: _Sweep) -> Iterator[Trial]:
+    saved = Tree(files[0].parents[2]).saved_config() or {}
+    old_stages = list(saved.get("stages") or sweep.stages)
+    if set(old_stages) <= set(sweep.stages):
+        old_stages.sort(key=sweep.stages.index)
+    for file in sorted(files, key=lambda file: file.stat().st_mtime):
+        if (params := _read_params(file, sweep.say)) is None:
+            continue
+        if twin := sweep.known.get(identity(params)):
+            if not file.parent.samefile(sweep.tree.folder(twin.hash).path):
+                sweep.say(f"Passed over {file.parent}: trial {twin.number} has its parameters.")
+        elif any(draw.hash == file.parent.name for draw in sweep.known.values()):
+            sweep.say(f"Passed over {file.parent}: another trial has its name. Rename it.")
+        else:
+            draw = sweep.new_draw(file.parent.name, params, "import")
+            old = StoredTrial(draw, TrialFolder(str(file.parent)), old_stages).state
+            yield _adopt(file.parent, old, sweep)
+
+
+def _adopt(source: Path, old: Trial, sweep: _Sweep) -> Trial:
+    draw, config = old.draw, sweep.config
+    target = sweep.tree.folder(draw.hash)
     if not (os.path.exists(target.path) and source.samefile(target.path)):
-        # A crash must not leave half a copy under a trial's name.
-        scratch = tree.folder(f".{draw.hash}").path
-        shutil.rmtree(scratch, ignore_errors=True)
-        shutil.copytree(source, scratch, symlinks=True)
-        if os.path.exists(target.path):
-            tree.archive(draw.hash)
-        os.rename(scratch, target.path)
+        with sweep.building(draw) as scratch:
+            shutil.copytree(source, scratch.path, symlinks=True)
     target.move_aside(["records"], "imported")
     records.make_folder(target.records)
-    stages = list(config.stages.by_name)
-    trial = tree.trial(draw, stages)
-    for stage in stages if target.results_file() else ():
+    trial = StoredTrial(draw, target, sweep.stages)
+    # A results file proves nothing where the old sweep's records say that it did not finish.
+    unfinished = old.position if old.every_attempt and old.position.state != "done" else None
+    for stage in sweep.stages if target.results_file() and not unfinished else ():
         target.raise_flag(stage)  # results prove the training, and no flag would mean a redo
     while (position := trial.state.position).state == "open":
-        if (end := end_from_files(target, position.stage, config)) is None:
+        stage, end = position.stage, None
+        if not unfinished or (stage in unfinished.done and stage != sweep.stages[-1]):
+            end = end_from_files(target, stage, config)
+        if (before := old.position.done.get(stage)) and before.flows:
+            end = End("done", flows=before.flows)  # some may have failed, or been cleaned since
+        if not end and unfinished and unfinished.state != "open":
+            end = End("failed").judged(unfinished.ends[-1])
+        if not end:
             break
-        trial.close(position.stage, end, time.time())
-    tree.add(draw, config.params_format)
+        trial.close(stage, end, time.time())
+    if unfinished and position.state == "open":
+        is_kept = any(end.metrics is not None for end in unfinished.done.values())
+        stale = [] if is_kept else results_among(records.listing(target.path))
+        target.move_aside([*stale, *filter(None, [flag_of(position.stage)])], "imported")
+    if cleaned := cleaning.cleaned_record(target, old.position):
+        cleaning.write_record(target, cleaned._replace(attempt=1))
+    sweep.tree.add(draw, config.params_format)
+    for stage, flows in config.stages.fan_outs.items():
+        file = Path(target.path, flows.submit_file or "")
+        if stage not in position.done and file.is_file() and (why := why_misdirected(file, target)):
+            sweep.say(f"Warning: {why}. Until then, trial {draw.number} cannot run it.")
     return trial.state

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from snaketune.model.config import Config
 from snaketune.model.records import DAMAGED, End, FlowCounts
 from snaketune.runner.single import with_summary
-from snaketune.store import records
+from snaketune.store import packed, records
 from snaketune.store.folder import TrialFolder
 from snaketune.store.metrics import BadResults, read_results
 from snaketune.store.tree import Scan, Tree
@@ -46,9 +46,11 @@ def end_from_files(folder: TrialFolder, stage: str, config: Config) -> End | Non
     stages, results = config.stages, folder.results_file()
     if stage in stages.fan_outs:
         flows = folder.flows(stage)
-        inputs, kept = flows.inputs(), set(records.listing(flows.results))
-        if (results and stages.after(stage)) or (inputs and kept.issuperset(inputs)):
-            return End("done", flows=FlowCounts(max(len(inputs), len(kept)), len(kept)))
+        inputs, kept = flows.inputs(), packed.count_results(flows.results)
+        # Packed ones that have all finished are found to be so when they are planned.
+        is_whole = inputs and set(records.listing(flows.results)).issuperset(inputs)
+        if (results and stages.after(stage)) or is_whole:
+            return End("done", flows=FlowCounts(max(len(inputs), kept), kept))
         return None
     after = stages.after(stage)
     end = with_summary(End("done"), folder, stage, after if after in stages.fan_outs else "")

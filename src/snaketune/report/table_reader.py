@@ -32,6 +32,7 @@ _METRIC = re.compile(r"(?i)(?:metric\.|user_attrs_|values?_)(.+)")
 _ABOUT_THE_RUN = re.compile(
     r"(?i)|unnamed: \d+|number|hash|status|state|failed_stage|reason|pareto|in_space|feasible"
     r"|git_(commit|dirty)|datetime_(start|complete)|duration|system_attrs_.*"
+    r"|user_attrs_(number|hash|reason)"
 )
 _NO_VALUE = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "nan", "-")
 _MOST_BYTES, _MOST_TITLE_ROWS = 500_000_000, 50
@@ -143,7 +144,7 @@ def _columns(header: list[str], config: Config) -> tuple[_Columns, list[str]]:
         if _PARAMETER.fullmatch(title) if prefixed else _known(title, names) in names:
             group, name = columns.params, _known(_bare(title), names)
         elif _ABOUT_THE_RUN.fullmatch(title) or title.lower() in derived:
-            columns.about[title.lower()] = place
+            columns.about.setdefault(name.lower(), place)
             continue
         elif title.lower().startswith("value") and _known(name, wanted) not in wanted:
             name = title

@@ -8,14 +8,13 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any, BinaryIO
 
 from snaketune.decoding import parse_json
-from snaketune.runner.shard_flows import PACKED_INPUTS, PACKED_RESULTS, REPLIES, REQUESTS
+from snaketune.faults import is_disk_full, is_passing, patiently
+from snaketune.runner.shard_flows import PACKED_INPUTS, PACKED_RESULTS, REPLIES, REQUESTS, contents
 from snaketune.store.packed import result_line
-
-_NOT_THE_FLOWS_FAULT = (errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EDQUOT)
 
 
 def main(reference: str) -> int:
@@ -27,16 +26,17 @@ def main(reference: str) -> int:
     fields = _fields()
     for source, start, target in zip(fields, fields, fields, strict=False):
         try:
-            text = _call(function, _read(source, start), source)
+            text = _call(function, patiently(partial(_read, source, start)), source)
             if target:
-                with open(target, "w", encoding="utf-8") as output:
-                    output.write(text + "\n")
+                patiently(partial(_write, target, text))
             else:
                 _packed_results().write(result_line(int(source), text))
                 _packed_results().flush()
             reply = "0"
         except (_FlowFailed, OSError) as error:
-            if isinstance(error, OSError) and (not target or error.errno in _NOT_THE_FLOWS_FAULT):
+            if isinstance(error, OSError) and (
+                not target or is_passing(error) or is_disk_full(error)
+            ):
                 os.write(REPLIES, b"!%d\n" % (error.errno or errno.EIO))
                 return 1
             reply = " ".join(str(error).split())[:200]
@@ -61,8 +61,12 @@ def _read(source: bytes, start: bytes) -> bytes:
     if start:
         _packed_inputs().seek(int(start))
         return _packed_inputs().readline()
-    with open(source, "rb") as file:
-        return file.read()
+    return contents(source)
+
+
+def _write(target: bytes, text: str) -> None:
+    with open(target, "w", encoding="utf-8") as output:
+        output.write(text + "\n")
 
 
 @cache

@@ -10,10 +10,13 @@ import os
 import time
 from collections.abc import Mapping
 
+from snaketune.faults import is_disk_full, is_passing
 from snaketune.model.records import (
     DISK_FULL,
+    FILE_SYSTEM,
     LOST,
     OUT_OF_MEMORY,
+    SILENCE,
     TIMEOUT,
     End,
     JobRecord,
@@ -22,7 +25,6 @@ from snaketune.model.records import (
 from snaketune.policy.endings import by_exit_code
 from snaketune.runner.shard_flows import REPLIES, FlowFiles, PackedFlows
 from snaketune.runner.watch import Stopped, Watch
-from snaketune.store import records
 from snaketune.store.folder import AttemptFiles
 
 _QUICK_SECONDS, _REPORT_SECONDS = 0.005, 1.0
@@ -42,7 +44,9 @@ def run_shard(
             flows = FlowFiles(files.folder, job, todo.flows)
         return _Shard(files, task, flows, watch).run(job.script, env)
     except OSError as error:
-        cause = DISK_FULL if records.is_disk_full(error) else LOST
+        if not (is_disk_full(error) or is_passing(error)):
+            raise
+        cause = DISK_FULL if is_disk_full(error) else FILE_SYSTEM
         return End("interrupted", cause, f"cannot keep results in {files.folder.path}: {error}")
 
 
@@ -76,7 +80,7 @@ class _Shard:
             result, self._in_order = stopped.end, False
             if result.outcome == "interrupted":
                 self._failed.clear()  # the signal may have been what failed them
-            if result.cause == TIMEOUT and self._ready and self._has_more:
+            if result.cause in (TIMEOUT, SILENCE) and self._ready and self._has_more:
                 self._fail(result.reason)
                 result = result._replace(blamed=True)
         self._watch.close()
@@ -155,6 +159,8 @@ class _Shard:
         except BlockingIOError:
             return
         *lines, self._unread = (self._unread + data).split(b"\n")
+        if lines:
+            self._watch.made_progress()
         for line in lines:
             if not self._ready:
                 self._ready = True

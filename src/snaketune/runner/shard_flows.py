@@ -1,10 +1,13 @@
 """A shard's flows in each of their two layouts: what its worker is asked, and what is kept."""
 
+import errno
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from snaketune.faults import patiently
 from snaketune.model.records import JobRecord
 from snaketune.store import packed, records
 from snaketune.store.folder import TrialFolder
@@ -57,10 +60,10 @@ class FlowFiles(ShardFlows):
 
     def open(self, place: int) -> dict[int, int]:
         """Descriptors for a worker that starts at `place`. The caller closes them."""
-        partial, stage, left = self._own.partial, self._job.stage, self.left[place:]
-        for name in set(records.listing(partial)).intersection(left):
+        unfinished, stage, left = self._own.partial, self._job.stage, self.left[place:]
+        for name in set(records.listing(unfinished)).intersection(left):
             self._folder.move_aside([f"{stage}/partial/{name}"], f"{stage}.{self._job.attempt}")
-        return {REQUESTS: self._requests([*self._fields(n), f"{partial}/{n}"] for n in left)}
+        return {REQUESTS: self._requests([*self._fields(n), f"{unfinished}/{n}"] for n in left)}
 
     def ask(self, place: int) -> None:
         pass
@@ -69,9 +72,9 @@ class FlowFiles(ShardFlows):
         """Why it cannot be kept, if so."""
         kept = f"{self._kept}/{self.left[place]}"
         try:
-            os.replace(f"{self._own.partial}/{self.left[place]}", kept)
+            _move(f"{self._own.partial}/{self.left[place]}", kept)
         except FileNotFoundError:
-            if not os.path.exists(kept):
+            if not records.stat(kept):
                 if self._counts.takes_output:
                     return _NO_OUTPUT
                 records.write_file(kept, b"null\n", sync=False)
@@ -79,8 +82,8 @@ class FlowFiles(ShardFlows):
 
     def discard(self, place: int) -> None:
         name = self.left[place]
-        if os.path.exists(f"{self._kept}/{name}"):  # written by its real name, and not finished
-            os.replace(f"{self._kept}/{name}", f"{self._own.partial}/{name}")
+        if records.stat(f"{self._kept}/{name}"):  # written by its real name, and not finished
+            _move(f"{self._kept}/{name}", f"{self._own.partial}/{name}")
 
     def flush(self) -> None:
         pass
@@ -119,7 +122,8 @@ class PackedFlows(ShardFlows):
 
     def have_arrived(self) -> bool:
         folder, name = os.path.split(self._inputs)
-        return name in records.listing(folder) and os.path.getsize(self._inputs) == self._size
+        found = records.stat(self._inputs) if name in records.listing(folder) else None
+        return found is not None and found.st_size == self._size
 
     def open(self, place: int) -> dict[int, int]:
         if self.in_step:
@@ -141,9 +145,7 @@ class PackedFlows(ShardFlows):
             return self._stop_asking()
         self._remove_files(place)
         source, target = self._files(place)
-        with open(self._inputs, "rb") as inputs, open(source, "wb") as file:
-            inputs.seek(self._starts[place])
-            file.write(inputs.readline().removeprefix(b"\xef\xbb\xbf"))
+        patiently(partial(_copy_line, self._inputs, self._starts[place], source), records.patience)
         try:  # noqa: SIM105  (contextlib is slow to import)
             os.write(self._asking, _request([source, "", target]))
         except BrokenPipeError:
@@ -155,8 +157,8 @@ class PackedFlows(ShardFlows):
         from snaketune.decoding import parse_json
 
         try:
-            with open(self._files(place)[1], "rb") as file:
-                result = json.dumps(parse_json(file.read()))
+            data = patiently(partial(contents, self._files(place)[1]), records.patience)
+            result = json.dumps(parse_json(data))
         except FileNotFoundError:
             if self._counts.takes_output:
                 return _NO_OUTPUT
@@ -181,18 +183,19 @@ class PackedFlows(ShardFlows):
         """Once the worker is gone. If it was cut short, its last line may not count."""
         self._stop_asking()
         if not os.path.samestat(os.fstat(self._results), os.stat(self._path)):
-            raise OSError(f"{self._path} was replaced while this shard wrote to it")
+            raise OSError(errno.ESTALE, "it was replaced while this shard wrote to it", self._path)
         if not in_order and not self.in_step:
             self._take_over()
         self.flush()
 
     def _take_over(self) -> bytearray:
-        partial, name = self._own.partial, os.path.basename(self._path)
+        copies, name = self._own.partial, os.path.basename(self._path)
         if self._results >= 0:
             os.close(self._results)
-        for old in (old for old in records.listing(partial) if old.startswith(f"{name}.")):
-            os.unlink(f"{partial}/{old}")
-        self._results, finished = packed.take_over(self._path, self._counts.total, self._failed)
+        take_over = partial(packed.take_over, self._path, self._counts.total, self._failed)
+        self._results, finished = patiently(take_over, records.patience)
+        for old in (old for old in records.listing(copies) if old.startswith(f"{name}.")):
+            records.remove(f"{copies}/{old}")
         return finished
 
     def _files(self, place: int) -> tuple[str, str]:
@@ -201,10 +204,7 @@ class PackedFlows(ShardFlows):
 
     def _remove_files(self, place: int) -> None:
         for path in self._files(place):
-            try:  # noqa: SIM105
-                os.unlink(path)
-            except FileNotFoundError:
-                pass
+            records.remove(path)
 
     def _stop_asking(self) -> None:
         if self._asking >= 0:
@@ -214,3 +214,18 @@ class PackedFlows(ShardFlows):
 
 def _request(fields: Iterable[str]) -> bytes:
     return os.fsencode("\0".join([*fields, ""]))
+
+
+def contents(path: str | bytes) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _copy_line(path: str, start: int, target: str) -> None:
+    with open(path, "rb") as inputs, open(target, "wb") as file:
+        inputs.seek(start)
+        file.write(inputs.readline().removeprefix(b"\xef\xbb\xbf"))
+
+
+def _move(source: str, target: str) -> None:
+    patiently(partial(os.replace, source, target), records.patience)
