@@ -29,11 +29,13 @@ SAME = [
         f"p={path}\narguments={' '.join(f'{own}=$F{own}(p)' for own in PARTS.split())}\nqueue"
         for path in PATHS
     ),
-    "p=a b\narguments=$Fq(p)\nqueue\narguments=$Fn(unset.txt)\nqueue",
+    "p=a b\narguments=$Fq(p)\nqueue",
+"arguments=$Fn(unset.txt)\nqueue",
     "arguments=[$(x)][$(y)][$(z)]\nqueue x,y,z from rows",
     "arguments=[$(x)]\nqueue x from gaps",
     "arguments=[$(x)]\nqueue x in (\na b\n c, d\n)",
-    "n=5\narguments=[$(x)][$(y)]\nqueue x y from (\na b $(n) $(Process)\n#c\n\n c,d\n)",
+    "n=5\narguments=[$(x)][$(y)]\nqueue x y from (\na b $(n) $(Process)\n#c\n c,d\n)",
+"arguments=[$(x)]\nqueue x from (\na\n\nb\n\n)",
     "arguments=[$(x)]\nqueue x from (a b)",
     "n=3\nm=($(n)+4)*2/3\narguments=$INT(m) $INT(m,%03d) $INT(-7/2) $INT(7%4) $(DOLLAR)(n)\nqueue",
     "k=$(Process)+1\narguments=$INT(k,%02d)\nqueue 2*2-1",
@@ -70,7 +72,7 @@ def by_htcondor(file):
     argv = ["condor_submit", "-dry-run", "-", "-file", file]
     printed = subprocess.check_output(["env", f"PWD={file.parent}", *argv], cwd=file.parent)
     jobs, cluster = [], {}
-    for block in re.split(r"(?m)^(?=ProcId=[1-9])|\n\n", printed.decode()):
+    for block in re.split(r"(?m)^(?=ProcId=[1-9]|ClusterId=)", printed.decode()):
         pairs = re.findall(r"(?m)^(\w+)=(.*)$", block)
         ad = {k: json.loads(v) for k, v in pairs if re.fullmatch(r'"(\\[\\"]|[^\\"])*"|\d+', v)}
         cluster = ad if ad.get("ProcId") == 0 else cluster
@@ -154,3 +156,19 @@ def test_files_are_transferred(project, backend):
     assert (trial / "done/1.txt").read_text() == "in/1.txt lib/a loose/b "
     assert (trial / "said.0").read_text() == "a\n" and (trial / "new").exists()
     assert not any((trial / name).exists() for name in ("out.txt", "lost", "b"))
+
+
+@pytest.mark.parametrize("backend", ["local", pytest.param("htcondor", marks=pytest.mark.cluster("htcondor"))])
+def test_two_executables_run_and_a_retry_repeats_only_what_failed(project, backend):
+    for name, fails in (("one", "1"), ("two", "0")):
+        script = f"#!/bin/sh\n[ $1 != {fails} ] || [ -e mended ] || exit 5\necho {name}$1 >> ran\n"
+        project.write(f"job/{name}.sh", script).chmod(0o755)
+    queues = "".join(f"executable = {name}.sh\nqueue 2\n" for name in ("one", "two"))
+    project.write("job/f.sub", f"should_transfer_files = NO\narguments = $(Process)\n{queues}")
+    project.configure("cp -p job/* {trial_dir}", {"submit_file": "f.sub"}, RESULT, trials=1)
+    profile = project.profile("local", flows={"backend": backend})
+    assert "2 of 4 flows failed" in project.run(*profile, code=1)
+    (project.trial(0) / "mended").touch()
+    project.snaketune("retry")
+    project.run(*profile)
+    assert sorted((project.trial(0) / "ran").read_text().split()) == ["one0", "one1", "two0", "two1"]

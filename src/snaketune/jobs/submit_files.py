@@ -150,9 +150,10 @@ def _rows(
     text = text[1:].removesuffix(")") if inline else text
     if verb == "from" and not inline:
         rows = _lines_of(text, folder)
+    elif verb == "from":
+        rows = [row.strip() for row in text.lstrip(" ").removeprefix("\n").splitlines()]
     else:
-        rows = text.splitlines() if verb == "from" else re.split(r"[,\s]+", text)
-        rows = [row.strip() for row in rows if row.strip()]
+        rows = re.findall(r"[^,\s]+", text)
     if verb == "matching":
         rows = _matching(rows, only[1].lower() if only else "any", folder)
     bounds = window.groups() if window else ("",)
