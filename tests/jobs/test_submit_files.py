@@ -30,12 +30,12 @@ SAME = [
         for path in PATHS
     ),
     "p=a b\narguments=$Fq(p)\nqueue",
-"arguments=$Fn(unset.txt)\nqueue",
+    "arguments=$Fn(unset.txt)\nqueue",
     "arguments=[$(x)][$(y)][$(z)]\nqueue x,y,z from rows",
     "arguments=[$(x)]\nqueue x from gaps",
     "arguments=[$(x)]\nqueue x in (\na b\n c, d\n)",
     "n=5\narguments=[$(x)][$(y)]\nqueue x y from (\na b $(n) $(Process)\n#c\n c,d\n)",
-"arguments=[$(x)]\nqueue x from (\na\n\nb\n\n)",
+    "arguments=[$(x)]\nqueue x from (\na\n\nb\n\n)",
     "arguments=[$(x)]\nqueue x from (a b)",
     "n=3\nm=($(n)+4)*2/3\narguments=$INT(m) $INT(m,%03d) $INT(-7/2) $INT(7%4) $(DOLLAR)(n)\nqueue",
     "k=$(Process)+1\narguments=$INT(k,%02d)\nqueue 2*2-1",
@@ -158,7 +158,9 @@ def test_files_are_transferred(project, backend):
     assert not any((trial / name).exists() for name in ("out.txt", "lost", "b"))
 
 
-@pytest.mark.parametrize("backend", ["local", pytest.param("htcondor", marks=pytest.mark.cluster("htcondor"))])
+@pytest.mark.parametrize(
+    "backend", ["local", pytest.param("htcondor", marks=pytest.mark.cluster("htcondor"))]
+)
 def test_two_executables_run_and_a_retry_repeats_only_what_failed(project, backend):
     for name, fails in (("one", "1"), ("two", "0")):
         script = f"#!/bin/sh\n[ $1 != {fails} ] || [ -e mended ] || exit 5\necho {name}$1 >> ran\n"
@@ -171,4 +173,9 @@ def test_two_executables_run_and_a_retry_repeats_only_what_failed(project, backe
     (project.trial(0) / "mended").touch()
     project.snaketune("retry")
     project.run(*profile)
-    assert sorted((project.trial(0) / "ran").read_text().split()) == ["one0", "one1", "two0", "two1"]
+    assert sorted((project.trial(0) / "ran").read_text().split()) == [
+        "one0",
+        "one1",
+        "two0",
+        "two1",
+    ]
