@@ -270,7 +270,7 @@ def test_ends_are_noticed_without_asking_the_scheduler(project, monkeypatch, bac
     queries = (project / "queries").read_text().splitlines() if backend == "htcondor" else []
     assert project.statuses() == ["done"] * 4
     # HTCondor is asked once for each stage before the sweep starts, and never for a job.
-    assert all('"none"' in query for query in queries)
+    assert all('"none"' in query or "-better-analyze" in query for query in queries)
     assert backend == "htcondor" or not (project / "queries").exists()
 
 

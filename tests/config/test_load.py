@@ -42,7 +42,9 @@ def last_line(text, key, fix):
         last_line("search:\n  trials: 2.5", "search.trials", "Write a whole number"),
         last_line("search:\n  trials: true", "search.trials", "Write one"),
         last_line("search:\n  algorithm: randm", "search.algorithm", "Did you mean 'random'?"),
-        last_line("search:\n  prune: hyperband", "search.prune.algorithm", "'asha' or 'median'"),
+        last_line(
+            "search:\n  prune: hyperband", "search.prune.algorithm", "'asha', 'median' or 'auto'"
+        ),
         last_line("objective: loss", "objective", "like {metric: loss, mode: min}"),
         last_line("objective: {metric: a}", "objective.mode", 'like mode: "min"'),
         last_line("objective:\n- {metric: a, mode: low}", "objective[0].mode", "'min' or 'max'"),
@@ -132,7 +134,9 @@ def test_faults_in_several_sections_are_listed_together(refusal):
 
 
 def test_units_are_read_as_typed(read):
-    train = read(TRAIN + "timeout: 12:00:00\n    mem: 8G\n    max_mem: 8 GiB").stages.train
+    train = read(TRAIN + "timeout: 12:00:00\n    mem: 8G\n    max_mem: 8 GiB").stages.by_name.get(
+        "train"
+    )
     assert (train.timeout, train.mem, train.max_mem) == (12 * 3600, 8 * 10**9, 8 * 2**30)
 
 
@@ -145,7 +149,10 @@ def test_short_forms_and_letter_case(read):
     assert (config.objective[0].metric, config.objective[0].sign) == ("1", -1)
     assert (config.total, config.search.algorithm) == (100, "random")
     assert (config.search.prune.algorithm, config.snapshot.paths) == ("asha", ["src"])
-    assert (config.stages.train.require_flag, config.stages.train.setup) == (True, "a\nb")
+    assert (
+        config.stages.by_name.get("train").require_flag,
+        config.stages.by_name.get("train").setup,
+    ) == (True, "a\nb")
 
 
 @pytest.mark.parametrize("word", ["false", "no", "Off", "none", ""])
@@ -163,7 +170,7 @@ def test_folders_may_name_the_home_and_variables(read, monkeypatch):
 
 @pytest.mark.parametrize(("text", "count"), [("3", 3), ("5%", 50), ("0.7 %", 7), ("2.0", 2)])
 def test_how_many_flows_may_fail(read, text, count):
-    flows = read(FLOWS + f"function: a:b\n    max_failed: {text}").stages.flows
+    flows = read(FLOWS + f"function: a:b\n    max_failed: {text}").stages.by_name.get("flows")
     assert flows.tolerated(1000) == count
 
 
@@ -226,7 +233,11 @@ def test_files_and_overrides_merge_from_left_to_right(write):
     overrides = ["search={trials: 9}", "space={b: {x: 1}, c: {e: 1e-3}}", "stages={flows: null}"]
     loaded = load([first, Path("more.yaml")], overrides)
     config = loaded.config
-    assert (config.search.trials, config.search.seed, config.stages.flows) == (9, 3, None)
+    assert (config.search.trials, config.search.seed, config.stages.by_name.get("flows")) == (
+        9,
+        3,
+        None,
+    )
     assert config.space == {"a": {"normal": [0, 1]}, "b": {"x": 1}, "c": {"d": 1, "e": 0.001}}
     assert validate(loaded.raw, {}).model_dump() == config.model_dump()
 

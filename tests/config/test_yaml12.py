@@ -30,7 +30,7 @@ def test_encodings_and_line_ends(write, encoding, newline):
     path = write("name: café\nstages:\n  train:\n    command: |\n      a\n      b")
     path.write_bytes((path.read_text("utf-8").replace("\n", newline) + "\x1a").encode(encoding))
     config = load([path]).config
-    assert (config.name, config.stages.train.command) == ("café", "a\nb\n")
+    assert (config.name, config.stages.by_name.get("train").command) == ("café", "a\nb\n")
 
 
 def test_a_json_file_serves(write):
@@ -45,7 +45,7 @@ def test_own_keys_win_over_merged_ones_and_the_first_merged_over_later(read):
         "extra: {a: &a {mem: 1GB, cpus: 2}, b: &b {mem: 2GB, retries: 3}}\n"
         "stages: {train: {cpus: 4, <<: [*a, *b], command: x}}"
     )
-    train = config.stages.train
+    train = config.stages.by_name.get("train")
     assert (train.cpus, train.mem, train.retries) == (4, 10**9, 3)
 
 

@@ -29,13 +29,15 @@ which = st.integers(0, 5)
 
 
 class Cluster(RuleBasedStateMachine):
-    @initialize(parallel=st.integers(1, 3))
-    def start(self, parallel):
+    @initialize(parallel=st.integers(1, 3), shared=st.booleans())
+    def start(self, parallel, shared):
         self.no_sync = mock.patch("os.fsync")
         self.no_sync.start()
         self.folder, self.parallel = Path(tempfile.mkdtemp()), parallel
-        self.finished, self.failures = set(), Counter()
-        self.cluster = FakeCluster(self.folder, STAGES, TRIALS, parallel)
+        self.finished, self.failures, self.is_shared = set(), Counter(), shared
+        stages = {**STAGES, "train": {**STAGES["train"], "uses": ["a"] if shared else None}}
+        space = {"a": {"choice": [1, 2]}, "x": {"choice": [1, 2]}}
+        self.cluster = FakeCluster(self.folder, stages, TRIALS, parallel, space=space)
         self.scheduler = self.cluster.scheduler
         self.scheduler.nodes, self.killed = ["node0", "node1"], set()
         self.scheduler.on_submit = self.nothing_finished_runs_again
@@ -152,7 +154,8 @@ class Cluster(RuleBasedStateMachine):
     def at_most_parallel_trials_are_in_flight(self):
         live = {task.name for task in self.scheduler.tasks("queued", "running", "held")}
         is_open = [outcome.is_open for outcome in self.cluster.sweep.outcomes.values()]
-        assert max(len(live), sum(is_open)) <= self.parallel
+        leaving = len(self.killed)  # a shared job is cancelled only after its last trial has ended
+        assert max(len(live) - leaving * self.is_shared, sum(is_open)) <= self.parallel
 
     @invariant()
     def a_stage_has_one_live_attempt(self):
@@ -169,7 +172,8 @@ class Cluster(RuleBasedStateMachine):
             self.cluster.send("unpause")
             assert len(self.cluster.run()) == TRIALS
             for outcome in self.cluster.sweep.outcomes.values():
-                own_fault = self.failures[outcome.draw.hash] > (outcome.stage == "train")
+                name = outcome.keys.get(outcome.stage, outcome.draw.hash)
+                own_fault = self.failures[name] > (outcome.stage == "train")
                 excuse = {"failed": own_fault, "pruned": outcome.number in self.killed}
                 assert outcome.status == "done" or excuse.get(outcome.status), outcome
         finally:

@@ -72,7 +72,7 @@ def test_only_the_new_rows_of_a_shared_table_count(run_trial, project):
     assert outcome.metrics == {"step": 2, "loss": 0.5}
     # The curve outlives the next trial's use of the file.
     project.write("all.csv", "step,loss\n1,55\n")
-    stage = load([]).config.stages.train
+    stage = load([]).config.stages.by_name.get("train")
     curve = reader_of(TrialFolder(str(project.trial(0))), stage, outcome.draw).update(True)
     assert curve == [(1, {"loss": 0.7}), (2, {"loss": 0.5}), (3, {"loss": 0.6})]
 

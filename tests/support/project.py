@@ -47,7 +47,7 @@ class Project:
         """A stage is a command or a mapping. With none given, there are three working ones."""
         if train is None:
             train, flows, metric = TRAIN, flows or FLOW, metric or METRIC
-        stages = {"train": train, "flows": flows, "metric": metric}
+        stages = top.pop("stages", {"train": train, "flows": flows, "metric": metric})
         config = {
             "objective": {"metric": "loss", "mode": "min"},
             "space": {"x": {"randint": [0, 999]}},

@@ -43,11 +43,11 @@ def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int
     outcome = view.find(trial)
     first = stage or _latest_with_logs(view, outcome, stages)
     shown = stages[stages.index(first) :] if follow and not stage else [first]
-    folder = view.folder(outcome)
-    printer = _Printer([_Log(folder.log(name, kind)) for name in shown for kind in _KINDS])
+    logs = [(view.tree.folder_of(outcome, name), name, kind) for name in shown for kind in _KINDS]
+    printer = _Printer([_Log(folder.log(name, kind)) for folder, name, kind in logs])
 
     def of_shards() -> list[str]:
-        return [path for name in shown for kind in _KINDS for path in folder.shard_logs(name, kind)]
+        return [path for folder, name, kind in logs for path in folder.shard_logs(name, kind)]
 
     with suppress(KeyboardInterrupt):
         while follow and _may_grow(view, outcome, stage):
@@ -56,7 +56,9 @@ def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int
             last = None
             time.sleep(_PAUSE)
             stored = view.trial(outcome)
-            outcome = outcome_of(stored.state, view.config, stored.activity(time.time()))
+            outcome = outcome_of(
+                stored.state, view.config, view.worker(outcome).activity(time.time())
+            )
         printer.add(of_shards())
         printer.catch_up(last, final=True)
         if follow or not printer.current:
@@ -66,8 +68,8 @@ def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int
 
 def _latest_with_logs(view: View, outcome: Outcome, stages: list[str]) -> str:
     """A trial between two stages, or stopped by its gate, has none yet where it stands."""
-    folder = view.folder(outcome)
     for stage in reversed(stages[: stages.index(outcome.stage) + 1]):
+        folder = view.tree.folder_of(outcome, stage)
         if any(os.path.exists(folder.log(stage, kind)) for kind in _KINDS):
             return stage
     return outcome.stage

@@ -39,6 +39,8 @@ def retry(
     configfile: ConfigFiles = None,
 ) -> None:
     """Reopen failed or pruned trials at the stage where they ended."""
+    from snaketune.engine.cleaner import refusal
+
     view = _view(directory, configfile)
     outcomes = [view.find(name) for name in trials or ()]
     for outcome in outcomes:
@@ -47,6 +49,8 @@ def retry(
                 f"Trial {outcome.number} is {outcome.status}, and only a failed or pruned one can "
                 "be retried. To run a finished stage again, delete its training_done or results."
             )
+        if why := refusal(view.trial(outcome), outcome.stage):
+            raise SnaketuneError(why)
     if outcomes := outcomes or [own for own in view.outcomes if own.status == "failed"]:
         _send(view, Request("retry", sorted({outcome.number for outcome in outcomes})))
     else:

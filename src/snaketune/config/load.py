@@ -15,6 +15,7 @@ from snaketune.decoding import printable
 from snaketune.errors import BadKey, KeyPath, SnaketuneError, dotted, nearest
 from snaketune.model.config import Config
 from snaketune.model.params_files import plain
+from snaketune.model.pipeline import KINDS
 from snaketune.search.syntax import ARGUMENTS
 
 DEFAULT_FILE = Path("config/config.yaml")
@@ -101,7 +102,7 @@ def _is_distribution(mapping: Mapping[str, Any]) -> bool:
 
 
 def _translate(details: Any, raw: Mapping[str, Any]) -> BadKey:
-    path: KeyPath = tuple(details["loc"])
+    path: KeyPath = tuple(part for part in details["loc"] if part not in KINDS)
     if path[:2] == ("objective", 0) and not isinstance(raw["objective"], list):
         path = ("objective", *path[2:])
     cause = details.get("ctx", {}).get("error")

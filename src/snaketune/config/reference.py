@@ -12,9 +12,10 @@ from pydantic.fields import FieldInfo
 
 from snaketune.model.config import Clean, Config, Snapshot
 from snaketune.model.fields import Section
+from snaketune.model.flag_style import FlagStyle
 from snaketune.model.search import Constraint, Objective, Prune, Search, Stop
-from snaketune.model.stage_files import TRAINING
-from snaketune.model.stages import Flows, Gate, Metric, Race, Results, Stage, Stages, Train
+from snaketune.model.sources import Progress, Results, Source
+from snaketune.model.stages import Flows, Gate, Race, Stage, Train
 from snaketune.params import spell
 from snaketune.search.syntax import ARGUMENTS
 
@@ -31,17 +32,19 @@ _TABLES: dict[str, tuple[type[Section], type[Section] | None]] = {
     "search": (Search, None),
     "prune": (Prune, None),
     "stop": (Stop, None),
-    "stages": (Stages, None),
     "stage": (Stage, None),
-    TRAINING: (Train, Stage),
-    "flows": (Flows, Stage),
-    "metric": (Metric, Stage),
-    "results": (Results, None),
+    "task": (Train, Stage),
+    "fan-out": (Flows, Stage),
+    "flag_style": (FlagStyle, None),
+    "source": (Source, None),
+    "results": (Results, Source),
+    "progress": (Progress, Source),
     "only_if": (Gate, None),
     "race": (Race, None),
     "snapshot": (Snapshot, None),
     "clean": (Clean, None),
 }
+_STAGES = ("Train", "Metric", "Flows")
 _TEXTS = {"type": "array", "items": {"type": "string"}}
 _SWITCH = {"enum": [True, False, "yes", "no", "on", "off", "none"]}
 # What the validators take beside the form that the models store.
@@ -55,6 +58,7 @@ _SHORT_FORMS: dict[tuple[str, str], list[Schema]] = {
     ("Search", "prune"): [{"$ref": "#/$defs/Prune/properties/algorithm"}, _SWITCH],
     ("Snapshot", "paths"): [{"type": "string"}],
     ("Snapshot", "ignore"): [{"type": "string"}],
+    **{(kind, key): [{"type": "string"}] for kind in _STAGES for key in ("uses", "input")},
     ("Train", "require_flag"): [{"enum": ["yes", "no", "on", "off"]}],
 }
 _LONG_MODES = [end + rest for end in ("min", "max") for rest in ("imize", "imise", "imum")]
@@ -74,7 +78,7 @@ def schema() -> Schema:
     """For editors. The loader checks more, such as units and placeholders."""
     root = _model_schema(Config)
     for name, section in [("Config", root), *root["$defs"].items()]:
-        for key, field in section["properties"].items():
+        for key, field in section.get("properties", {}).items():
             notes = {k: field.pop(k) for k in ("description", "default", "examples") if k in field}
             field.pop("title", None)
             forms = [*field.get("anyOf", [field]), *_SHORT_FORMS.get((name, key), [])]
@@ -83,6 +87,8 @@ def schema() -> Schema:
             if key not in section.get("required", []) and {"type": "null"} not in forms:
                 forms.append({"type": "null"})
             section["properties"][key] = notes | ({"anyOf": forms} if forms[1:] else forms[0])
+    kinds = root["$defs"]["Stages"]["additionalProperties"]
+    kinds["anyOf"] = [*kinds.pop("oneOf"), {"type": "null"}]
     root["$defs"]["Parameter"] = _parameter()
     root["properties"]["space"]["additionalProperties"] = {"$ref": "#/$defs/Parameter"}
     title = "snaketune config"

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from snaketune.engine.cleaner import refusal
 from snaketune.model.records import DAMAGED, Request
 from snaketune.policy.outcomes import Outcome
 from snaketune.report.phrases import counted, prospect
@@ -33,8 +34,13 @@ def obey(engine: "Engine") -> None:
 def _retry(engine: "Engine", outcomes: list[Outcome]) -> list[str]:
     lines = []
     for outcome in outcomes:
-        if outcome.status in ("failed", "pruned") and outcome.cause != DAMAGED:
-            engine.run_again(outcome.number)
+        if why := refusal(engine.sweep.trial(outcome.draw), outcome.stage):
+            lines.append(why)
+            continue
+        is_open = engine.sweep.outcomes[outcome.number].is_open
+        if not is_open and outcome.status != "done" and outcome.cause != DAMAGED:
+            others = set(engine.run_again(outcome.number)) - {own.number for own in outcomes}
+            lines += [f"Reopened trial {n}, which shares {outcome.stage}." for n in sorted(others)]
         lines.append(f"Reopened trial {outcome.number} at {outcome.stage}.")
     return [*lines, "The driver takes that up." if engine.is_live else "Run snakemake."]
 

@@ -93,7 +93,7 @@ def require_success(sweep: "Sweep", has_run: bool = True) -> None:
 
 
 def failure(outcome: Outcome, tree: Tree) -> str:
-    folder = tree.folder(outcome.draw.hash)
+    folder = tree.folder_of(outcome, outcome.stage)
     head = f"Trial {outcome.number} failed in {outcome.stage}: {printable(outcome.reason)}"
     tail = "".join(f"\n  {line.expandtabs()}" for line in folder.tail(outcome.stage).split("\n"))
     return f"{head}\nThe end of its log, in {_shown(folder.path)}:{tail}"

@@ -28,17 +28,17 @@ class Limits:
 
     most: Mapping[str, float] = field(default_factory=dict)
     claims: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    holders: dict[int, str] = field(default_factory=dict)
+    holders: dict[object, str] = field(default_factory=dict)
 
-    def take(self, number: int, stage: str) -> bool:
-        self.holders.pop(number, None)
+    def take(self, holder: object, stage: str) -> bool:
+        self.holders.pop(holder, None)
         if self.most:
             wanted: Counter[str] = Counter()
             for name in (*self.holders.values(), stage):
                 wanted.update(self.claims.get(name, {}))
             if any(wanted[key] > self.most[key] for key in self.claims.get(stage, ())):
                 return False
-            self.holders[number] = stage
+            self.holders[holder] = stage
         return True
 
 
@@ -52,13 +52,14 @@ class Context:
     """Those that this run is to see through."""
     most_in_flight: int = sys.maxsize
     """Snakemake's --jobs."""
-    parallel: int = 0
     may_draw: bool = True
     workdir: str = "."
     """Where commands run: the project, or its snapshot."""
     environments: Mapping[str, Environment] = field(default_factory=dict)
     inputs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The fingerprints of each stage's `input`."""
+    code: Callable[[], str] = str
+    """The project's commit."""
     limits: Limits = field(default_factory=Limits)
     delegate: Delegate | None = None
     inside_job: bool = False

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -13,10 +14,12 @@ from snaketune.config.load import Loaded
 from snaketune.engine import console
 from snaketune.engine.console import say
 from snaketune.engine.context import Context
+from snaketune.engine.git_state import GitState
 from snaketune.engine.inputs import fingerprints, tell_of_changes
 from snaketune.engine.lifecycle import cancel_jobs
 from snaketune.engine.loop import Engine
 from snaketune.engine.opening import open_sweep, reopen
+from snaketune.engine.script_checks import refuse_unworkable
 from snaketune.errors import SnaketuneError
 from snaketune.jobs.local import LocalBackend
 from snaketune.jobs.registry import all_backends
@@ -53,11 +56,15 @@ class Driver:
 
     def prepare(self, context: Context) -> Context:
         """Once the stages' inputs exist, and before the first job."""
-        workdir = Path.cwd()
+        workdir, git = Path.cwd(), GitState([self.config.tune_dir, self.config.results_dir])
+        code: Callable[[], str] = git
         if snapshot := self.config.snapshot:
             outputs = [Path(self.tree.path), Path(self.config.results_dir).absolute()]
             store = self.tree.snapshots
             workdir = snapshots.freeze(workdir, snapshot.paths, snapshot.ignore, store, outputs)
+            code = partial(str, git())
+        slots = min(self.sweep.config.search.parallel, context.most_in_flight)
+        refuse_unworkable(self.config, slots, str(workdir))
         if self.plan.new and (misfits := self.sweep.misfits()):
             numbers = ", ".join(str(setting.first.number) for setting in misfits[:10])
             say(
@@ -66,6 +73,7 @@ class Driver:
             )
         inputs = fingerprints(self.config)
         tell_of_changes(self.plan.used_inputs, inputs)
+        context = replace(context, config=self.sweep.config, code=code)
         drawer = ThreadPoolExecutor(1, "draws")
         return replace(context, workdir=os.path.realpath(workdir), inputs=inputs, drawer=drawer)
 

@@ -40,6 +40,7 @@ def run_inline(run_file: str, stage: str, number: str, cores: str) -> None:
         workdir=os.path.realpath(run.workdir),
         environments={name: Environment(*own) for name, own in run.environments.items()},
         inputs=run.inputs,
+        code=lambda: run.code,
         inside_job=True,
     )
     sweep = Sweep(config, run.config, tree, Clock())

@@ -12,12 +12,12 @@ from snaketune.jobs.backend import new_token
 from snaketune.model.config import Config
 from snaketune.model.records import End, JobRecord
 from snaketune.model.searching import pruned_by
-from snaketune.model.stage_files import flag_of
+from snaketune.model.stage_files import PROGRESS, flag_of
 from snaketune.model.stages import Flows, Metric
 from snaketune.policy.retries import Try, next_try
 from snaketune.runner.single import stamp_of
 from snaketune.store import records, sources
-from snaketune.store.folder import BELL, TrialFolder, results_among
+from snaketune.store.folder import KEPT, TrialFolder, results_among
 from snaketune.store.trial import StoredTrial
 
 
@@ -41,6 +41,8 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
     position, folder, config = trial.state.position, trial.folder, context.config
     stage, spec = position.stage, config.stages.by_name[position.stage]
     _clear_the_way(trial, config)
+    if trial.state.attempts[stage]:
+        folder.part_empty_logs(stage)
     this = next_try(position.ends, spec.retries, context.resources[stage])
     needs, environment = this.needs, context.environments.get(stage)
     gpus = needs.gpus if needs.backend == "local" else math.ceil(needs.gpus)
@@ -49,8 +51,7 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
     if name := own_params_file(config, stage):
         text = params_text(config, stage, trial.draw, this.number, places)
         records.write_file(f"{folder.path}/{name}", text.encode(errors="surrogateescape"))
-    # Inside another executor's job, this process sees only its own trial.
-    parallel = config.search.parallel if context.inside_job else context.parallel
+    parallel = min(config.search.parallel, context.most_in_flight)
     job = JobRecord(
         stage=stage,
         attempt=trial.state.next_number(stage),
@@ -74,8 +75,11 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
         continues=this.continues,
         inputs=context.inputs.get(stage, {}),
         command=spec.digest,
-        bell=BELL if needs.backend != "local" else None,
+        code=context.code(),
+        bell=folder.bell if needs.backend != "local" else None,
     )
+    if position.done and (folder.is_shared or not config.stages.is_classic):
+        job = job._replace(found=_found(trial))
     if isinstance(spec, Metric):
         job = _as_one_task(job, spec, trial, config, this)
     elif (
@@ -136,7 +140,8 @@ def _stale(folder: TrialFolder, job: JobRecord, first: JobRecord | None) -> dict
     if first:
         outside = {key: stamp for key, stamp in found.items() if sources.is_outside(key)}
         return {**first.stale, **outside}
-    for name in results_among(records.listing(folder.path)):
+    names = records.listing(folder.path)
+    for name in [*results_among(names), *({PROGRESS} & set(names))]:
         found.setdefault(name, stamp_of(f"{folder.path}/{name}"))
     return found
 
@@ -166,6 +171,19 @@ def _as_shards(
     return job._replace(tasks=counts.total, bell=None) if job.is_native else job
 
 
+def _found(trial: StoredTrial) -> list[str]:
+    position = trial.state.position
+    job = _last_job(trial, position.stage)
+    if job and job.found and job.upstream == position.upstream:
+        return list(job.found)
+    return sorted(records.listing(trial.folder.path))
+
+
+def _last_job(trial: StoredTrial, stage: str) -> JobRecord | None:
+    files = (trial.folder.attempt(stage, own.number) for own in trial.state.attempts[stage][::-1])
+    return next(filter(None, (own.job_if_whole() for own in files)), None)
+
+
 def _clear_the_way(trial: StoredTrial, config: Config) -> None:
     """Move aside the files that would be taken for the new attempt's."""
     state, folder, names = trial.state, trial.folder, list(config.stages.by_name)
@@ -174,6 +192,8 @@ def _clear_the_way(trial: StoredTrial, config: Config) -> None:
         return
     last = ends[-1].outcome if ends else "outdated"
     old: list[str] = []
+    if last == "redo" and (job := _last_job(trial, stage)) and job.found:
+        old = [name for name in records.listing(folder.path) if name not in (*job.found, *KEPT)]
     if last == "redo" or (last == "outdated" and stage in fan_outs):
         later = names[names.index(stage) :] if last == "redo" else [stage]
         for name in filter(state.attempts.get, later):

@@ -40,7 +40,7 @@ def stop(view: View, say: Callable[[str], None], keep_jobs: bool = False) -> int
         say("The driver's job is cancelled, and no other follows.")
     if not keep_jobs:
         cancel_jobs(_engine(view, say))
-    return sum(bool(outcome.activity) for outcome in view.outcomes)
+    return len({view.tree.folder_of(o, o.stage).path for o in view.outcomes if o.activity})
 
 
 def seconds_to_stop(config: Config) -> float:
@@ -72,14 +72,18 @@ def send(view: View, request: Request, say: Callable[[str], None]) -> str:
             return prospect(request, paused, has_driver=False)
         elif tree.driver_lock.acquire(brief=True):
             try:
-                engine = _engine(view, say)
-                engine.context.tracker.soonest_poll = 0.5
-                engine.run(lambda: not tree.requests.unanswered or time.monotonic() > deadline)
+                _obey(_engine(view, say), deadline)
             finally:
                 tree.driver_lock.release()
         else:
             time.sleep(0.1)
     return answer or "It is on record, and has yet to take effect. 'snaketune status' will show it."
+
+
+def _obey(engine: Engine, deadline: float) -> None:
+    requests = engine.sweep.tree.requests
+    engine.context.tracker.soonest_poll = 0.5
+    engine.run(lambda: (engine.is_idle and not requests.unanswered) or time.monotonic() > deadline)
 
 
 def _engine(view: View, say: Callable[[str], None]) -> Engine:

@@ -2,15 +2,19 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from snaketune import faults
 from snaketune.engine import commands, console
+from snaketune.engine.cleaner import Cleaner, refusal
 from snaketune.engine.context import Context
 from snaketune.engine.pruner import Pruner
+from snaketune.engine.sharing import UNNEEDED, SharedWork
 from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
 from snaketune.errors import SnaketuneError
@@ -38,6 +42,7 @@ class Engine:
         self.ticked = threading.Condition()
         """Other threads hold it to read the engine's state."""
         self._waiting: deque[int] = deque()
+        self._shared, self._cleaner = SharedWork(sweep), Cleaner(sweep, context.say)
         self._ended: deque[tuple[float, int]] = deque()
         self._drawing = self._may_draw = self._table_is_stale = False
         self._next_draw: Future[Draw | None] | None = None
@@ -54,6 +59,7 @@ class Engine:
             self._set_bad_places_aside,
             self._prune,
             self._fill_a_slot,
+            self._cleaner.look,
             self._shelve_ended_trials,
             self._write_the_table,
         ):
@@ -78,22 +84,22 @@ class Engine:
         fresh = {*numbers, *self._waiting} - self.in_flight.keys()
         self._waiting = deque(sorted(fresh, key=lambda n: (not self.sweep.outcomes[n].activity, n)))
         self._drawing = self._may_draw = draw
+        if not context.inside_job:
+            self._shared.halt(UNNEEDED, context)
+            self._cleaner.begin()
         context.tracker.wake.set()
 
     def reconsider(self) -> None:
-        """There may be more to draw."""
+        """The config may have been changed, and there may be more to draw."""
+        self.context = replace(self.context, config=self.sweep.config)
         if self.is_live and self.context.may_draw and not self.cancelling:
             self._drawing = self._may_draw = True
             self.sweep.undrawn()
 
-    def run_again(self, number: int, cause: str = "", reason: str = "") -> None:
-        outcome = self.sweep.outcomes[number]
-        trial = self.sweep.trial(outcome.draw)
-        trial.close(outcome.stage, End("retry", cause, reason), self.context.clock.now())
-        self.sweep.update(trial)
-        self.sweep.tree.index.append([line_of(trial.state, 0)])
-        self._waiting.append(number)
+    def run_again(self, number: int, cause: str = "", reason: str = "") -> list[int]:
+        self._waiting += (numbers := self.sweep.reopen(number, End("retry", cause, reason)))
         self.reconsider()
+        return numbers
 
     def kill(self, number: int) -> bool:
         """False once the trial has ended."""
@@ -108,9 +114,11 @@ class Engine:
         self.cancelling, self._drawing, self._next_draw = True, False, None
         self._may_draw, self.context.tracker.soonest_poll = False, 0.5
         self._waiting.clear()
+        self._cleaner.stop()
         for outcome in list(self.sweep.outcomes.values()):
             if outcome.is_open or outcome.activity:
                 self._take_up(outcome.number).halt(_STOPPED)
+        self._shared.halt(_STOPPED, self.context)
 
     def is_through(self, stage: str | None = None) -> bool:
         """Whether no trial has yet to pass this stage. With no stage, whether drawing is over."""
@@ -122,7 +130,8 @@ class Engine:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._drawing or self.in_flight or (self._waiting and self.is_live))
+        has_work = self._drawing or any(self._all_work()) or self._cleaner.is_busy
+        return not (has_work or (self._waiting and self.is_live))
 
     @property
     def slots(self) -> int:
@@ -136,7 +145,9 @@ class Engine:
         draws = self._may_draw and not self._next_draw and not self.sweep.steering.paused
         if self.is_live and len(self.in_flight) < self.slots and (self._waiting or draws):
             return 0
-        dues = [self._pruner.due, self._due["news"], *(t.due for t in self.in_flight.values())]
+        if self._cleaner.is_busy:
+            return _SHORTEST_PAUSE
+        dues = [self._pruner.due, self._due["news"], *(t.due for t in self._all_work())]
         return max(min(min(dues) - now, _LONGEST_PAUSE), 0)
 
     # The steps of a tick.
@@ -150,14 +161,14 @@ class Engine:
         """One listing tells of every job that has ended, so none needs a look of its own."""
         if self.context.clock.elapsed() < self._due["news"]:
             return
-        ages = [age for trial in self.in_flight.values() if (age := trial.bell_age) is not None]
+        ages = [age for trial in self._all_work() if (age := trial.bell_age) is not None]
         self._is_due("news", min(max(min(ages, default=10) / 100, _SHORTEST_PAUSE), 2))
         for token in self.sweep.tree.take_news() if ages else ():
             self.context.tracker.notify(token)
 
     def _advance_trials(self) -> None:
         now = self.context.clock.elapsed()
-        due = [(at, trial) for trial in self.in_flight.values() if (at := trial.due) <= now]
+        due = [(at, trial) for trial in self._all_work() if (at := trial.due) <= now]
         for _, trial in sorted(due, key=lambda pair: pair[0])[:_TRIALS_A_TICK]:
             self._safely(partial(self._advance, trial))
 
@@ -170,6 +181,7 @@ class Engine:
                 outcome = self.sweep.outcomes[number]
                 needs = context.resources[stage]._replace(avoid=list(places.set_aside))
                 failed_here = (outcome.status, outcome.stage) == ("failed", stage)
+                failed_here &= not refusal(self.sweep.trial(outcome.draw), stage)
                 if failed_here and not self.cancelling and context.tracker.can_avoid(needs):
                     context.say(f"Trial {number} runs again, since it failed there.")
                     self.run_again(number, SET_ASIDE, "it failed in a place that is set aside")
@@ -227,7 +239,11 @@ class Engine:
     def _advance(self, trial: LiveTrial) -> None:
         if not trial.advance():
             return
+        if trial in self._shared.waiters:
+            return self._shared.ended(trial)
         outcome = self.sweep.outcomes[trial.number]
+        if outcome.cause == KILLED:
+            self._shared.halt(UNNEEDED, self.context, self.sweep.keys_of(outcome))
         del self.in_flight[trial.number]
         self._may_draw, self._table_is_stale = self._drawing, True
         if not outcome.is_open and not self.context.inside_job:
@@ -237,9 +253,12 @@ class Engine:
 
     def _take_up(self, number: int) -> LiveTrial:
         if number not in self.in_flight:
-            draw = self.sweep.outcomes[number].draw
-            self.in_flight[number] = LiveTrial(draw, self.sweep, self.context, self._pruner.gate)
+            stored, gate = self.sweep.trial(self.sweep.outcomes[number].draw), self._pruner.gate
+            self.in_flight[number] = LiveTrial(stored, self.sweep, self.context, self._shared, gate)
         return self.in_flight[number]
+
+    def _all_work(self) -> Iterator[LiveTrial]:
+        return chain(self._shared.waiters, self.in_flight.values())
 
     def _safely(self, step: Callable[[], None]) -> None:
         """Each step can be cut short at any file, and taken again."""

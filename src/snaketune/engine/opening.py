@@ -8,10 +8,10 @@ from typing import NamedTuple
 from snaketune.clock import Clock
 from snaketune.config.load import Loaded
 from snaketune.engine import changes, repair
+from snaketune.engine.cleaner import refuse_cleaned
 from snaketune.engine.importing import refuse_unimported
 from snaketune.engine.sweep import Sweep
 from snaketune.jobs.tracker import FILE_DELAY
-from snaketune.model.config import Config
 from snaketune.model.records import End, Notices, Redo, Request
 from snaketune.policy.places import place_of
 from snaketune.policy.plan import Start, start_of
@@ -49,6 +49,7 @@ def open_sweep(
     if say:
         repair.restore_draws(tree, scan, config, say)
     starts, used, other_commands = {}, Counter[tuple[str, str, str]](), Counter[str]()
+    passed_over = Counter[str]()
     pending, shelved, placed = tree.pending_redo().trials, [], []
     for number, draw in scan.draws.items():
         trial = sweep.trial(draw)
@@ -56,21 +57,32 @@ def open_sweep(
             repair.mend_records(trial, config, say)
         sweep.update(trial)
         position = trial.state.position
-        if start := start_of(position, [*forced, *_unwanted(trial, config, pending)]):
+        if start := _start_of(trial, sweep, forced, pending):
             starts[number] = start
         elif say and (stamp := trial.shelve()):
             shelved.append(line_of(trial.state, stamp))
         for stage, end in position.done.items():
-            if start == Start(stage, redo=True):
+            if start and start.redo and start.stage == stage:
                 break
+            passed_over[stage] += not end.attempt
             used.update((stage, *pair) for pair in end.used.items())
-            if (ran := end.command or unsaid_commands.get(stage)) and end.submitted:
+            if (ran := end.command or unsaid_commands.get(stage)) and (end.submitted or end.shared):
                 other_commands[stage] += ran != config.stages.by_name[stage].digest
-        placed += [(end, number, stage) for stage, end in _evidence(position) if place_of(end)]
+        placed += [
+            (end, number, stage)
+            for stage, end in _evidence(position)
+            if place_of(end) and end.submitted
+        ]
+    refuse_cleaned(sweep, starts)
     for end, number, stage in sorted(placed, key=lambda entry: entry[0].ended):
         sweep.places.add(number, stage, end)
     sweep.places.changed.clear()  # only this run's failures set anything aside
     plan = Plan(starts, sweep.undrawn(), used)
+    for stage, count in (+passed_over).items():
+        (say or tell)(
+            f"Warning: {count} trial(s) began before {stage} was added, and have not run it. "
+            f"To run it, and the later stages again, use '--forcerun {stage}'."
+        )
     changes.tell_what_changed(sweep, +other_commands, bool(plan.new), say or tell)
     if say:
         for request, keys in sweep.steering.outdated.items():
@@ -88,28 +100,47 @@ def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
     """Get the trials ready that start at one of `stages`, and return their numbers."""
     starts = {number: start for number, start in plan.starts.items() if start.stage in stages}
     redone = {n: sweep.trial(sweep.outcomes[n].draw) for n, own in starts.items() if own.redo}
-    stage_of = {number: starts[number].stage for number in redone}
     # In one record first, or a kill would leave some trials with the old results for good.
     later = {k: v for k, v in sweep.tree.pending_redo().trials.items() if int(k) in plan.starts}
-    now = {str(n): (stage, redone[n].state.next_number(stage)) for n, stage in stage_of.items()}
+    now = {
+        str(number): (own.stage, redone[number].state.next_number(own.stage), own.forced)
+        for number, own in starts.items()
+        if own.redo
+    }
     sweep.tree.set_pending_redo(Redo({**later, **now}))
     for number in starts:
         sweep.tree.furnish(sweep.outcomes[number].draw, sweep.config.params_format)
     for number, trial in redone.items():
-        trial.folder.note(stage_of[number], "to be redone: it was forced, or its file was deleted")
-        trial.reopen(stage_of[number], "redo", sweep.clock.now())
+        stage, _, forced = starts[number]
+        end = sweep.shared.asking(trial, stage, End("redo")) if forced else End("redo")
+        if stage not in sweep.outcomes[number].keys:
+            trial.folder.note(stage, "to be redone: it was forced, or its file was deleted")
+        trial.close(stage, end, sweep.clock.now())
         sweep.update(trial)
     sweep.tree.set_pending_redo(Redo({k: v for k, v in later.items() if k not in now}))
+    for number in starts if sweep.config.stages.shared else ():
+        sweep.shared.reopen_for(sweep.trial(sweep.outcomes[number].draw), sweep.clock.now())
     return list(starts)
 
 
-def _unwanted(
-    trial: StoredTrial, config: Config, pending: Mapping[str, tuple[str, int]]
-) -> list[str]:
-    """The stages whose file was deleted, and one that a killed driver was about to redo."""
-    stages = trial.emptied_stages(config.stages.results_stage, config.file_timeout or FILE_DELAY)
-    stage, number = pending.get(str(trial.draw.number), ("", 0))
-    return [*stages, stage] if trial.state.next_number(stage) == number else stages
+def _start_of(
+    trial: StoredTrial,
+    sweep: Sweep,
+    forced: Collection[str],
+    pending: Mapping[str, tuple[str, int, bool]],
+) -> Start | None:
+    config, position = sweep.config, trial.state.position
+    emptied = trial.emptied_stages(config.stages.results_stage, config.file_timeout or FILE_DELAY)
+    stage, number, was_forced = pending.get(str(trial.draw.number), ("", 0, False))
+    if trial.state.next_number(stage) == number:  # a killed driver was about to redo it
+        forced, emptied = [*forced, *[stage] * was_forced], [*emptied, stage]
+    start = start_of(position, forced, emptied)
+    if start and config.stages.shared:
+        start = start_of(position, forced, [*emptied, sweep.shared.outdated_stage(trial) or ""])
+        if start and not start.redo and start.stage in forced:
+            if (run := sweep.shared.awaited_by(trial)) and run.state.position.round:
+                return Start(start.stage, redo=True, forced=True)
+    return start
 
 
 def _evidence(position: Position) -> list[tuple[str, End]]:

@@ -11,7 +11,7 @@ from snaketune.engine import console
 from snaketune.engine.adviser import Adviser
 from snaketune.errors import BadKey
 from snaketune.model.config import Config
-from snaketune.model.records import Draw, Request
+from snaketune.model.records import KILLED, Draw, End, Request
 from snaketune.params import params_hash
 from snaketune.policy import stopping
 from snaketune.policy.outcomes import Outcome, outcome_of
@@ -19,6 +19,8 @@ from snaketune.policy.places import Places
 from snaketune.policy.ranking import Ranking, Setting
 from snaketune.policy.steering import Steering, changed, origin_of, steering_of
 from snaketune.report.view import View
+from snaketune.store.index import line_of
+from snaketune.store.shared import SharedRuns
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 
@@ -33,10 +35,13 @@ class Sweep:
         self.lost: set[int] = set()
         """Numbers whose draw is damaged beyond repair. They are not drawn again."""
         self.ranking, self.places, self.steering = Ranking(config), Places(), Steering()
+        self.shared = SharedRuns(tree, config)
         self.adviser = Adviser(config, tree, self.ranking)
         self.ended = self.expected = 0
         self.first_numbers: list[int] = []
         """Of the trials that this run starts with."""
+        self.finished_stages: set[str] = set()
+        """Those that a job of this run has finished."""
         self.stop_reason: str | None = None
         self.exhausted = self.began_badly = False
         self._lowest_free = self._highest = 0
@@ -50,7 +55,7 @@ class Sweep:
         return self.tree.trial(draw, self.stages)
 
     def update(self, trial: StoredTrial, with_activity: bool = True) -> Outcome:
-        activity = trial.activity(self.clock.now()) if with_activity else None
+        activity = self.shared.activity(trial, self.clock.now()) if with_activity else None
         return self.take(outcome_of(trial.state, self.config, activity))
 
     def take(self, outcome: Outcome) -> Outcome:
@@ -70,6 +75,38 @@ class Sweep:
             self.update(self.trial(self.outcomes[number].draw))
         outcomes = [self.outcomes[number] for number in sorted(self.outcomes)]
         return View(self.config, self.raw, self.tree, outcomes, self.ranking, {}, self.steering)
+
+    def reopen(self, number: int, retry: End) -> list[int]:
+        """The trial, and all that ended with it because a run that they share did."""
+        asked, now = self.outcomes[number], self.clock.now()
+        key = asked.keys.get(asked.stage) if asked.cause not in (KILLED, "gate") else None
+        together = [
+            own
+            for own in (self.outcomes.values() if key else ())
+            if (own.stage, own.keys.get(own.stage), own.cause) == (asked.stage, key, asked.cause)
+        ]
+        reopened = []
+        for outcome in together or [asked]:
+            trial = self.trial(outcome.draw)
+            if stage := self.shared.outdated_stage(trial):
+                trial.reopen(stage, "redo", now)
+            elif trial.state.position.state != "open":
+                end = self.shared.asking(trial, outcome.stage, retry) if key else retry
+                trial.close(outcome.stage, end, now)
+            self.tree.index.append([line_of(trial.state, 0)])
+            reopened.append(trial)
+        for trial in reopened:
+            self.shared.reopen_for(trial, now)
+            self.update(trial)
+        return [trial.draw.number for trial in reopened]
+
+    def keys_of(self, outcome: Outcome) -> list[tuple[str, str]]:
+        return list(self.config.stages.keys_of(outcome.draw.params).items())
+
+    def needs(self, stage: str, key: str) -> bool:
+        """Whether an open trial has yet to get this shared run."""
+        outcomes = (self.outcomes[number] for number in self._open)
+        return any(own.keys.get(stage) == key and stage not in own.costs for own in outcomes)
 
     def steer(self) -> None:
         """By the requests that have been read."""

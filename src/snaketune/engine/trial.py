@@ -1,23 +1,30 @@
 """Takes one trial through its stages, and each stage through as many attempts as it needs."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from snaketune.engine.attempt import LiveAttempt
 from snaketune.engine.context import Context
 from snaketune.engine.job_records import inputs_have_arrived, open_attempt
+from snaketune.engine.script_checks import progress_warning
 from snaketune.engine.submit_file_attempt import SubmitFileAttempt
 from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
 from snaketune.faults import is_passing
-from snaketune.model.records import LOST, NOT_STARTED, UNRECORDED, Draw, End, JobRecord
+from snaketune.model.records import LOST, NOT_STARTED, UNRECORDED, End, JobRecord
 from snaketune.policy.position import Attempt
 from snaketune.policy.retries import MAY_BE_THE_NODE, MOST_LOST, STOPS_THE_SWEEP
 from snaketune.store import records
 from snaketune.store.records import Damaged
+from snaketune.store.trial import StoredTrial
+
+if TYPE_CHECKING:
+    from snaketune.engine.sharing import SharedWork
 
 # Another executor's job fails only if it was killed: a stage's own failure is a record.
 _MOST_DELEGATIONS = 3
@@ -25,12 +32,19 @@ _MOST_BAD_NODES = 2
 
 
 class LiveTrial:
+    """Also a shared run, which is stored as a trial and has no `shared` of its own."""
+
     def __init__(
-        self, draw: Draw, sweep: Sweep, context: Context, gate: Callable[[int, str], str | None]
+        self,
+        stored: StoredTrial,
+        sweep: Sweep,
+        context: Context,
+        shared: "SharedWork | None" = None,
+        gate: Callable[[int, str], str | None] = lambda *_: None,
     ) -> None:
-        self._gate = gate
-        self.number, self._sweep, self._context = draw.number, sweep, context
-        self._stored = sweep.trial(draw)
+        self.number, self._sweep, self._context = stored.draw.number, sweep, context
+        self._stored, self._shared, self._gate = stored, shared, gate
+        self._awaited: LiveTrial | None = None
         self._attempt: LiveAttempt | None = None
         self._delegated: Future[bool] | None = None
         self._halt: End | None = None
@@ -50,6 +64,8 @@ class LiveTrial:
     @property
     def has_started(self) -> bool:
         """Whether its job has left the queue, as far as the last look showed."""
+        if self._awaited:
+            return self._awaited.has_started
         return bool(self._delegated) or bool(self._attempt and self._attempt.has_started)
 
     @property
@@ -58,7 +74,7 @@ class LiveTrial:
 
     def advance(self) -> bool:
         """True once this run has nothing more to do for it."""
-        self._next_look = self._context.clock.elapsed() + 0.1
+        self._next_look, self._awaited = self._context.clock.elapsed() + 0.1, None
         try:
             if self._is_stale:
                 self._reread()
@@ -74,10 +90,15 @@ class LiveTrial:
             path = self._stored.folder.path
             self._context.say(
                 f"Warning: {path} was deleted. The next run starts trial {self.number} anew."
+                if self._shared
+                else f"Warning: {path} was deleted, so {self.stage} starts anew."
             )
             self._reread()
-        self._context.limits.holders.pop(self.number, None)
+        self._context.limits.holders.pop(self, None)
         return True
+
+    def wake(self) -> None:
+        self._next_look = 0
 
     def halt(self, why: End) -> None:
         """End its job. If `why` prunes it, it also ends without one."""
@@ -88,6 +109,8 @@ class LiveTrial:
 
     def prune(self, reason: str) -> None:
         """It only leaves a request, which the runner obeys under any backend and executor."""
+        if self._awaited:
+            return self._awaited.prune(reason)
         state, why = self._stored.reread(), End("pruned", "pruned", reason)
         # A user who retries a pruned trial wants it run to its end.
         if all(end.outcome != "retry" or end.cause for end in state.position.ends):
@@ -119,6 +142,15 @@ class LiveTrial:
                 return True
             elif end := self._why_not_run():
                 self._close(end)
+            elif self._shared and (key := self._sweep.shared.key_awaited_by(self._stored)):
+                run = self._shared.run_for(self, self._stored, key, context)
+                if isinstance(run, LiveTrial):
+                    self._awaited, self._next_look = run, math.inf
+                    return False
+                if context.inside_job:
+                    return True  # the driver gives it to each trial
+                self._sweep.shared.use(run, self._stored)
+                self._reread()
             elif not self._may_start():
                 return False
             elif context.delegate:
@@ -158,7 +190,8 @@ class LiveTrial:
 
     def _reread(self) -> None:
         stage = self._stored.reread().position.stage
-        self._sweep.update(self._stored, with_activity=False)
+        if self._shared:
+            self._sweep.update(self._stored, with_activity=False)
         self._waiting_since, self._is_stale = self._context.clock.elapsed(), False
         if stage != self.stage:
             self.stage, self.since = stage, self._waiting_since
@@ -167,18 +200,22 @@ class LiveTrial:
     def _why_not_run(self) -> End | None:
         if self._mishaps[LOST] >= MOST_LOST:
             return End("failed", LOST, f"its job vanished {MOST_LOST} times without a record")
-        gate = dict(self._context.config.stages.gates).get(self.stage)
+        gate = self._context.config.stages.by_name[self.stage].only_if if self._shared else None
         tried = any(not a.end or a.end.outcome != "redo" for a in self._stored.state.position.round)
         if not gate or tried or self._mishaps["gate"] or self._context.inside_job:
             return None
+        verdict = self._sweep.shared.one_verdict(self._stored, gate, self._judge)
+        self._mishaps["gate"] += verdict.outcome == "done"
+        return None if verdict.outcome == "done" else verdict
+
+    def _judge(self) -> End:
         reason = self._gate(self.number, self.stage)
-        self._mishaps["gate"] += not reason
-        return End("pruned", "gate", reason) if reason else None
+        return End("pruned", "gate", reason) if reason else End("done")
 
     def _may_start(self) -> bool:
         context = self._context
         ready = self._has_waited() or inputs_have_arrived(self._stored, context.config)
-        return ready and context.limits.take(self.number, self.stage)
+        return ready and context.limits.take(self, self.stage)
 
     def _has_waited(self) -> bool:
         return self._context.clock.elapsed() - self._waiting_since > self._context.file_timeout
@@ -198,7 +235,7 @@ class LiveTrial:
             job = None
         if job is None:
             return self._reread()
-        self._context.limits.holders[self.number] = live.stage
+        self._context.limits.holders[self] = live.stage
         attempt = self._follow(job, adopted=True)
         if self._halt:
             attempt.halt(self._halt)
@@ -217,6 +254,12 @@ class LiveTrial:
         end = next((own.end for own in attempts if own.number == attempt.job.attempt), None)
         if end and not self._context.inside_job and stage in self._context.resources:
             self._sweep.places.add(self.number, stage, end)
+            if end.outcome == "done" and stage not in self._sweep.finished_stages:
+                if warning := progress_warning(
+                    self._context.config, stage, folder, self._stored.draw
+                ):
+                    self._context.say(warning)
+                self._sweep.finished_stages.add(stage)
         # What an earlier driver met may have been mended since.
         if not end or end.outcome != "interrupted" or self._halt or attempt.adopted:
             return

@@ -2,11 +2,12 @@
 
 import re
 from datetime import datetime
+from itertools import accumulate
 
 from snaketune.jobs.backend import exited
 from snaketune.model.resources import Cause, Status
 
-_EVENT = re.compile(r"(?ms)^(\d{3}) \(\d+\.(\d+)\.\d+\) (\S+)[ T](\d\d:\d\d:\d\d)(.*?)^\.\.\.$")
+_EVENT = re.compile(r"(?ms)^(\d{3}) \((\d+)\.(\d+)\.\d+\) (\S+)[ T](\d\d:\d\d:\d\d)(.*?)^\.\.\.$")
 _HOLD_CAUSES: dict[int, Cause] = {34: "oom", 46: "timeout", 47: "timeout"}
 _DISK = 104
 
@@ -32,13 +33,22 @@ def _by_policy(reason: str) -> Cause | None:
     return "site limit" if re.search(about_time, reason) else None
 
 
+def first_tasks(text: str) -> dict[int, int]:
+    """By cluster. Each further executable in a submit file starts one, with processes from 0."""
+    sizes: dict[int, int] = {}
+    for cluster, process in re.findall(r"(?m)^000 \((\d+)\.(\d+)\.", text):
+        sizes[int(cluster)] = max(sizes.get(int(cluster), 0), int(process) + 1)
+    return dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+
+
 def read_events(text: str) -> dict[int, Status]:
     """The last known status of each process."""
     statuses: dict[int, Status] = {}
     starts: dict[int, datetime | None] = {}
     nodes: dict[int, str] = {}
-    for code, number, day, clock, body in _EVENT.findall(text):
-        process = int(number)
+    firsts = first_tasks(text)
+    for code, cluster, number, day, clock, body in _EVENT.findall(text):
+        process = firsts.get(int(cluster), 0) + int(number)
         detail = (body.split("\n")[1:] or [""])[0].strip()
         if code in ("000", "004", "007", "013", "024"):  # submitted, evicted, released and the like
             statuses[process] = Status("queued")

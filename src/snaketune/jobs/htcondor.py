@@ -23,7 +23,7 @@ from snaketune.jobs.backend import (
     Unavailable,
     exited,
 )
-from snaketune.jobs.condor_events import held, read_events, removed
+from snaketune.jobs.condor_events import first_tasks, held, read_events, removed
 from snaketune.model.resources import Resources, Status
 from snaketune.units import mebibytes
 
@@ -96,9 +96,8 @@ class HTCondorBackend(Backend):
         lines = ["dagman_log = $Ff(snaketune_log)", f"snaketune_log = {log}", *_labels(job)]
         if limit := job.resources.timeout:
             lines.append(f"allowed_execute_duration = {math.ceil(limit)}")
-        if done := job.done_tasks:
-            spans = " || ".join(f"(ProcId >= {a} && ProcId <= {b})" for a, b in _spans(done))
-            lines.append(f"noop_job = {spans}")
+        if job.done_tasks and job.submit_file:
+            lines.append(f"noop_job = {_among(_queued(job.submit_file, job.cwd), job.done_tasks)}")
         arguments = [word for line in lines for word in ("-append", line)]
         return job.handle([_submit([*arguments, "-file", str(job.submit_file)], "", job.cwd)])
 
@@ -107,12 +106,7 @@ class HTCondorBackend(Backend):
         if late := _LATE.search(decode(file.read_bytes())):
             problem = "HTCondor would make its jobs late, and they could not be counted"
             raise Rejected(f"{file} has '{late[0].strip()}': {problem}. Remove that line")
-        argv = ["condor_submit", "-dry-run", "-", "-file", str(file)]
-        env = {**commands.inherited_environment(), "PWD": str(cwd)}
-        result = commands.run(argv, install=_INSTALL, cwd=cwd, env=env)
-        if result.returncode:
-            raise Rejected(f"HTCondor refused {file}: {commands.words(result)}")
-        return len(re.findall(r"(?m)^ProcId\s*=\s*\d", result.stdout))
+        return len(_queued(file, cwd))
 
     def peek(self, handle: Handle) -> list[Status] | None:
         events = _events(handle)
@@ -121,14 +115,14 @@ class HTCondorBackend(Backend):
     def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
         known = {handle.token: _ended(handle) for handle in handles}
         if waiting := [h for h in handles if len(known[h.token]) < h.tasks]:
-            for ad in _ads("condor_q", waiting):
+            for task, ad in _tasks(_ads("condor_q", waiting), waiting):
                 if ad["JobStatus"] != 4:
-                    known[ad[_TOKEN]].setdefault(ad["ProcId"], _status(ad))
+                    known[ad[_TOKEN]].setdefault(task, _status(ad))
         for handle in waiting:  # it may have left the queue since the log was read
             known[handle.token] = {**_ended(handle), **known[handle.token]}
         if gone := [h for h in waiting if len(known[h.token]) < h.tasks]:
-            for ad in self._history(gone):
-                known[ad[_TOKEN]].setdefault(ad["ProcId"], _status(ad))
+            for task, ad in _tasks(self._history(gone), gone):
+                known[ad[_TOKEN]].setdefault(task, _status(ad))
         return {h.token: [known[h.token].get(t, LOST) for t in range(h.tasks)] for h in handles}
 
     def cancel(self, handles: Sequence[Handle]) -> None:
@@ -266,13 +260,55 @@ def _ads(program: str, handles: Sequence[Handle], *more: str) -> list[dict[str, 
     raise Unavailable(commands.words(result))
 
 
-def _events(handle: Handle) -> dict[int, Status]:
+def _queued(file: Path, cwd: Path) -> list[tuple[str, int]]:
+    """The executable, as a ClassAd string, and the process of each job of a submit file."""
+    argv = ["condor_submit", "-dry-run", "-", "-file", str(file)]
+    env = {**commands.inherited_environment(), "PWD": str(cwd)}
+    result = commands.run(argv, install=_INSTALL, cwd=cwd, env=env)
+    if result.returncode:
+        raise Rejected(f"HTCondor refused {file}: {commands.words(result)}")
+    jobs, program = [], ""
+    for name, value in re.findall(r"(?m)^(Cmd|ClusterId|ProcId)\s*=\s*(.*)", result.stdout):
+        if name == "ProcId" and value.isdigit():
+            jobs.append((program, int(value)))
+        elif name == "ClusterId":
+            program = ""
+        elif name == "Cmd":
+            program = program or value
+    return jobs
+
+
+def _among(jobs: Sequence[tuple[str, int]], tasks: Collection[int]) -> str:
+    """An expression that holds for these of the jobs, and for no other."""
+    wanted = set(tasks)
+    chosen = set(jobs) - {job for task, job in enumerate(jobs) if task not in wanted}
+    programs = dict.fromkeys(program for program, _ in jobs)
+    terms = [
+        f"(Cmd =?= {program} && " * (len(programs) > 1)
+        + f"(ProcId >= {a} && ProcId <= {b})"
+        + ")" * (len(programs) > 1)
+        for program in programs
+        for a, b in _spans([process for own, process in chosen if own == program])
+    ]
+    return " || ".join(terms).replace("$", "$(DOLLAR)") or "false"
+
+
+def _tasks(
+    ads: Sequence[dict[str, Any]], handles: Sequence[Handle]
+) -> list[tuple[int, dict[str, Any]]]:
+    firsts = {h.token: first_tasks(_log(h)) for h in handles if h.tasks > 1}
+    return [(firsts.get(ad[_TOKEN], {}).get(ad["ClusterId"], 0) + ad["ProcId"], ad) for ad in ads]
+
+
+def _log(handle: Handle) -> str:
     try:
-        return read_events(
-            decode(patiently((handle.folder / f"{handle.token}.events").read_bytes, 0))
-        )
+        return decode(patiently((handle.folder / f"{handle.token}.events").read_bytes, 0))
     except FileNotFoundError:
-        return {}
+        return ""
+
+
+def _events(handle: Handle) -> dict[int, Status]:
+    return read_events(_log(handle))
 
 
 def _ended(handle: Handle) -> dict[int, Status]:

@@ -122,7 +122,11 @@ class LocalBackend(Backend):
                     self._statuses[job.token][task] = _CANCELLED
             self._waiting = [entry for entry in self._waiting if entry[3].token not in tokens]
         for handle in handles:
-            _signal(processes := list(_processes(handle).values()), signal.SIGTERM)
+            with self._lock:
+                ours = [
+                    identify(c.pid) for c, (of, _) in self._children.items() if of == handle.token
+                ]
+            _signal(processes := ours or list(_processes(handle).values()), signal.SIGTERM)
             with self._lock:
                 self._doomed.append((time.monotonic() + handle.grace + _BEYOND_GRACE, processes))
                 self._doomed.sort(key=lambda entry: entry[0])

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from snaketune.errors import BadKey, KeyPath, SnaketuneError
+from snaketune.errors import BadKey, KeyPath, SnaketuneError, alternatives
 from snaketune.model import placeholders, templates
 from snaketune.model.fields import (
     AnyCase,
@@ -20,10 +20,11 @@ from snaketune.model.fields import (
     switch,
 )
 from snaketune.model.params_files import gin_line
+from snaketune.model.pipeline import Stages, is_among
 from snaketune.model.search import MAX_TRIALS, Constraint, Objective, Search
 from snaketune.model.searching import check_search, count_settings
 from snaketune.model.sources import Source
-from snaketune.model.stages import Flows, Stage, Stages
+from snaketune.model.stages import Flows, Stage
 from snaketune.params import Params, flatten
 from snaketune.search.space import Space
 from snaketune.search.syntax import ARGUMENTS, parse_space
@@ -118,6 +119,7 @@ class Config(Section):
             raise BadKey(("objective",), "it names one metric twice. Remove one.")
         for name, stage in self.stages.by_name.items():
             self._check_extra_params(("stages", name, "extra_params"), stage)
+            self._check_uses(name, stage)
             own = stage.placeholders if isinstance(stage, Flows) else ()
             self._check_text(("stages", name, "setup"), stage, stage.setup, ())
             self._check_text(("stages", name, "command"), stage, stage.command, own)
@@ -168,6 +170,26 @@ class Config(Section):
                 if "\0" in text:
                     raise BadKey((*path, name), "it holds a NUL character. Remove that.")
                 self._check_template((*path, name), text)
+
+    def _check_uses(self, name: str, stage: Stage) -> None:
+        if stage.uses is None:
+            return
+        for used in (used for used in stage.uses if used not in self._parameters):
+            fix = alternatives(used, self._parameters)
+            raise BadKey(("stages", name, "uses"), f"the space has no '{used}'. {fix}")
+        extra = list(templates.dotted_values(stage.extra_params))
+        texts = {"extra_params": list(templates.texts_in(stage.extra_params))}
+        texts |= {key: [source.path] for key, source in stage.sources.items()}
+        named = {key: [n for t in own for n in templates.names_in(t)] for key, own in texts.items()}
+        named["setup"] = placeholders.names_in(stage.setup)
+        named["command"] = placeholders.names_in(stage.command or "")
+        for key, found in ((key, found) for key, own in named.items() for found in own):
+            if found == "number":
+                problem = "{number} is one trial's, and this stage is shared. Use {hash}."
+                raise BadKey(("stages", name, key), problem)
+            is_parameter = found.startswith("params.") and found[7:] in self._parameters
+            if is_parameter and found not in extra and not is_among(found[7:], stage.uses):
+                raise BadKey(("stages", name, key), f"{{{found}}} is not in its 'uses'. Add it.")
 
     def _check_gin_names(self) -> None:
         for name in self.search_space.leaves if self.params_format == "gin" else ():

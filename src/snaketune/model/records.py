@@ -66,6 +66,13 @@ class Todo(NamedTuple):
     """Which lines of a packed file are this shard's."""
 
 
+class Claim(NamedTuple):
+    """Whose record counts the time of a shared stage's attempt."""
+
+    number: int
+    attempt: int
+
+
 class Wait(NamedTuple):
     reason: str
 
@@ -79,8 +86,8 @@ class SavedConfig(NamedTuple):
 class Redo(NamedTuple):
     """Stages that are to be run again. It stands until each has a record of that."""
 
-    trials: Mapping[str, tuple[str, int]]
-    """By a trial's number: the stage, and the number that its record is to have."""
+    trials: Mapping[str, tuple[str, int, bool]]
+    """By a trial's number: the stage, the number its record is to have, and if it was forced."""
 
 
 class Notices(NamedTuple):
@@ -104,6 +111,7 @@ class Handover(NamedTuple):
     workdir: str = ""
     environments: Mapping[str, Any] = {}
     inputs: Mapping[str, Mapping[str, str]] = {}
+    code: str = ""
 
 
 class StopRequest(NamedTuple):
@@ -214,6 +222,8 @@ class JobRecord(NamedTuple):
     """Where the metrics and the learning curve are, if not in our own files."""
     stale: Mapping[str, Sequence[int]] = {}
     """The size and time of each file that was there before this try, and so is not its result."""
+    found: Sequence[str] = ()
+    """What lay in the folder before this stage first ran. A redo moves the rest aside."""
     shares_project: bool = False
     """Whether other trials may be writing in the project's folder meanwhile."""
     home: str = ""
@@ -282,6 +292,11 @@ class End(NamedTuple):
     """The job record's `inputs`."""
     command: str = ""
     code: str = ""
+    # Of a shared stage, in the records of those who use it.
+    shared: str = ""
+    """Its key. Only the first to use a run has `submitted`, and so counts its time."""
+    source: str = ""
+    """Which of its attempts this stands for, or is to be retried or redone."""
 
     def judged(self, verdict: "End") -> "End":
         """What this one measured, with the outcome of `verdict`."""

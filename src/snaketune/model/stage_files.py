@@ -1,6 +1,8 @@
 """What the stages named train and flows have beyond any other. The runner reads this too."""
 
 TRAINING, FAN_OUT = "train", "flows"
+CLASSIC = (TRAINING, FAN_OUT, "metric")
+"""A config with no other stages runs them in this order."""
 PROGRESS = "progress.jsonl"
 RESULTS_FILES = ("results.pkl", "results.json")
 

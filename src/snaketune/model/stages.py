@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from snaketune.model import placeholders, stage_files
+from snaketune.model import placeholders
 from snaketune.model.fields import (
     AnyCase,
     AsMode,
@@ -28,6 +28,40 @@ from snaketune.model.sources import Results as Results
 from snaketune.params import params_hash
 
 MAX_SHARDS = 100_000
+
+
+class Gate(Section):
+    """Runs a stage only after trainings that look good. Every condition given must hold."""
+
+    metric: Text = Field(
+        examples=["val_loss"], description="From an earlier stage's results file, or its progress."
+    )
+    below: Number | None = Field(None, description="Pass at or below this value.")
+    above: Number | None = Field(None, description="Pass at or above this value.")
+    best_fraction: Number | None = Field(
+        None, gt=0, le=1, description="Pass if among this share of the best trainings so far."
+    )
+    mode: Annotated[Literal["min", "max"], AsMode] = Field(
+        "min",
+        description="Which end is best, for `best_fraction`. An objective's metric has its own.",
+    )
+    min_trials: Whole = Field(
+        4, ge=0, description="`best_fraction` passes all until this many others have trained."
+    )
+
+    @model_validator(mode="after")
+    def _some_condition(self) -> Self:
+        if self.below is None and self.above is None and self.best_fraction is None:
+            raise ValueError("it has no condition. Add 'below', 'above' or 'best_fraction'.")
+        if self.below is not None and self.above is not None and self.below < self.above:
+            raise fault(("below",), "it is less than 'above', so nothing passes. Swap them.")
+        return self
+
+    @property
+    def sign(self) -> int:
+        """Turns the metric into a loss. A threshold alone says which end is best."""
+        higher_is_better = self.mode == "max" if self.best_fraction else self.below is None
+        return -1 if higher_is_better else 1
 
 
 class Stage(Section):
@@ -56,6 +90,10 @@ class Stage(Section):
     )
     kill_grace: Duration = Field(10, description="The time between SIGTERM and SIGKILL.")
     retries: Whole = Field(0, ge=0, description="Further attempts after a failure.")
+    only_if: Gate | None = Field(None, description="Skip this stage after a poor training.")
+    uses: Paths | None = Field(
+        None, description="The parameters it depends on. Trials that agree on them share one run."
+    )
     _name: str = PrivateAttr("")
 
     @property
@@ -90,7 +128,7 @@ class Stage(Section):
 
 
 class Metric(Stage):
-    """Folds the flows' results into numbers."""
+    """A stage that is one task."""
 
     command: Text = Field(
         examples=["{python} script.py {trial_dir}"],
@@ -108,40 +146,6 @@ class Train(Metric):
     require_flag: bool = Field(
         False, description="The script writes `training_done`, and that alone decides success."
     )
-
-
-class Gate(Section):
-    """Runs the flows only for trainings that look good. Every condition given must hold."""
-
-    metric: Text = Field(
-        examples=["val_loss"], description="From train's results file, or its progress."
-    )
-    below: Number | None = Field(None, description="Pass at or below this value.")
-    above: Number | None = Field(None, description="Pass at or above this value.")
-    best_fraction: Number | None = Field(
-        None, gt=0, le=1, description="Pass if among this share of the best trainings so far."
-    )
-    mode: Annotated[Literal["min", "max"], AsMode] = Field(
-        "min",
-        description="Which end is best, for `best_fraction`. An objective's metric has its own.",
-    )
-    min_trials: Whole = Field(
-        4, ge=0, description="`best_fraction` passes all until this many others have trained."
-    )
-
-    @model_validator(mode="after")
-    def _some_condition(self) -> Self:
-        if self.below is None and self.above is None and self.best_fraction is None:
-            raise ValueError("it has no condition. Add 'below', 'above' or 'best_fraction'.")
-        if self.below is not None and self.above is not None and self.below < self.above:
-            raise fault(("below",), "it is less than 'above', so nothing passes. Swap them.")
-        return self
-
-    @property
-    def sign(self) -> int:
-        """Turns the metric into a loss. A threshold alone says which end is best."""
-        higher_is_better = self.mode == "max" if self.best_fraction else self.below is None
-        return -1 if higher_is_better else 1
 
 
 class Race(Section):
@@ -174,7 +178,6 @@ class Flows(Stage):
     )
     shards: Whole = Field(1, ge=1, le=MAX_SHARDS, description="How many tasks share the inputs.")
     max_failed: Tolerance = Field(0, description="How many flows may fail: a count, or `5%`.")
-    only_if: Gate | None = Field(None, description="Skip the flows of poor trainings.")
     race: Race | None = Field(None, description="Stop the flows of a trial that is clearly worse.")
 
     @property
@@ -216,49 +219,3 @@ class Flows(Stage):
         if not self.range and "start" in used:
             raise fault(("command",), "{start} needs a range to split. Add 'range: N'.")
         return self
-
-
-class Stages(Section):
-    """What a trial runs, in this order."""
-
-    train: Train = Field(
-        examples=[{"command": "{python} train.py {trial_dir}"}], description="Fits the model."
-    )
-    flows: Flows | None = Field(None, description="Runs the small tasks.")
-    metric: Metric | None = Field(None, description="Without it, train gives the results.")
-
-    @model_validator(mode="after")
-    def _name_them(self) -> Self:
-        for name, stage in self:
-            if isinstance(stage, Stage):
-                stage._name = name
-        return self
-
-    @cached_property
-    def by_name(self) -> dict[str, Stage]:
-        return {name: stage for name, stage in self if isinstance(stage, Stage)}
-
-    @cached_property
-    def fan_outs(self) -> dict[str, Flows]:
-        return {name: stage for name, stage in self.by_name.items() if isinstance(stage, Flows)}
-
-    @cached_property
-    def gates(self) -> list[tuple[str, Gate]]:
-        return [(name, stage.only_if) for name, stage in self.fan_outs.items() if stage.only_if]
-
-    @cached_property
-    def results_stage(self) -> str:
-        return [name for name in self.by_name if name not in self.fan_outs][-1]
-
-    def before(self, stage: str) -> str:
-        names = ["", *self.by_name]
-        return names[names.index(stage) - 1]
-
-    def after(self, stage: str) -> str:
-        names = [*self.by_name, ""]
-        return names[names.index(stage) + 1]
-
-    @property
-    def training(self) -> str:
-        """The stage that has a learning curve."""
-        return stage_files.TRAINING

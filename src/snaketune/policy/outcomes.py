@@ -12,6 +12,7 @@ from snaketune.model.config import Config
 from snaketune.model.records import Draw, End, FlowCounts, Values
 from snaketune.params import is_number
 from snaketune.policy.position import Activity, Position, Span, Trial
+from snaketune.policy.sharing import keys_of
 from snaketune.search.pareto import Losses
 
 Status = Literal["done", "failed", "pruned", "running", "pending"]
@@ -43,6 +44,14 @@ class Outcome(NamedTuple):
     """One for each constraint, if it is done. Above zero, the constraint is broken."""
     code: str = ""
     """The commit that its first stage last ran."""
+    keys: Mapping[str, str] = _NOTHING
+    """Of the shared runs that it has used or will use, by stage."""
+    costs: Mapping[str, float] = _NOTHING
+    """In a sweep that shares: the seconds of each stage that is done, whoever ran it."""
+    saved: tuple[Span, ...] = ()
+    """The shared runs that it used, and whose time another trial counts."""
+    curve_stage: str = ""
+    """The first that left a learning curve."""
 
     @property
     def number(self) -> int:
@@ -51,6 +60,11 @@ class Outcome(NamedTuple):
     @property
     def is_open(self) -> bool:
         return self.status in ("running", "pending")
+
+    @property
+    def is_echo(self) -> bool:
+        """Whether it ended only because a shared run had, before it came."""
+        return self.stage in self.keys and all(span.stage != self.stage for span in self.spans)
 
     @property
     def all_spans(self) -> list[Span]:
@@ -76,6 +90,11 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
             next((e.code for e in (*position.done.values(), *position.ends[::-1])), "")
         ),
     )
+    if not config.stages.trainings:
+        with_curve = (stage for stage, end in position.done.items() if end.progress)
+        outcome = outcome._replace(curve_stage=next(with_curve, position.stage))
+    if config.stages.shared:
+        outcome = _with_sharing(outcome, trial, config)
     if position.state == "open":
         status: Status = "running" if activity and activity.running else "pending"
         return outcome._replace(status=status, reason=activity.reason if activity else "")
@@ -94,6 +113,21 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
     losses = tuple(objective.sign * metrics[objective.metric] for objective in config.objective)
     violations = tuple(own.violation(metrics[own.metric]) for own in config.constraints)
     return outcome._replace(status="done", losses=losses, violations=violations)
+
+
+def has_curve(outcome: Outcome, stage: str, config: Config) -> bool:
+    return stage in config.stages.trainings or stage == outcome.curve_stage
+
+
+def _with_sharing(outcome: Outcome, trial: Trial, config: Config) -> Outcome:
+    done = trial.position.done.items()
+    saved = tuple(
+        Span(stage, 0, 0, 0, end.seconds, end.cpu_seconds, end.gpu_seconds)
+        for stage, end in done
+        if end.shared and end.submitted is None
+    )
+    costs = {stage: end.seconds for stage, end in done}
+    return outcome._replace(keys=keys_of(trial, config.stages), costs=costs, saved=saved)
 
 
 def _span(stage: str, end: End | None) -> Span | None:

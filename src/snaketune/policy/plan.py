@@ -9,11 +9,13 @@ from snaketune.policy.position import Position
 class Start(NamedTuple):
     stage: str
     redo: bool
+    forced: bool = False
+    """Then a shared run is redone too. Otherwise the trial only takes its files again."""
 
 
-def start_of(position: Position, unwanted: Collection[str]) -> Start | None:
-    """None if it has ended. `unwanted` stages are forced, or have had their file deleted."""
+def start_of(position: Position, forced: Collection[str], emptied: Collection[str]) -> Start | None:
+    """None if it has ended. `emptied` stages have had a file of theirs deleted or replaced."""
     for stage in [*position.done, *([position.stage] if position.round else [])]:
-        if stage in unwanted:
-            return Start(stage, redo=True)
+        if stage in forced or stage in emptied:
+            return Start(stage, redo=True, forced=stage in forced)
     return Start(position.stage, redo=False) if position.state == "open" else None

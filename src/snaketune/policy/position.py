@@ -54,14 +54,21 @@ class Trial(NamedTuple):
         return max((attempt.number for attempt in self.attempts.get(stage, ())), default=0) + 1
 
 
+PASSED_OVER = End("done")
+"""For a stage that was put into the config after the trial had gone beyond that point."""
+
+
 def locate(stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]) -> Position:
     done: dict[str, End] = {}
     current: list[Attempt] = []
     for stage in stages:
         current = []
+        if not attempts.get(stage) and _was_passed_over(stage, stages, attempts):
+            done[stage] = PASSED_OVER
+            continue
         for attempt in attempts.get(stage, ()):
             built_on = attempt.end.upstream if attempt.end else None
-            if built_on is not None and any(built_on.get(s) != done[s].attempt for s in done):
+            if built_on is not None and any(built_on.get(s, 0) != done[s].attempt for s in done):
                 current = []
             elif attempt.end and attempt.end.outcome == "redo":
                 current = [attempt]
@@ -75,6 +82,12 @@ def locate(stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]) -> 
         else:
             return Position("open", stage, current, done)
     return Position("done", stages[-1], current, done)
+
+
+def _was_passed_over(
+    stage: str, stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]
+) -> bool:
+    return any(attempts.get(later) for later in stages[stages.index(stage) + 1 :])
 
 
 class Span(NamedTuple):

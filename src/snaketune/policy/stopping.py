@@ -71,7 +71,7 @@ def failure_streak(
     for outcome in takewhile(lambda own: own.status != "done", newest_first):
         if outcome.is_open and rows[-1]:
             rows.append([])
-        elif outcome.status == "failed":
+        elif outcome.status == "failed" and not outcome.is_echo:
             rows[-1].append(outcome)
     if limit == "auto":
         before = failed - sum(map(len, rows))

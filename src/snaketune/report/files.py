@@ -10,7 +10,7 @@ from pathlib import Path
 
 from snaketune.faults import patiently
 from snaketune.model.records import Owner
-from snaketune.report.table import columns_and_rows, csv_text, data_frame
+from snaketune.report.table import Row, columns_and_rows, csv_text, data_frame
 from snaketune.report.view import View
 from snaketune.store import records
 from snaketune.store.tree import Tree
@@ -40,13 +40,13 @@ class ResultFiles:
         return None if known else "another sweep"
 
     def are_current(self, view: View) -> bool:
-        files = _contents(view, csv_text(*columns_and_rows(view)))
+        files = _contents(view, self._text(*columns_and_rows(view)))
         return self._has_pickle() and all(self._read(name) == data for name, data in files.items())
 
     def write(self, view: View, with_pickle: bool = True) -> None:
         records.make_folder(str(self._folder))
         table = columns_and_rows(view)
-        files = _contents(view, csv_text(*table))
+        files = _contents(view, self._text(*table))
         if with_pickle and (files[TABLE] != self._last_table or not self._has_pickle()):
             moment = datetime.now()
             while (path := self._folder / f"condor_tune_{moment:%Y-%m-%d_%H-%M-%S}.pkl").exists():
@@ -61,6 +61,16 @@ class ResultFiles:
                 records.remove(str(self._folder / name))
             elif data != self._read(name):
                 records.write_file(str(self._folder / name), data)
+
+    def _text(self, columns: list[str], rows: list[Row]) -> str:
+        """A table of release 0.1.0 stays while it is right, or the rules after it would rerun."""
+        last = (self._last_table or b"").decode(errors="replace")
+        if last and ",in_space," not in last.partition("\n")[0]:
+            old = columns[: columns.index("in_space")]
+            same = csv_text(old, [{name: row[name] for name in old} for row in rows]) == last
+            if same and all(row["in_space"] for row in rows):
+                return last
+        return csv_text(columns, rows)
 
     def _has_pickle(self) -> bool:
         return any(self._folder.glob(_PICKLES))

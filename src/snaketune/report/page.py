@@ -33,6 +33,7 @@ from snaketune.report.plots.job_plots import hours
 from snaketune.report.table import columns_and_rows
 from snaketune.report.view import View
 from snaketune.store import records
+from snaketune.units import format_duration
 
 _HERE = Path(__file__).parent
 _MOST_COLUMNS, _MOST_TAILS, _TOP = 120, 3, 10
@@ -106,6 +107,7 @@ def _sweep(view: View, others: Sequence[tuple[str, str]]) -> str:
         leaders=_leaders(view, view.ranking.pareto_front() if several else None),
         gpu_hours=hours(float(sum(span.gpu_seconds for span in every_span))),
         cpu_hours=hours(float(sum(span.cpu_seconds for span in every_span))),
+        sharing=_sharing(view),
         search_plots=search,
         job_plots=jobs,
         trials=_trials(view),
@@ -157,6 +159,17 @@ def _leaders(view: View, front: Sequence[Setting] | None) -> dict[str, Any]:
     return {"rows": list(zip(settings, params, strict=True)), "names": differing}
 
 
+def _sharing(view: View) -> list[tuple[str, int, int, str, str]]:
+    """For each shared stage: its trials, its runs, and the GPU and CPU time that were saved."""
+    rows = []
+    for stage in view.config.stages.shared:
+        keys = [o.keys[stage] for o in view.outcomes if stage in o.keys and stage in o.costs]
+        saved = [span for o in view.outcomes for span in o.saved if span.stage == stage]
+        gpu, cpu = sum(span.gpu_seconds for span in saved), sum(span.cpu_seconds for span in saved)
+        rows.append((stage, len(keys), len(set(keys)), format_duration(gpu), format_duration(cpu)))
+    return rows
+
+
 def _trials(view: View) -> dict[str, Any]:
     columns, rows = columns_and_rows(view)
     metrics = [objective.metric for objective in view.config.objective]
@@ -191,7 +204,10 @@ def _failures(view: View) -> list[_Failures]:
         # Of one cause, such as an exit code, the reasons that differ most are worth showing.
         kinds = {re.sub(r"\d+", "", outcome.reason): outcome for outcome in outcomes}
         examples = {o.number: o for o in [*kinds.values(), *reversed(outcomes)]}
-        tails = [(o, view.folder(o).tail(stage)) for o in list(examples.values())[:_MOST_TAILS]]
+        tails = [
+            (o, view.tree.folder_of(o, stage).tail(stage))
+            for o in list(examples.values())[:_MOST_TAILS]
+        ]
         failures.append(_Failures(stage, cause, [outcome.number for outcome in outcomes], tails))
     return failures
 

@@ -18,7 +18,7 @@ class Glance(NamedTuple):
 
 
 def glance_at(view: View, outcome: Outcome) -> Glance:
-    trial = view.trial(outcome)
+    trial = view.worker(outcome)
     live, folder = next(reversed(trial.state.live), None), trial.folder
     files = live and folder.attempt(live.stage, live.number)
     if not (live and files and live.started_tasks and (job := files.job_if_whole())):

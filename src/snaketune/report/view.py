@@ -15,6 +15,7 @@ from snaketune.policy.ranking import Ranking
 from snaketune.policy.steering import Steering, changed, steering_of
 from snaketune.store import locks
 from snaketune.store.folder import TrialFolder
+from snaketune.store.shared import SharedRuns
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 
@@ -41,6 +42,10 @@ class View:
     def trial(self, outcome: Outcome) -> StoredTrial:
         return self.tree.trial(outcome.draw, list(self.config.stages.by_name))
 
+    def worker(self, outcome: Outcome) -> StoredTrial:
+        """The trial, or the shared run that it waits for."""
+        return SharedRuns(self.tree, self.config).awaited_by(trial := self.trial(outcome)) or trial
+
     def find(self, name: str) -> Outcome:
         """By number, or else by a prefix of the hash."""
         found = [outcome for outcome in self.outcomes if str(outcome.number) == name]
@@ -63,6 +68,7 @@ class Reader:
         self._steering = steering_of(tree.requests.all, raw_config)
         changes = self._steering.changes
         self._config = load.validate(changed(raw_config, changes), {}) if changes else config
+        self._shared = SharedRuns(tree, config)
         self._outcomes: dict[int, Outcome] = {}
         self._read_at: dict[int, tuple[int, float]] = {}
         """For each open trial, its folder's stamp and the time."""
@@ -97,7 +103,7 @@ class Reader:
     def _update(self, everything: bool = False) -> None:
         """A heartbeat leaves the stamp alone, so a few running trials are read again each time."""
         by_age = sorted(self._read_at, key=lambda number: self._read_at[number][1])
-        running = [number for number in by_age if self._outcomes[number].status == "running"]
+        running = [number for number in by_age if _changes_unseen(self._outcomes[number])]
         for number in by_age:
             draw = self._outcomes[number].draw
             is_due = everything or number in running[:2]
@@ -110,11 +116,15 @@ class Reader:
     def _read(self, draw: Draw) -> None:
         stamp = self._tree.folder(draw.hash).stamp()
         trial = self._tree.trial(draw, self._stages)
-        outcome = outcome_of(trial.state, self._config, trial.activity(time.time()))
+        outcome = outcome_of(trial.state, self._config, self._shared.activity(trial, time.time()))
         self._outcomes[draw.number] = outcome
         self._read_at[draw.number] = stamp, time.monotonic()
         if not outcome.is_open:
             del self._read_at[draw.number]
+
+
+def _changes_unseen(outcome: Outcome) -> bool:
+    return outcome.status == "running" or outcome.stage in outcome.keys
 
 
 def find_sweep(

@@ -51,7 +51,7 @@ class StageSettings(NamedTuple):
             for stage, wanted in self.environments.items()
             if any(wanted) and stage in context.stages
         }
-        shared = {"resources": self.resources, "limits": self.limits, "parallel": self.parallel}
+        shared = {"resources": self.resources, "limits": self.limits}
         return replace(context, environments=environments, **shared)  # type: ignore[arg-type]
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,20 +18,16 @@ from snaketune.engine.console import say
 from snaketune.engine.context import Context
 from snaketune.engine.driver import Driver
 from snaketune.engine.forks import Forks
-from snaketune.engine.opening import Plan, open_sweep
+from snaketune.engine.opening import open_sweep
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import Handover
 from snaketune.report.files import TABLE, ResultFiles
 from snaketune.report.view import View, open_view
-from snaketune.rules import directives, internals, scratch
+from snaketune.rules import directives, internals, listing, scratch
 from snaketune.store.tree import Tree
 
 if TYPE_CHECKING:
     from snaketune.rules.invocation import Invocation
-
-WINDOW = 200
-"""A dry run lists the jobs of this many trials."""
-ALL = "all"
 
 
 class Explained(Exception):
@@ -50,8 +45,8 @@ class SweepJobs:
         """By step. Of those that a Snakefile made from one rule, the last is used."""
         self.driver: Driver | None = None
         self.error: Exception | None = None
-        self.first_steps: dict[str, str] = {}
-        """For each trial in the DAG, or for all at once."""
+        self._chains: list[list[listing.Job]] = []
+        self._earlier: dict[listing.Job, set[listing.Job]] = {}
         self.unlisted = 0
         self._as_written: dict[str, Any] = {}
 
@@ -67,17 +62,15 @@ class SweepJobs:
         """The input of collect. Asking for it is what opens the sweep."""
         if not self._opened:
             return []
-        markers = [scratch.marker(self.run, self.steps[-1], name) for name in self.first_steps]
+        markers = [scratch.marker(self.run, *job) for job in self._last_jobs()]
         # A user's edited rule is rerun if its output is an input here, though no trial is.
         return [*markers, *(ancient(path) for path in self._inputs() if os.path.exists(path))]
 
     def before(self, step: str, name: str) -> list[str]:
-        if name not in self.first_steps:
+        if (step, name) not in self._earlier:
             return []
-        place = self.steps.index(step)
-        if place > self.steps.index(self.first_steps[name]):
-            return [scratch.marker(self.run, self.steps[place - 1], name)]
-        return self._inputs(self.steps[place:])
+        markers = [scratch.marker(self.run, *job) for job in sorted(self._earlier[step, name])]
+        return markers or self._inputs(self.steps[self.steps.index(step) :])
 
     def see_through(self, step: str) -> None:
         driver = self.driver
@@ -117,7 +110,7 @@ class SweepJobs:
         rules = {job.rule.name for job in self._workflow.dag.jobs}
         missing = [path for path in self._inputs() if not os.path.exists(path)]
         ours = any(rule.name in rules for own in self.rules.values() for rule in own)
-        if self.first_steps and missing and not ours:
+        if self._chains and missing and not ours:
             raise SnaketuneError(
                 f"The sweep {self.config.name} needs {', '.join(missing)}, which no rule can make. "
                 "Make it, or mend the stage's 'input'."
@@ -150,18 +143,20 @@ class SweepJobs:
             sweep, plan = self.driver.sweep, self.driver.plan
         else:
             sweep, plan = open_sweep(self.loaded, Tree(self.config.tune_dir), forced, tell=say)
-        self.first_steps = self._first_steps(plan)
-        if self.first_steps or not ResultFiles(results).are_current(sweep.fresh_view([])):
+        if self.driver:
+            self._chains = listing.spans(plan, self.steps)
+        else:
+            self._chains = listing.chains(sweep, plan, self.steps)
+            self.unlisted = len(plan.starts) + len(plan.new) - len(self._chains)
+        for chain in self._chains:
+            for place, job in enumerate(chain):
+                self._earlier.setdefault(job, set()).update(chain[:place][-1:])
+        if self._chains or not ResultFiles(results).are_current(sweep.fresh_view([])):
             for rule in self.rules.get("collect", ()):
                 internals.force(self._workflow, rule)
 
-    def _first_steps(self, plan: Plan) -> dict[str, str]:
-        firsts = {number: start.stage for number, start in plan.starts.items()}
-        firsts.update(dict.fromkeys(plan.new, "suggest"))
-        if self.driver:
-            return {ALL: min(set(firsts.values()), key=self.steps.index)} if firsts else {}
-        self.unlisted = max(len(firsts) - WINDOW, 0)
-        return {str(number): step for number, step in islice(firsts.items(), WINDOW)}
+    def _last_jobs(self) -> list[listing.Job]:
+        return list(dict.fromkeys(job for chain in self._chains for job in chain[-1:]))
 
     def _inputs(self, steps: list[str] | None = None) -> list[str]:
         stages = self.config.stages.by_name
@@ -193,6 +188,7 @@ class SweepJobs:
             s: scratch.job_resources(self.config, s)["cpus_per_task"] for s in context.resources
         }
         handover = Handover(self.loaded.raw, cpus, driver.tree.path, context.workdir, *extras)
+        handover = handover._replace(code=context.code())
         scratch.hand_over(self.run, handover)
         # Only the executor can cancel its jobs, which it does on Ctrl-C.
         driver.on_stop = lambda: os.kill(os.getpid(), signal.SIGINT)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from snakemake.io import flag
 
+from snaketune.model.stage_files import CLASSIC
 from snaketune.rules import internals, scratch
 from snaketune.shipped import shipped
 
@@ -47,6 +48,12 @@ class Wiring:
             self.results_dir = self._jobs.config.results_dir
         self.runs = self._jobs.run if self._jobs else r"[0-9a-f-]+"
         """A pattern for the wildcard `run`."""
+
+    @property
+    def other_stages(self) -> list[str]:
+        """Those that have no file of their own."""
+        stages = self.config.get("stages") or {}
+        return [name for name, keys in stages.items() if keys is not None and name not in CLASSIC]
 
     def tag(self, step: str) -> str:
         """By this a rule is known, under whatever name it is used."""

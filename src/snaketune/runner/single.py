@@ -3,8 +3,9 @@
 import os
 from collections.abc import Mapping
 
+from snaketune.faults import patiently
 from snaketune.model.records import SHARED_RESULTS, End, JobRecord
-from snaketune.model.stage_files import flag_of
+from snaketune.model.stage_files import PROGRESS, flag_of
 from snaketune.policy.endings import out_of_time
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store import records
@@ -20,7 +21,9 @@ def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[s
         from snaketune.store.packed import count_results
 
         results = folder.flows(job.folds).results
-        watch.wait_for(lambda: count_results(results) >= job.flow_results)
+        if not watch.wait_for(lambda: count_results(results) >= job.flow_results):
+            has = f"{results} has {count_results(results)} of the {job.flow_results} results"
+            return End("failed", "missing file", f"missing file: {has} that {job.folds} left")
     # An interrupted attempt may have got as far as the flag.
     had_flag = folder.has_flag(stage)
     end = End("done") if had_flag else _run_command(folder, job, watch, env)
@@ -37,11 +40,15 @@ def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[s
     if end.outcome != "done":
         folder.move_aside(filter(None, [flag_of(stage)]), f"{stage}.{files.number}")
         return end
-    end = _gather(folder, job, watch, had_flag)
+    return patiently(lambda: _sum_up(folder, job, watch, had_flag))
+
+
+def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> End:
+    stage, end = job.stage, _gather(folder, job, watch, had_flag)
     if end.outcome != "done":
         return end
     folder.raise_flag(stage)
-    end = with_summary(end, folder, stage, job.feeds)
+    end = with_summary(end, folder, stage, job.feeds, list(job.stale.get(PROGRESS, ()))[:2])
     if job.progress:
         from snaketune.store.progress import reader_of_job
 
@@ -51,18 +58,16 @@ def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[s
 
 
 def stamp_of(path: str) -> list[int]:
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
-        return []
-    return [status.st_size, status.st_mtime_ns]
+    return [status.st_size, status.st_mtime_ns] if (status := records.stat(path)) else []
 
 
-def with_summary(end: End, folder: TrialFolder, stage: str, feeds: str) -> End:
+def with_summary(
+    end: End, folder: TrialFolder, stage: str, feeds: str, stale: list[int] | None = None
+) -> End:
     """Adds what the next stage, and its gate, need to know of a finished one."""
     if feeds:
         end = end._replace(inputs=len(folder.flows(feeds).inputs()))
-    if flag_of(stage) and os.path.exists(folder.progress):
+    if (stamp := stamp_of(folder.progress)) and (flag_of(stage) or stale not in (None, stamp)):
         from snaketune.store.progress import last_values
 
         end = end._replace(progress=as_values(last_values(folder.progress)))
@@ -119,7 +124,7 @@ def _results_file(folder: TrialFolder, job: JobRecord) -> str | None:
         for name in results_among(records.listing(folder.path))
         if (stamp := stamp_of(f"{folder.path}/{name}")) != list(job.stale.get(name, ()))[:2]
     }
-    return max(filter(os.path.isfile, stamps), key=lambda path: stamps[path][1:], default=None)
+    return max(stamps, key=lambda path: stamps[path][1:], default=None)
 
 
 def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> End:
@@ -144,9 +149,9 @@ def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
         return End("done")
     if not job.gives_results and (path := _results_file(folder, job)):
         # A later stage's rewrite must differ from it, however coarse the file system's clock.
-        status = os.stat(path)
+        earlier = stamp_of(path)[1] - 1_000_000_000
         try:  # noqa: SIM105
-            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - 1_000_000_000))
+            patiently(lambda: os.utime(path, ns=(earlier, earlier)))
         except PermissionError:
             pass  # a container wrote it as another user
     return End("done", **values._asdict())

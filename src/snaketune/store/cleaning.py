@@ -9,8 +9,8 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from snaketune.errors import SnaketuneError
+from snaketune.model.pipeline import Stages
 from snaketune.model.stage_files import PROGRESS, flag_of, submit_record_of
-from snaketune.model.stages import Stages
 from snaketune.policy.position import Position
 from snaketune.store import records
 from snaketune.store.folder import TrialFolder

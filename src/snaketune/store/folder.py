@@ -18,14 +18,14 @@ from snaketune.store.records import R, listing
 
 MAX_FLOWS = 5_000_000
 LOGS = ("log", "out", "err")
-BELL = "../../news"
 
-_KEPT = ("params.json", "params.yaml", "params.gin", "records", "previous")
+KEPT = ("params.json", "params.yaml", "params.gin", "records", "previous")
 
 
 class TrialFolder:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, is_shared: bool = False) -> None:
+        self.path, self.is_shared = path, is_shared
+        self.bell = "../../../news" if is_shared else "../../news"
         self.records = f"{path}/records"
         self.progress = f"{path}/{PROGRESS}"
         self.own_logs: dict[str, str] = {}
@@ -102,7 +102,7 @@ class TrialFolder:
         """What a stage left here. Whatever no other stage claims is the first one's."""
         names = listing(self.path)
         if first:
-            return [name for name in names if name not in _KEPT]
+            return [name for name in names if name not in KEPT]
         logs = [f"{stage}.{kind}" for kind in LOGS]
         if fan_out:
             return [*logs, *(f"{stage}/{name}" for name in ("results", "partial", "finished"))]
@@ -122,18 +122,32 @@ class TrialFolder:
         """Once the trial has ended: those of ours that hold nothing, for the sake of quotas."""
         if not (spare := [n for n in names if ".start-" in n or ".shard-" in n or n[0] == "."]):
             return
+        empty = []
         for stage in stages:
             if any(".shard-" in name for name in spare):
                 self.join_logs(stage)
-            for path in (self.log(stage, "out"), self.log(stage, "err")):
-                if (stat := records.stat(path)) and not stat.st_size:
-                    records.remove(path)
+            logs = (self.log(stage, "out"), self.log(stage, "err"))
+            empty += [p for p in logs if (own := records.stat(p)) and not own.st_size]
             try:  # noqa: SIM105  (contextlib is slow to import)
                 os.rmdir(self.flows(stage).partial)
             except OSError:
                 pass
+        empty = [path for path in empty if not os.path.islink(path)]
+        try:
+            for path in empty[1:]:  # they keep their names, and share one inode
+                os.link(empty[0], scratch := f"{self.records}/.link-{os.urandom(4).hex()}")
+                os.replace(scratch, path)
+                records.remove(scratch)
+        except OSError:
+            pass
         for name in spare:
             records.remove(f"{self.records}/{name}")
+
+    def part_empty_logs(self, stage: str) -> None:
+        """Before a stage writes to logs that `shed_files` has made one."""
+        for path in (self.log(stage, "out"), self.log(stage, "err")):
+            if (stat := records.stat(path)) and stat.st_nlink > 1 and not stat.st_size:
+                records.remove(path)
 
     def move_aside(self, names: Iterable[str], label: str) -> None:
         """Into previous/LABEL. Safe to repeat after a crash, and overwrites nothing."""
@@ -142,6 +156,8 @@ class TrialFolder:
             if records.stat(source) or os.path.islink(source):
                 records.make_folder(os.path.dirname(target))
                 try:
+                    if self.is_shared and os.path.isdir(source) and not os.path.islink(source):
+                        os.chmod(source, os.stat(source).st_mode | 0o200)  # or it cannot move
                     patiently(partial(os.rename, source, free_name(target)), records.patience)
                 except OSError as error:
                     raise records.CannotWrite(target, error) from None

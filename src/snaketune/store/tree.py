@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snaketune.errors import SnaketuneError
 from snaketune.faults import patiently
@@ -14,13 +14,16 @@ from snaketune.model import params_files
 from snaketune.model.records import Draw, Holder, Notices, Redo, SavedConfig, StopRequest
 from snaketune.params import Params
 from snaketune.processes import hostname
-from snaketune.store import records
+from snaketune.store import links, records
 from snaketune.store.driver_jobs import DriverJobs
 from snaketune.store.folder import TrialFolder, free_name
 from snaketune.store.index import Index
 from snaketune.store.locks import STALE_SECONDS, Lock
 from snaketune.store.requests import Requests
 from snaketune.store.trial import StoredTrial
+
+if TYPE_CHECKING:
+    from snaketune.policy.outcomes import Outcome
 
 
 class Scan(NamedTuple):
@@ -39,6 +42,7 @@ class Tree:
     def __init__(self, path: str | Path) -> None:
         self.path = os.path.abspath(path)
         self.trials = f"{self.path}/trials"
+        self.shared = f"{self.path}/shared"
         self.snapshots = Path(self.path, "snapshots")
         self.driver_lock = Lock(f"{self.path}/driver.json")
         self.requests = Requests(f"{self.path}/requests")
@@ -70,6 +74,14 @@ class Tree:
 
     def folder(self, name: str) -> TrialFolder:
         return TrialFolder(f"{self.trials}/{name}")
+
+    def shared_folder(self, stage: str, key: str) -> TrialFolder:
+        return TrialFolder(f"{self.shared}/{stage}/{key}", is_shared=True)
+
+    def folder_of(self, outcome: "Outcome", stage: str) -> TrialFolder:
+        """Where that stage of the trial runs."""
+        key = outcome.keys.get(stage)
+        return self.shared_folder(stage, key) if key else self.folder(outcome.draw.hash)
 
     def trial(self, draw: Draw, stages: Sequence[str]) -> StoredTrial:
         return StoredTrial(draw, self.folder(draw.hash), stages)
@@ -111,9 +123,9 @@ class Tree:
         records.write(self.draw_path(draw.number), draw)
         self.furnish(draw, params_format)
 
-    def furnish(self, draw: Draw, params_format: str) -> None:
+    def furnish(self, draw: Draw, params_format: str, folder: TrialFolder | None = None) -> None:
         """Make whatever is missing of the trial's folder."""
-        folder = self.folder(draw.hash)
+        folder = folder or self.folder(draw.hash)
         records.make_folder(folder.records)
         for name in {"json", params_format}:
             if not records.stat(path := f"{folder.path}/params.{name}"):
@@ -130,7 +142,11 @@ class Tree:
         self.take_lock(brief=True)
         try:
             draws = self.scan().draws.values()
-            if live := [str(draw.number) for draw in draws if self.trial(draw, [""]).state.live]:
+            trials = [self.trial(draw, [""]) for draw in draws]
+            for file in Path(self.shared).glob("*/*/records/draw.json"):
+                if draw := _read_draw(str(file)):
+                    trials.append(StoredTrial(draw, TrialFolder(str(file.parents[1])), [""]))
+            if live := [str(trial.draw.number) for trial in trials if trial.state.live]:
                 numbers = ", ".join(live[:10])
                 raise SnaketuneError(
                     f"Jobs may be live for trial {numbers}. Run 'snaketune stop' first."
@@ -141,7 +157,13 @@ class Tree:
             # Until a folder has moved, its own copy restores its draw, so a crash loses nothing.
             for name in records.listing(self._draws):
                 os.unlink(f"{self._draws}/{name}")
-            return [self.archive(name) for name in sorted(records.listing(self.trials))]
+            moved = [self.archive(name) for name in sorted(records.listing(self.trials))]
+            if records.listing(self.shared):
+                target = free_name(f"{self.path}/old/shared")
+                for folder in Path(self.path, "old").glob("*/records"):
+                    links.redirect(str(folder.parent), self.shared, target)
+                os.renames(self.shared, target)
+            return moved
         finally:
             self.driver_lock.release()
 

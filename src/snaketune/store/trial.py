@@ -45,13 +45,14 @@ class StoredTrial:
 
     def close(self, stage: str, end: End, now: float, number: int | None = None) -> None:
         """With `number`, in place of that attempt's record. Otherwise as a new attempt."""
+        self.copy_end(stage, end._replace(ended=now, host=hostname()), number)
+
+    def copy_end(self, stage: str, end: End, number: int | None = None) -> None:
         done = self.state.position.upstream
         names = list(done)
         end = end._replace(
             attempt=number or self.state.next_number(stage),
             upstream={name: done[name] for name in names[: [*names, stage].index(stage)]},
-            ended=now,
-            host=hostname(),
         )
         self.folder.attempt(stage, end.attempt).write("end", end, replace=bool(number))
         self._ends.pop((end.attempt, stage), None)
@@ -64,6 +65,7 @@ class StoredTrial:
         return [
             stage
             for stage, end in done.items()
+            if end.attempt
             if ((flag := flag_of(stage)) and flag not in names)
             or (stage == results_stage and end.metrics is not None and not results_among(names))
             # A file that another host wrote a moment ago may only be late.

@@ -97,8 +97,7 @@ def _thinned(curve: Curve) -> dict[str, Floats]:
 
 def _metrics(view: View, curves: list[dict[str, Floats]]) -> list[str]:
     """Those that decide a trial's fate come first. Mere counters say nothing."""
-    flows = view.config.stages.flows
-    deciding = [pruned_by(view.config)[0], flows and flows.only_if and flows.only_if.metric]
+    deciding = [pruned_by(view.config)[0], *(gate.metric for _, gate in view.config.stages.gates)]
     counts = Counter(name for curve in curves for name in curve)
     names = [name for name in counts if name in deciding or name not in _COUNTERS]
     return sorted(names, key=lambda name: (name not in deciding, -counts[name]))

@@ -1,0 +1,157 @@
+"""The `stages:` section as a whole: the stages' names, their order, and which are shared."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Discriminator, RootModel, Tag, model_validator
+
+from snaketune.model import placeholders
+from snaketune.model.fields import fault
+from snaketune.model.stage_files import CLASSIC, FAN_OUT, TRAINING
+from snaketune.model.stages import Flows, Gate, Metric, Stage, Train
+from snaketune.params import Params, identity, params_hash
+
+KINDS = {"(training)": Train, "(task)": Metric, "(fan-out)": Flows}
+_TAKEN = {
+    **dict.fromkeys(["suggest", "collect", "collect_best", "plots", "all"], "a rule"),
+    "driver": "the driver's job",
+    **dict.fromkeys(["records", "previous", "params", "training_done"], "a file in each trial"),
+}
+
+
+class _Written(dict[str, Any]):
+    kind = "(task)"
+
+
+def _kind(name: str, keys: Mapping[str, Any]) -> str:
+    given = {key for key, value in keys.items() if value is not None}
+    own = Flows.model_fields.keys() - Stage.model_fields.keys()
+    by_command = "input" in placeholders.names_in(str(keys.get("command")))
+    if name == FAN_OUT or given & own or (by_command and name not in CLASSIC):
+        return "(fan-out)"
+    return "(training)" if name == TRAINING else "(task)"
+
+
+_AnyStage = Annotated[
+    Annotated[Train, Tag("(training)")]
+    | Annotated[Metric, Tag("(task)")]
+    | Annotated[Flows, Tag("(fan-out)")],
+    Discriminator(lambda written: getattr(written, "kind", "(task)")),
+]
+
+
+class Stages(RootModel[dict[str, _AnyStage]]):
+    """What a trial runs, by name and in this order."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sorted_out(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        names = [name for name, keys in data.items() if keys is not None]
+        stages = {}
+        for name in sorted(names, key=CLASSIC.index) if set(names) <= set(CLASSIC) else names:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,59}", name):
+                raise fault((name,), "a stage's name takes letters, digits, _ and -. Rename it.")
+            if name in _TAKEN:
+                raise fault((name,), f"that is the name of {_TAKEN[name]}. Rename the stage.")
+            stages[name] = data[name]
+            if isinstance(data[name], dict):
+                stages[name] = _Written(data[name])
+                stages[name].kind = _kind(name, data[name])
+        return stages
+
+    @model_validator(mode="after")
+    def _a_sound_chain(self) -> "Stages":
+        if len(self.fan_outs) == len(self.root):
+            example = 'train: {"command": "{python} train.py {trial_dir}"}'
+            raise ValueError(
+                f"no stage gives the results. Add one that is one task, like {example}."
+            )
+        for name, stage in self.root.items():
+            stage._name, before = name, self.root.get(self.before(name))
+            if stage.uses is not None and before and before.uses is None:
+                problem = f"it follows '{before.name}', which depends on every parameter"
+                raise fault((name, "uses"), f"{problem}. Give that a 'uses' too, or remove this.")
+            if not before and stage.only_if:
+                raise fault((name, "only_if"), "no stage comes before it to be judged. Remove it.")
+            if not before and isinstance(stage, Flows) and not stage.range:
+                raise fault((name,), "no stage before it writes its inputs. Add one, or a 'range'.")
+        return self
+
+    @property
+    def by_name(self) -> Mapping[str, Stage]:
+        return self.root
+
+    @property
+    def is_classic(self) -> bool:
+        return set(self.root) <= set(CLASSIC)
+
+    @cached_property
+    def fan_outs(self) -> dict[str, Flows]:
+        return {name: stage for name, stage in self.root.items() if isinstance(stage, Flows)}
+
+    @cached_property
+    def gates(self) -> list[tuple[str, Gate]]:
+        return [(name, stage.only_if) for name, stage in self.root.items() if stage.only_if]
+
+    @cached_property
+    def results_stage(self) -> str:
+        return [name for name in self.root if name not in self.fan_outs][-1]
+
+    @cached_property
+    def trainings(self) -> list[str]:
+        """Those known to have a learning curve. With none, it is whichever first writes one."""
+        return [n for n, s in self.root.items() if isinstance(s, Train) or "progress" in s.sources]
+
+    @property
+    def training(self) -> str:
+        return [self.results_stage, *self.trainings][-1]
+
+    @cached_property
+    def shared(self) -> dict[str, list[str]]:
+        """For each stage with `uses`, all that it depends on, through the earlier stages too."""
+        found: dict[str, list[str]] = {}
+        for name, stage in self.root.items():
+            if stage.uses is not None:
+                found[name] = sorted({*found.get(self.before(name), ()), *stage.uses})
+        return found
+
+    def keys_of(self, params: Params) -> dict[str, str]:
+        """Equal for the trials that share that stage."""
+        keys: dict[str, str] = {}
+        for name in self.shared:
+            own = identity(self.params_of(name, params))
+            keys[name] = params_hash({"uses": own, "after": list(keys.items())})[:16]
+        return keys
+
+    def params_of(self, stage: str, params: Params) -> Params:
+        """What a shared stage is shown."""
+        return _chosen(params, self.root[stage].uses or [], "")
+
+    def before(self, stage: str) -> str:
+        names = ["", *self.root]
+        return names[names.index(stage) - 1]
+
+    def after(self, stage: str) -> str:
+        names = [*self.root, ""]
+        return names[names.index(stage) + 1]
+
+
+def is_among(name: str, uses: list[str]) -> bool:
+    """Itself, or through a group that it is in."""
+    return any(f"{name}.".startswith(f"{own}.") for own in uses)
+
+
+def _chosen(params: Params, uses: list[str], prefix: str) -> Params:
+    found = {}
+    for key, value in params.items():
+        if is_among(prefix + key, uses):
+            found[key] = value
+        elif isinstance(value, dict) and (inner := _chosen(value, uses, f"{prefix}{key}.")):
+            found[key] = inner
+    return found

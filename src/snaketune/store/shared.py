@@ -1,0 +1,143 @@
+"""tune/shared/STAGE/KEY/: one run of a stage, for all the trials that agree on what it uses.
+
+It is stored as a trial whose last stage that is. A trial's record of it is a copy of its end.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+
+from snaketune.model.config import Config
+from snaketune.model.records import Claim, Draw, End
+from snaketune.model.stages import Gate
+from snaketune.params import params_hash
+from snaketune.policy.position import Activity
+from snaketune.policy.sharing import as_used, keys_of
+from snaketune.store import links, records
+from snaketune.store.folder import KEPT, TrialFolder
+from snaketune.store.tree import Tree
+from snaketune.store.trial import StoredTrial
+
+
+class SharedRuns:
+    def __init__(self, tree: Tree, config: Config) -> None:
+        self._tree, self._config, self._stages = tree, config, list(config.stages.by_name)
+
+    def find(self, stage: str, key: str) -> StoredTrial | None:
+        folder = self._tree.shared_folder(stage, key)
+        draw = records.read_if_whole(f"{folder.records}/draw.json", Draw)
+        chain = self._stages[: self._stages.index(stage)] if stage in self._stages else []
+        return StoredTrial(draw, folder, [*chain, stage]) if draw else None
+
+    def every(self) -> Iterator[tuple[str, StoredTrial]]:
+        for stage in records.listing(self._tree.shared):
+            for key in records.listing(f"{self._tree.shared}/{stage}"):
+                if run := self.find(stage, key):
+                    yield stage, run
+
+    def key_awaited_by(self, trial: StoredTrial) -> str | None:
+        position = trial.state.position
+        if position.state != "open" or position.stage not in self._config.stages.shared:
+            return None
+        return keys_of(trial.state, self._config.stages).get(position.stage)
+
+    def awaited_by(self, trial: StoredTrial) -> StoredTrial | None:
+        key = self.key_awaited_by(trial)
+        return self.find(trial.state.position.stage, key) if key else None
+
+    def activity(self, trial: StoredTrial, now: float) -> Activity | None:
+        """Its own, or that of the run it waits for, whose time only one trial counts."""
+        run = self.awaited_by(trial)
+        activity = (run or trial).activity(now)
+        if activity and run and run.draw.number != trial.draw.number:
+            return activity._replace(span=activity.span._replace(cpu_seconds=0, gpu_seconds=0))
+        return activity
+
+    def prepare(self, trial: StoredTrial, key: str) -> StoredTrial:
+        """The run that `trial` waits for, made if need be, on the files that the trial has."""
+        position, stages = trial.state.position, self._config.stages
+        if not (run := self.find(position.stage, key)):
+            params = stages.params_of(position.stage, trial.draw.params)
+            draw = Draw(trial.draw.number, key, params, os.urandom(4).hex())
+            folder = self._tree.shared_folder(position.stage, key)
+            self._tree.furnish(draw, self._config.params_format, folder)
+            run = StoredTrial(draw, folder, [*position.done, position.stage])
+        for stage, end in position.done.items():
+            known = run.state.position.done.get(stage)
+            if not known or known.source != end.source:
+                if known or stage == next(iter(position.done)):
+                    self._clear(run, position.stage)
+                if stage == next(reversed(position.done)):
+                    self._mirror(stage, end.shared, run.folder)
+                run.copy_end(stage, end._replace(submitted=None, started=None))
+        return run
+
+    def use(self, run: StoredTrial, trial: StoredTrial) -> None:
+        """Give the trial the run's files, and then its end."""
+        stage, position = trial.state.position.stage, run.state.position
+        last = position.done.get(stage) or position.ends[-1]
+        if any(end.outcome == "redo" for end in trial.state.position.ends):
+            self._clear(trial, stage)
+        files = run.folder.attempt(stage, last.attempt)
+        claim = Claim(trial.draw.number, trial.state.next_number(stage))
+        if last.outcome == "done" and "claim" not in files.kinds():
+            links.seal(run.folder.path, stage)
+        files.write("claim", claim, replace=False)
+        only = "" if last.outcome == "done" else f"{stage}."
+        self._mirror(stage, run.draw.hash, trial.folder, only)
+        earlier: list[End] = []
+        for attempt in (own for own in run.state.attempts[stage] if own.number < last.attempt):
+            is_counted = f"{stage}.{attempt.number}.claim.json" in run.names
+            earlier = [] if is_counted or not attempt.end else [*earlier, attempt.end]
+        is_first = files.read_if_whole("claim", Claim) == claim
+        trial.copy_end(stage, as_used(last, earlier, run.draw.hash, mark_of(run, stage), is_first))
+
+    def asking(self, trial: StoredTrial, stage: str, end: End) -> End:
+        """A retry or a redo of the trial that is also one of the run behind that stage."""
+        key = keys_of(trial.state, self._config.stages).get(stage)
+        run = self.find(stage, key) if key else None
+        has_run = run and run.state.attempts[stage]
+        return end._replace(source=mark_of(run, stage)) if run and has_run else end
+
+    def reopen_for(self, trial: StoredTrial, now: float) -> None:
+        """Retry or redo the run as the trial's last record asks, unless another's has done so."""
+        stage, asked = trial.state.position.stage, trial.state.position.ends[-1:]
+        if asked and asked[0].source and (run := self.awaited_by(trial)):
+            has_ended = run.state.position.state in ("failed", "pruned")
+            if mark_of(run, stage) == asked[0].source and (has_ended or asked[0].outcome == "redo"):
+                run.close(stage, End(asked[0].outcome, asked[0].cause), now)
+
+    def one_verdict(self, trial: StoredTrial, gate: Gate, judge: Callable[[], End]) -> End:
+        """A gate judges a shared training once, for all its trials."""
+        position = trial.state.position
+        stage, end = next(reversed(position.done.items()))
+        if not end.shared:
+            return judge()
+        attempt = int(end.source.rpartition(".")[2])
+        files = self._tree.shared_folder(stage, end.shared).attempt(stage, attempt)
+        kind = f"gate-{position.stage}-{params_hash(gate.model_dump())[:6]}"
+        if not (verdict := files.read_if_whole(kind, End)):
+            files.write(kind, verdict := judge())
+        return verdict
+
+    def outdated_stage(self, trial: StoredTrial) -> str | None:
+        """The first whose run has been redone or deleted since the trial used it."""
+        for stage, end in trial.state.position.done.items():
+            run = self.find(stage, end.shared) if end.shared else None
+            if end.shared and not (run and mark_of(run, stage) == end.source):
+                return stage
+        return None
+
+    def _mirror(self, stage: str, key: str, target: TrialFolder, only: str = "") -> None:
+        later = self._stages[self._stages.index(stage) + 1 :]
+        links.mirror(self._tree.shared_folder(stage, key).path, target.path, later, only)
+
+    def _clear(self, trial: StoredTrial, stage: str) -> None:
+        folder = trial.folder
+        links.unlink_shared(folder.path, self._tree.shared)
+        names = [name for name in records.listing(folder.path) if name not in KEPT]
+        folder.move_aside(names, f"{stage}.{trial.state.next_number(stage) - 1}")
+
+
+def mark_of(run: StoredTrial, stage: str) -> str:
+    """Differs after each attempt, and in a run that was deleted and made anew."""
+    return f"{run.draw.origin}.{run.state.next_number(stage) - 1}"

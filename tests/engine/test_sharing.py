@@ -1,0 +1,122 @@
+"""A stage with `uses` runs once for all the trials that agree on those parameters."""
+
+import os
+from collections import Counter
+
+import pytest
+from support.fake_cluster import FakeCluster
+
+from snaketune.model.records import End
+
+FAILED = End("failed", "exit code", "exit code 3")
+SPACE = {"a": {"choice": [1, 2]}, "b": {"choice": [1, 2]}, "x": {"randint": [0, 1]}}
+
+
+def chain(tmp_path, trials=8, parallel=8, space=SPACE, **changes):
+    stages = {"prepare": {"uses": ["a"]}, "fit": {"uses": ["b"], "gpus": 1}, "score": {}}
+    stages = {k: {"command": k, **v, **changes.get(k, {})} for k, v in stages.items()}
+    return FakeCluster(tmp_path, stages, trials, parallel, space=space)
+
+
+def jobs(cluster):
+    return Counter(tasks[0].stage for tasks in cluster.scheduler.jobs.values())
+
+
+def test_fifty_trials_that_arrive_at_once_submit_it_once_across_a_kill(tmp_path):
+    space = {"a": 1, "b": 2, "x": {"randint": [0, 99]}}
+    cluster = chain(tmp_path, 50, 50, space)
+    cluster.tick()
+    cluster.restart()
+    cluster.tick()
+    (task,) = cluster.scheduler.tasks("queued")
+    assert cluster.params(task) == {"a": 1}
+    assert cluster.run() == ["done"] * 50 and jobs(cluster) == {"prepare": 1, "fit": 1, "score": 50}
+    outcomes = cluster.sweep.outcomes.values()
+    assert sum(span.gpu_seconds for own in outcomes for span in own.spans) == 5
+    assert sum(span.gpu_seconds for own in outcomes for span in own.saved) == 49 * 5
+
+
+@pytest.mark.parametrize("parallel", [1, 8])
+def test_a_failure_is_each_trials_and_one_retry_reopens_them_all(tmp_path, parallel):
+    cluster = chain(tmp_path, parallel=parallel)
+
+    def script(task):
+        return FAILED if cluster.params(task) == {"a": 2} else cluster.succeed(task)
+
+    assert cluster.run(script) == ["done"] * 4 + ["failed"] * 4 and jobs(cluster)["prepare"] == 2
+    assert cluster.sweep.outcomes[7].reason == "exit code 3"
+    cluster.send("retry", [5])
+    cluster.restart()
+    assert cluster.run() == ["done"] * 8 and jobs(cluster) == {"prepare": 3, "fit": 4, "score": 8}
+
+
+def test_it_is_cancelled_only_when_no_trial_needs_it(tmp_path):
+    cluster = chain(tmp_path, 2)
+    cluster.tick()
+    (task,) = cluster.scheduler.tasks("queued")
+    for number, state in ((0, "queued"), (1, "ended")):
+        cluster.send("kill", [number])
+        for _ in range(5):
+            cluster.tick(3)
+        assert task.status.state == state
+    assert cluster.statuses() == ["pruned"] * 2
+    cluster.send("retry", [1])
+    cluster.restart()
+    assert cluster.run() == ["pruned", "done"]
+
+
+@pytest.mark.parametrize(("forced", "again"), [("prepare", (2, 4, 8)), ("fit", (0, 4, 8))])
+def test_forcing_it_runs_each_once_more(tmp_path, forced, again):
+    (cluster := chain(tmp_path, parallel=3)).run()
+    before = jobs(cluster)
+    cluster.restart([forced])
+    cluster.tick()
+    cluster.restart()
+    assert cluster.run() == ["done"] * 8
+    assert tuple((jobs(cluster) - before)[stage] for stage in before) == again
+
+
+def test_a_deleted_run_is_made_again_for_new_trials_only(tmp_path):
+    (cluster := chain(tmp_path, 1)).run()
+    os.rename(f"{cluster.tree.shared}/prepare", tmp_path / "deleted")
+    cluster.raw["search"]["trials"] = 2
+    cluster.restart()
+    assert cluster.run() == ["done"] * 2 and jobs(cluster) == {"prepare": 2, "fit": 2, "score": 2}
+
+
+def test_a_gate_judges_a_shared_training_once_for_all_its_trials(tmp_path):
+    gate = {"only_if": {"metric": "loss", "best_fraction": 0.5, "min_trials": 1}}
+    cluster = chain(tmp_path, parallel=1, score=gate)
+
+    def script(task):
+        return End("done", metrics={"loss": cluster.params(task).get("b", 0)})
+
+    statuses = cluster.run(script)
+    assert statuses[::2] == statuses[1::2] and {"done", "pruned"} == set(statuses)
+
+
+def test_editing_uses_or_adding_a_stage_reruns_no_finished_trial(tmp_path):
+    (cluster := chain(tmp_path, 2)).run()
+    stages = cluster.raw["stages"]
+    stages["prepare"]["uses"] = ["a", "x"]
+    cluster.raw["stages"] = {"fetch": {"command": "fetch", "uses": []}, **stages}
+    cluster.raw["search"]["trials"] = 4
+    cluster.restart()
+    assert "2 trial(s) began before fetch was added" in cluster.said[-1]
+    assert cluster.run() == ["done"] * 4
+    assert jobs(cluster) == {"fetch": 1, "prepare": 1 + 2, "fit": 1 + 2, "score": 4}
+
+
+def test_a_trial_under_way_when_uses_is_edited_goes_on_with_its_own_files(tmp_path):
+    cluster = chain(tmp_path, 1)
+    cluster.tick()
+    (task,) = cluster.scheduler.tasks("queued")
+    task.start()
+    task.finish(cluster.succeed(task))
+    cluster.tick(5)
+    cluster.raw["stages"]["prepare"]["uses"] = ["a", "x"]
+    cluster.restart()
+    for _ in range(3):
+        cluster.tick()
+    assert cluster.run() == ["done"] and list(cluster.sweep.outcomes[0].keys) == ["prepare"]
+    assert [task.status.cause for task in cluster.scheduler.tasks("ended")].count("cancelled") == 1
