@@ -107,11 +107,11 @@ class Cleaner:
         self._ended = sweep.ended
         # While nothing succeeds, a script may be broken, and `retry` will need the files.
         newest = max((n for n, o in sweep.outcomes.items() if o.status == "done"), default=-1)
+        is_raced = any(spec.race for spec in sweep.config.stages.fan_outs.values())
+        keep_top = max(rule.keep_top, int(is_raced))  # a race needs the flows of the best
         self._waiting = [
             outcome.number
-            for outcome in dispensable(
-                sweep.ranking, rule.keep_top, bool(sweep.config.objective[1:])
-            )
+            for outcome in dispensable(sweep.ranking, keep_top, bool(sweep.config.objective[1:]))
             if self._seen.get(outcome.number) != outcome.spans
             if outcome.status != "failed" or outcome.number < newest
         ]
