@@ -5,50 +5,120 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from snaketune.errors import SnaketuneError, alternatives, nearest
 from snaketune.model.resources import Resources
 from snaketune.units import parse_duration, parse_size
 
-SITE_KEYS = (
+_SLURM_KEYS = (
     *("slurm_account", "slurm_partition", "slurm_qos", "qos", "constraint", "reservation"),
     *("clusters", "gpu_model", "gres", "gpu_flag", "nodes", "tasks", "tasks_per_node"),
     *("mem_mb_per_cpu", "slurm_extra"),
-    *("requirements", "rank", "request_disk", "require_gpus", "gpus_minimum_capability"),
-    *("gpus_minimum_memory", "getenv", "htcondor_extra", "must_have_gpu"),
 )
+_HTCONDOR_KEYS = (
+    *("requirements", "rank", "request_disk", "require_gpus", "gpus_minimum_capability"),
+    *("gpus_minimum_memory", "getenv", "htcondor_extra"),
+)
+SITE_KEYS = (*_SLURM_KEYS, *_HTCONDOR_KEYS, "must_have_gpu")
 """Keys that backends read from `Resources.site`. So is each `classad_NAME`."""
 
 _DURATIONS = ("walltime", "timeout", "queue_timeout", "hold_grace", "poll_interval")
 _ALIASES = {
     **dict.fromkeys(["cpus_per_task", "request_cpus", "threads"], "cpus"),
     **dict.fromkeys(["gpu", "request_gpus"], "gpus"),
-    "request_memory": "mem",
+    **dict.fromkeys(["request_memory", "htcondor_request_mem_mb"], "mem"),
+    **dict.fromkeys(["disk", "htcondor_request_disk_mb"], "disk_mb"),
+    "htcondor_gpus_min_mem_mb": "gpus_minimum_memory",
     "cluster": "clusters",
     "slurm_cluster": "clusters",
 }
 _OWN_KEYS = (
     *("backend", "cpus", "gpus", "mem", "mem_mb", "mem_mib", "max_mem", "runtime", "warn_signal"),
-    *("disk_mb", *_DURATIONS),
+    *("disk_mb", "disk_mib", *_DURATIONS),
 )
-KNOWN_KEYS = frozenset({*SITE_KEYS, *_ALIASES, *_OWN_KEYS})
+# The official plugins' keys that only become an option or a line of the same name.
+_SBATCH_OPTIONS = {"cpus_per_gpu": "--cpus-per-gpu", "tasks_per_gpu": "--ntasks-per-gpu"}
+_SUBMIT_LINES = ("cuda_version", "gpus_minimum_runtime", "allowed_execute_duration")
+KNOWN_KEYS = frozenset({*SITE_KEYS, *_ALIASES, *_OWN_KEYS, *_SBATCH_OPTIONS, *_SUBMIT_LINES})
+
+_NUMBERS = (
+    *("cpus", "gpus", "mem", "mem_mb", "mem_mib", "disk_mb", "disk_mib", "runtime"),
+    *("nodes", "tasks", "tasks_per_node", "mem_mb_per_cpu", *_SBATCH_OPTIONS),
+)
+_JOINED_BY = {"slurm_extra": " ", "htcondor_extra": "\n", "constraint": "&"}
+_VARIABLES = {"attempt", "threads", "input", "wildcards", "resources"}
 
 
 class Profile(NamedTuple):
     defaults: Mapping[str, Any] = {}
     by_rule: Mapping[str, Mapping[str, Any]] = {}
     """From `set-threads` and `set-resources`."""
+    extras: Sequence[str] = ()
+    """Options for every sbatch."""
+    is_a_sites: bool = False
+    """Whether it was written for an official plugin. There, a default `runtime` is no limit."""
 
     def for_rule(
-        self, rule: str, needs: Mapping[str, Any] = {}, declared: Mapping[str, Any] = {}
+        self,
+        rule: str,
+        needs: Mapping[str, Any] = {},
+        declared: Mapping[str, Any] = {},
+        evaluated: Mapping[str, Any] = {},
     ) -> Resources:
-        """Each wins over the last: the defaults, a stage's `needs`, the rule, the profile."""
-        resources = with_profile(Resources(), self.defaults, "default-resources")._replace(**needs)
-        resources = with_profile(resources, declared, f"rule {rule}")
-        return with_profile(resources, self.by_rule.get(rule, {}), f"set-resources: {rule}")
+        """Each wins over the last: the defaults, a stage's `needs`, the rule, the profile.
+
+        `evaluated` is what Snakemake made of the profile's expressions, if it has."""
+        defaults, own = dict(self.defaults), self.by_rule.get(rule, {})
+        if self.is_a_sites and needs.get("timeout"):
+            defaults.pop("runtime", None)
+        layers = {"default-resources": defaults, f"rule {rule}": declared}
+        layers[f"set-resources: {rule}"] = own
+        # Expressions may use `threads`, so that is settled first.
+        resources = Resources()
+        for only_cpus in (True, False):
+            threads, resources = resources.cpus, Resources()
+            for where, keys in layers.items():
+                keys = {
+                    key: evaluated.get(key, value) if _is_expression(key, str(value)) else value
+                    for key, value in keys.items()
+                    if not only_cpus or _ALIASES.get(key, key) == "cpus"
+                }
+                resources = with_profile(resources, keys, where, threads)
+                if where == "default-resources":
+                    resources = _making_way(resources, needs)._replace(**needs)
+        if self.extras:
+            extra = f"{shlex.join(self.extras)} {resources.site.get('slurm_extra', '')}".strip()
+            resources = resources._replace(site={**resources.site, "slurm_extra": extra})
+        return resources
+
+    def texts(self, rule: str) -> dict[str, str]:
+        """What our backends take as written, even where it happens to be valid Python."""
+        if not any("backend" in keys for keys in (self.defaults, *self.by_rule.values())):
+            return {}
+        return {
+            key: value
+            for key, value in {**self.defaults, **self.by_rule.get(rule, {})}.items()
+            if key in KNOWN_KEYS or key.startswith(("classad_", "htcondor_submit_"))
+            if not key.endswith("_mb") and key not in ("runtime", "disk", "disk_mib")
+            if not is_unset(value) and not _is_expression(key, str(value))
+        }
+
+
+def scheduler_of(key: str) -> str:
+    """The only backend that this key could be meant for, if there is one."""
+    if key.startswith("slurm_") or _ALIASES.get(key, key) in (*_SLURM_KEYS, *_SBATCH_OPTIONS):
+        return "slurm"
+    is_htcondors = key.startswith(("htcondor_", "classad_", "request_")) or key == "universe"
+    return "htcondor" if is_htcondors or key in (*_HTCONDOR_KEYS, *_SUBMIT_LINES) else ""
+
+
+def is_unset(value: object) -> bool:
+    """Snakemake spells a key that was left empty as None."""
+    return str(value).strip() in ("", "None", "[]")
 
 
 def unquoted(value: object) -> str:
@@ -60,14 +130,67 @@ def unquoted(value: object) -> str:
     return text
 
 
-def with_profile(needs: Resources, settings: Mapping[str, Any], where: str) -> Resources:
+def with_profile(
+    needs: Resources, settings: Mapping[str, Any], where: str, threads: int = 1
+) -> Resources:
     """`needs` with a profile's keys on top. Keys meant for other tools are ignored."""
-    for name, value in settings.items():
+    given = (_ALIASES.get(key, key) for key, value in settings.items() if not is_unset(value))
+    needs = _making_way(needs, {re.sub("_mi?b$", "", key) for key in given})
+    # Those that add to an extra come after the one that sets it.
+    for name, value in sorted(settings.items(), key=lambda pair: pair[0] not in _JOINED_BY):
+        key = _ALIASES.get(name, name)
         try:
-            needs = _with(needs, _ALIASES.get(name, name), str(value))
+            if not is_unset(text := _plain(key, str(value), threads)):
+                needs = _with(needs, key, text)
+            else:
+                needs = needs._replace(site={k: v for k, v in needs.site.items() if k != key})
         except ValueError as error:
             raise SnaketuneError(f"The profile's {where}: {name}: {error}") from None
     return needs
+
+
+def _making_way(resources: Resources, given: Collection[str]) -> Resources:
+    """Without the keys that would ask for memory or GPUs in place of those `given` later."""
+    site = dict(resources.site)
+    if "mem" in given:
+        site.pop("mem_mb_per_cpu", None)
+    if "gpus" in given and (gres := site.pop("gres", "")):
+        parts = [part.split(":") for part in gres.split(",")]
+        for model in (p[1] for p in parts if p[0] == "gpu" and p[1:] and not p[1].isdigit()):
+            site.setdefault("gpu_model", model)
+        if others := ",".join(":".join(part) for part in parts if part[0] != "gpu"):
+            site["gres"] = others
+    return resources._replace(site=site)
+
+
+def _is_expression(key: str, text: str) -> bool:
+    """Most text is valid Python too, such as the account 2024-10 or the partition `input`."""
+    try:
+        tree = ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError):
+        return False
+    if _ALIASES.get(key, key) not in _NUMBERS:
+        return isinstance(tree, ast.IfExp | ast.JoinedStr)
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    return isinstance(tree, ast.BinOp | ast.Call | ast.IfExp) or bool(names & _VARIABLES)
+
+
+def _plain(key: str, text: str, threads: int) -> str:
+    """The text that a list or one of Snakemake's resource expressions stands for."""
+    if key in SITE_KEYS and text.startswith("["):
+        with suppress(SyntaxError, ValueError):
+            return _JOINED_BY.get(key, ",").join(map(unquoted, ast.literal_eval(text)))
+    if key not in KNOWN_KEYS or not _is_expression(key, text):
+        return text
+    sizes = SimpleNamespace(size=0, size_mb=0, size_gb=0)
+    try:
+        # Snakemake evaluates it too. A stage has no input files of Snakemake's.
+        value = eval(text, {"attempt": 1, "threads": threads, "input": sizes})
+    except Exception as error:
+        raise ValueError(
+            f"'{text}' cannot be worked out for a stage: {error}. Write a value."
+        ) from None
+    return str(round(value) if isinstance(value, float) and value >= 1 else value)
 
 
 def _with(needs: Resources, key: str, text: str) -> Resources:
@@ -78,14 +201,20 @@ def _with(needs: Resources, key: str, text: str) -> Resources:
         if key == "slurm_extra":
             shlex.split(text)
         change["site"] = {**needs.site, key: text}
+    elif key in _SBATCH_OPTIONS:
+        if text.isdigit() and int(text):  # less means not to ask
+            change["site"] = _adding(needs, "slurm_extra", f"{_SBATCH_OPTIONS[key]}={text}")
+    elif key in _SUBMIT_LINES or key.startswith("htcondor_submit_"):
+        line = f"{key.removeprefix('htcondor_submit_')} = {text}"
+        change["site"] = _adding(needs, "htcondor_extra", line)
     elif key in _DURATIONS:
         change[key] = parse_duration(text)
     elif key == "runtime":  # minutes, as in Snakemake
         change["walltime"] = parse_duration(f"{text}m" if text.isdigit() else text)
-    elif key in ("mem", "max_mem", "mem_mb", "mem_mib", "disk_mb"):
-        unit = "MiB" if key == "mem_mib" else "MB"
+    elif key in ("mem", "max_mem", "mem_mb", "mem_mib", "disk_mb", "disk_mib"):
+        unit = "MiB" if key.endswith("_mib") else "MB"
         size = parse_size(text + unit if text.isdigit() and key != "max_mem" else text)
-        if key == "disk_mb":
+        if key.startswith("disk"):
             change["site"] = {**needs.site, "request_disk": f"{-(-size // 1024)}K"}
         else:
             change["max_mem" if key == "max_mem" else "mem"] = size
@@ -108,6 +237,10 @@ def _with(needs: Resources, key: str, text: str) -> Resources:
     elif f"slurm_{key}" in SITE_KEYS:
         raise ValueError(f"unknown resource. Did you mean 'slurm_{key}'?")
     return needs._replace(**change)
+
+
+def _adding(needs: Resources, key: str, text: str) -> dict[str, str]:
+    return {**needs.site, key: _JOINED_BY[key].join(filter(None, (needs.site.get(key), text)))}
 
 
 def _warning(text: str) -> tuple[str, float]:

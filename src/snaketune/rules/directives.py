@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from snaketune.engine.console import say
 from snaketune.engine.context import Context, Limits
 from snaketune.engine.environments import Builder
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
-from snaketune.rules import internals, scratch
+from snaketune.rules import internals, profiles, scratch
 from snaketune.rules.wiring import Threads, Wiring
 
 # By the name that Snakemake keeps each under: its own name, and what to use in its place.
@@ -37,6 +38,8 @@ class StageSettings(NamedTuple):
     limits: Limits
     parallel: int
     builder: Builder
+    job_cpus: dict[str, int]
+    """Of another executor's job, which runs all of a stage's tasks."""
 
     @property
     def claims_of_a_span(self) -> dict[str, float]:
@@ -56,25 +59,34 @@ class StageSettings(NamedTuple):
 
 
 def read(workflow: Any, config: Config, rules: Mapping[str, list[Any]]) -> StageSettings:
-    profile = internals.profile(workflow.resource_settings)
+    profile, options = profiles.in_force(workflow)
+    for note in profiles.notes_on(
+        profile, options, [r.name for own in rules.values() for r in own]
+    ):
+        say(f"Note: {note}")
     most = internals.numbers_in(workflow.global_resources)
-    resources, environments, claims = {}, {}, {}
+    resources, environments, claims, job_cpus = {}, {}, {}, {}
     for stage, spec in config.stages.by_name.items():
         rule = rules[stage][-1]
         written = internals.directives(rule)
-        declared = _declared(rule.name, written, scratch.job_resources(config, stage))
+        ours = scratch.job_resources(config, stage)
+        declared = _declared(rule.name, written, ours)
         if internals.is_marked_local(workflow, rule):
             declared["backend"] = "local"
         by_rule = {k: v for r in rules[stage] for k, v in profile.by_rule.get(r.name, {}).items()}
         own = profile._replace(by_rule={rule.name: by_rule})
         resources[stage] = own.for_rule(rule.name, spec.needs, declared)
+        is_given = {"threads", "cpus_per_task"} & {*declared, *by_rule}
+        job_cpus[stage] = max(resources[stage].cpus, 1 if is_given else ours["cpus_per_task"])
+        # The SLURM plugin asks for cpus_per_task, and then starts a step of `threads` CPUs.
+        rule.resources["cpus_per_task"] = job_cpus[stage]
         conda = _beside(rule, written["conda_env"]) or spec.conda
         environments[stage] = conda, written["container_img"] or spec.container
         wanted = internals.numbers_in(rule.resources)
         claims[stage] = {key: min(wanted[key], most[key]) for key in most if key in wanted}
     parallel = min(config.search.parallel, workflow.resource_settings.nodes or sys.maxsize)
     return StageSettings(
-        resources, environments, Limits(most, claims), parallel, _builder(workflow)
+        resources, environments, Limits(most, claims), parallel, _builder(workflow), job_cpus
     )
 
 
@@ -120,8 +132,6 @@ def _beside(rule: Any, name: Any) -> str | None:
 
 
 def _builder(workflow: Any) -> Builder:
-    from snaketune.engine.console import say
-
     own, usual = workflow.deployment_settings, Builder(say)
     stores = own.conda_prefix or usual.conda_store, own.apptainer_prefix or usual.image_store
     return Builder(say, str(stores[0]), str(stores[1]), own.apptainer_args or "")

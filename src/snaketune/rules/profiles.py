@@ -1,12 +1,15 @@
 """Reads a profile by Snakemake's own parser, so that `check` sees what a run would."""
 
+import inspect
 import io
+import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from snaketune.config import site_profile
 from snaketune.config.profile import Profile
 from snaketune.errors import SnaketuneError, alternatives
 from snaketune.model.config import Config
@@ -25,6 +28,11 @@ class Arguments(NamedTuple):
     jobs: int | None
     config_files: list[Path]
     overrides: list[str]
+    options: Mapping[str, Any]
+    """Those that differ from their defaults."""
+
+    def notes(self, config: Config) -> list[str]:
+        return notes_on(self.profile, self.options, config.stages.by_name)
 
     @property
     def can_ask_scheduler(self) -> bool:
@@ -54,7 +62,7 @@ def read_arguments(name: str | None, more: Sequence[str] = ()) -> Arguments:
             fix = alternatives(f"profiles/{name}", known) if known else "Give its folder's path."
             raise SnaketuneError(f"There is no profile {name!r}. {fix}")
         try:
-            _, args = parse_args([*(["--profile", name] if name else []), *more])
+            parser, args = parse_args([*(["--profile", name] if name else []), *more])
             settings = ResourceSettings(
                 default_resources=args.default_resources,
                 overwrite_resources=args.set_resources,
@@ -70,4 +78,43 @@ def read_arguments(name: str | None, more: Sequence[str] = ()) -> Arguments:
             raise SnaketuneError(f"Snakemake cannot read the profile. Mend this: {fault}") from None
     jobs = int(args.jobs) if str(args.jobs).isdigit() else None
     files = [Path(file) for file in args.configfile or ()]
-    return Arguments(profile, args.executor or "local", jobs, files, list(args.config or ()))
+    options, overrides = _options(parser, args), list(args.config or ())
+    profile = _adopted(profile, options)
+    return Arguments(profile, args.executor or "local", jobs, files, overrides, options)
+
+
+def in_force(workflow: Any) -> tuple[Profile, Mapping[str, Any]]:
+    """The profile of this run of Snakemake, and its options."""
+    from snaketune.rules import internals
+
+    if not hasattr(workflow, "snaketune_profile"):
+        # Snakemake hands a workflow none of the options of the plugins that it does not run.
+        frame = inspect.currentframe()
+        while frame and frame.f_code.co_name != "args_to_api":
+            frame = frame.f_back
+        options = _options(frame.f_locals["parser"], frame.f_locals["args"]) if frame else {}
+        profile = _adopted(internals.profile(workflow.resource_settings), options)
+        workflow.snaketune_profile = profile, options
+    return workflow.snaketune_profile  # type: ignore[no-any-return]
+
+
+def notes_on(profile: Profile, options: Mapping[str, Any], stages: Collection[str]) -> list[str]:
+    is_ours = options.get("executor") == "snaketune"
+    return list(site_profile.notes(profile, options, stages)) if is_ours else []
+
+
+def _options(parser: Any, args: Any) -> dict[str, Any]:
+    given = {k: v for k, v in vars(args).items() if v or k == "shared_fs_usage"}
+    return {k: v for k, v in given.items() if v != parser.get_default(k)}
+
+
+def _adopted(profile: Profile, options: Mapping[str, Any]) -> Profile:
+    if options.get("executor") != "snaketune":
+        return profile
+    if "shared_fs_usage" in options and "input-output" not in map(str, options["shared_fs_usage"]):
+        raise SnaketuneError(
+            "The profile's shared-fs-usage: jobs must see the trials' folders. Remove the key."
+        )
+    programs = {"slurm": "sbatch", "htcondor": "condor_submit"}
+    here = [backend for backend, program in programs.items() if shutil.which(program)]
+    return site_profile.adopted(profile, options, here)
