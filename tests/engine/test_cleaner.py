@@ -136,3 +136,17 @@ def test_a_misspelt_objective_or_a_narrower_space_costs_no_good_trial(cluster):
     cluster.restart()
     run(cluster)
     assert whole(cluster) == [0, 3]
+
+
+def test_shared_files_stay_and_their_stages_can_be_forced(tmp_path):
+    stages = {name: {**STAGES[name], "uses": []} for name in ("train", "flows")}
+    run(cluster := FakeCluster(tmp_path, {**STAGES, **stages}, trials=2))
+    shared = set(Path(cluster.tree.shared).rglob("*"))
+    snaketune(cluster, "clean", "--keep-top", "1", "--delete", "*.ckpt", "--yes")
+    assert whole(cluster) == [0] and set(Path(cluster.tree.shared).rglob("*")) == shared
+    assert (folder(cluster, 1) / "deep/b.ckpt").read_text() == "1"
+    with pytest.raises(SnaketuneError, match="--forcerun flows"):
+        cluster.restart(["metric"])
+    for stage in ("flows", "metric"):
+        cluster.restart([stage])
+        assert run(cluster) == ["done"] * 2 and whole(cluster) == [0, 1]

@@ -1,5 +1,8 @@
 """Trials from tables, and from other sweeps' trees."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 from support.fake_cluster import FakeCluster
 
@@ -68,3 +71,32 @@ def test_a_table_with_a_bad_row_changes_nothing(project, monkeypatch):
     with pytest.raises(SnaketuneError, match="line 3"):
         import_trials(project.write("old.csv", "x,loss\n1,2\n2,low\n"), load([]), print)
     assert not (project / "tune").exists()
+
+
+def test_a_tree_with_a_shared_stage_is_imported_with_its_files(tmp_path):
+    stages = {"prepare": {"command": "true", "uses": []}, "fit": {"command": "true"}}
+    old = FakeCluster(tmp_path / "old", stages, trials=2)
+
+    def script(task):
+        if task.stage == "prepare":
+            Path(task.files.folder.path, "table").write_text("rows")
+            return End("done", metrics={"rows": 5})
+        return old.succeed(task)
+
+    old.run(script)
+    found = import_into(new := FakeCluster(tmp_path / "new", stages, trials=2), tmp_path / "old")
+    shutil.rmtree(tmp_path / "old")
+    assert [path.read_text() for path in Path(new.tree.trials).glob("*/table")] == ["rows"] * 2
+    assert found[0].metrics["rows"] == 5 and found[0].passed == 2
+    new.run()
+    assert not new.scheduler.jobs
+
+
+def test_rows_are_done_in_a_chain_with_a_shared_stage(tmp_path):
+    stages = {"prepare": {"command": "true", "uses": []}, "fit": {"command": "true"}}
+    (tmp_path / "old.csv").write_text("x,loss\n0,0.5\n")
+    import_into(new := FakeCluster(tmp_path, stages, trials=2), tmp_path / "old.csv")
+    new.run(lambda task: End("done", metrics={"loss": 1}))
+    assert new.statuses() == ["done"] * 2 and len(new.scheduler.jobs) == 2
+    with pytest.raises(SnaketuneError, match="imported from a table"):
+        new.restart(["fit"])

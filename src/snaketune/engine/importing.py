@@ -19,7 +19,7 @@ from snaketune.model.records import Draw, End, Ending
 from snaketune.model.stage_files import flag_of
 from snaketune.params import Params, identity, params_hash
 from snaketune.policy.keeping import FROM_A_TABLE
-from snaketune.policy.position import Trial
+from snaketune.policy.position import Position, Trial
 from snaketune.report.table_reader import Row, Table, read_table
 from snaketune.store import cleaning, records
 from snaketune.store.folder import TrialFolder, results_among
@@ -147,7 +147,7 @@ def _add_row(row: Row, sweep: _Sweep) -> Trial:
 
 def _from_folders(files: list[Path], sweep: _Sweep) -> Iterator[Trial]:
     saved = Tree(files[0].parents[2]).saved_config() or {}
-    old_stages = list(saved.get("stages") or sweep.stages)
+    old_stages = [name for name, keys in saved.get("stages", {}).items() if keys] or [*sweep.stages]
     if set(old_stages) <= set(sweep.stages):
         old_stages.sort(key=sweep.stages.index)
     for file in sorted(files, key=lambda file: file.stat().st_mtime):
@@ -169,29 +169,11 @@ def _adopt(source: Path, old: Trial, sweep: _Sweep) -> Trial:
     target = sweep.tree.folder(draw.hash)
     if not (os.path.exists(target.path) and source.samefile(target.path)):
         with sweep.building(draw) as scratch:
-            shutil.copytree(source, scratch.path, symlinks=True)
+            _copy(source, scratch.path)
     target.move_aside(["records"], "imported")
     records.make_folder(target.records)
     trial = StoredTrial(draw, target, sweep.stages)
-    # A results file proves nothing where the old sweep's records say that it did not finish.
-    unfinished = old.position if old.every_attempt and old.position.state != "done" else None
-    for stage in sweep.stages if target.results_file() and not unfinished else ():
-        target.raise_flag(stage)  # results prove the training, and no flag would mean a redo
-    while (position := trial.state.position).state == "open":
-        stage, end = position.stage, None
-        if not unfinished or (stage in unfinished.done and stage != sweep.stages[-1]):
-            end = end_from_files(target, stage, config)
-        if (before := old.position.done.get(stage)) and before.flows:
-            end = End("done", flows=before.flows)  # some may have failed, or been cleaned since
-        if not end and unfinished and unfinished.state != "open":
-            end = End("failed").judged(unfinished.ends[-1])
-        if not end:
-            break
-        trial.close(stage, end, time.time())
-    if unfinished and position.state == "open":
-        is_kept = any(end.metrics is not None for end in unfinished.done.values())
-        stale = [] if is_kept else results_among(records.listing(target.path))
-        target.move_aside([*stale, *filter(None, [flag_of(position.stage)])], "imported")
+    position = _close_finished_stages(trial, old, config)
     if cleaned := cleaning.cleaned_record(target, old.position):
         cleaning.write_record(target, cleaned._replace(attempt=1))
     sweep.tree.add(draw, config.params_format)
@@ -200,3 +182,42 @@ def _adopt(source: Path, old: Trial, sweep: _Sweep) -> Trial:
         if stage not in position.done and file.is_file() and (why := why_misdirected(file, target)):
             sweep.say(f"Warning: {why}. Until then, trial {draw.number} cannot run it.")
     return trial.state
+
+
+def _close_finished_stages(trial: StoredTrial, old: Trial, config: Config) -> Position:
+    folder, stages = trial.folder, list(config.stages.by_name)
+    # A results file proves nothing where the old sweep's records say that it did not finish.
+    unfinished = old.position if old.every_attempt and old.position.state != "done" else None
+    has_results = folder.results_file() and not unfinished
+    proven = stages[: stages.index(config.stages.results_stage) + 1] if has_results else []
+    while (position := trial.state.position).state == "open":
+        stage, end = position.stage, None
+        before = old.position.done.get(stage) if old.every_attempt else None
+        if stage in proven:
+            folder.raise_flag(stage)  # its absence would mean a redo
+        if not unfinished or (before and stage != stages[-1]):
+            end = end_from_files(folder, stage, config, stage in proven or bool(before))
+        if end and before and stage != config.stages.results_stage:
+            end = end._replace(metrics=before.metrics, flows=before.flows or end.flows)
+        if not end and unfinished and unfinished.state != "open":
+            end = End("failed").judged(unfinished.ends[-1])
+        if not end:
+            break
+        trial.close(stage, end, time.time())
+    if unfinished and position.state == "open":
+        is_kept = any(end.metrics is not None for end in unfinished.done.values())
+        stale = [] if is_kept else results_among(records.listing(folder.path))
+        folder.move_aside([*stale, *filter(None, [flag_of(position.stage)])], "imported")
+    return position
+
+
+def _copy(source: Path, target: str) -> None:
+    """With the files behind its links to shared stages, whose folders stay behind."""
+    shutil.copytree(source, target, symlinks=True)
+    shared = source.resolve().parent.parent / "shared"
+    links = [path for path in source.rglob("*") if path.is_symlink()] if shared.is_dir() else []
+    for link in (own for own in links if own.exists() and own.resolve().is_relative_to(shared)):
+        (copy := Path(target, link.relative_to(source))).unlink()
+        (shutil.copytree if link.is_dir() else shutil.copy2)(link, copy)
+        for sealed in [copy, *copy.rglob("*")]:
+            sealed.chmod(sealed.stat().st_mode | 0o200)

@@ -22,7 +22,7 @@ class Racer:
         self._sweep, self._say = sweep, say
         self._raced = {n: spec for n, spec in sweep.config.stages.fan_outs.items() if spec.race}
         self.due = 0.0 if self._raced else float("inf")
-        self._contenders: dict[tuple[int, str], _Contender] = {}
+        self._contenders: dict[tuple[str, str], _Contender] = {}
         self._finishers: dict[tuple[int, str], _Finisher] = {}
         self._warned: set[str] = set()
 
@@ -31,11 +31,17 @@ class Racer:
         if began < self.due:
             return
         self.due = began + pause_after(0)
-        trials = {(own.number, own.stage): own for own in in_flight if own.stage in self._raced}
+        tree, outcomes = self._sweep.tree, self._sweep.outcomes
+        # Trials that share the stage are one contender.
+        trials = {
+            (tree.folder_of(outcomes[own.number], own.stage).path, own.stage): own
+            for own in in_flight
+            if own.stage in self._raced
+        }
         self._contenders = {key: own for key, own in self._contenders.items() if key in trials}
         rivals = {stage: self._rivals(stage) for stage in {stage for _, stage in trials}}
-        for (number, stage), trial in trials.items():
-            if trial.has_started and (why := self._why_beaten(number, stage, rivals[stage])):
+        for (_, stage), trial in trials.items():
+            if trial.has_started and (why := self._why_beaten(trial.number, stage, rivals[stage])):
                 trial.prune(why)
         readers = [own.losses for own in (*self._contenders.values(), *self._finishers.values())]
         if trials and not any(reader.behind for reader in readers):
@@ -53,15 +59,17 @@ class Racer:
         if not rivals:
             return None
         stored = sweep.trial(sweep.outcomes[number].draw)
+        stored = sweep.shared.awaited_by(stored) or stored
+        key = stored.folder.path, stage
         live = next((own for own in stored.state.live if own.stage == stage), None)
         if not live:
             return None
         files = stored.folder.attempt(stage, live.number)
-        if (number, stage) not in self._contenders:
+        if key not in self._contenders:
             if not (job := files.job_if_whole()) or not job.flows:
                 return None
-            self._contenders[number, stage] = _Contender(stored.folder, stage, spec, job.flows)
-        races = self._contenders[number, stage].run(files, live.kinds, rivals)
+            self._contenders[key] = _Contender(stored.folder, stage, spec, job.flows)
+        races = self._contenders[key].run(files, live.kinds, rivals)
         if not all(race.is_lost for race in races.values()):
             return None
         best, race = next(iter(races.items()))
@@ -95,7 +103,8 @@ class Racer:
         trial = self._sweep.trial(outcome.draw)
         end = trial.state.position.done.get(stage)
         counts = end.flows if end and end.flows else FlowCounts(0)
-        return _Finisher(outcome, trial.folder, stage, self._raced[stage], counts)
+        folder = self._sweep.tree.folder_of(outcome, stage)
+        return _Finisher(outcome, folder, stage, self._raced[stage], counts)
 
 
 class _Flows:

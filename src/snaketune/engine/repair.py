@@ -34,28 +34,30 @@ def mend_records(trial: StoredTrial, config: Config, say: Callable[[str], None])
     for stage, number, end, _ in trial.state.every_attempt:
         if end and end.cause == DAMAGED:
             last = number + 1 == trial.state.next_number(stage) and stage in config.stages.by_name
-            end = end_from_files(trial.folder, stage, config) if last else None
+            ends = (other.end for other in trial.state.every_attempt if other.end)
+            is_built_on = any((other.upstream or {}).get(stage) == number for other in ends)
+            end = end_from_files(trial.folder, stage, config, is_built_on) if last else None
             result = "is rebuilt from the trial's files" if end else "counts as interrupted"
             path = trial.folder.attempt(stage, number).path("end")
             say(f"Warning: {path} is damaged, and {result}.")
             trial.close(stage, end or End("interrupted", "damaged", "damaged"), time.time(), number)
 
 
-def end_from_files(folder: TrialFolder, stage: str, config: Config) -> End | None:
-    """The end that the folder's files vouch for, if the stage has finished."""
+def end_from_files(folder: TrialFolder, stage: str, config: Config, is_proven: bool) -> End | None:
+    """The end that the folder's files vouch for. `is_proven` if other evidence says it finished."""
     stages, results = config.stages, folder.results_file()
     if stage in stages.fan_outs:
         flows = folder.flows(stage)
         inputs, kept = flows.inputs(), packed.count_results(flows.results)
         # Packed ones that have all finished are found to be so when they are planned.
         is_whole = inputs and set(records.listing(flows.results)).issuperset(inputs)
-        if (results and stages.after(stage)) or is_whole:
+        if is_proven or is_whole:
             return End("done", flows=FlowCounts(max(len(inputs), kept), kept))
         return None
     after = stages.after(stage)
     end = with_summary(End("done"), folder, stage, after if after in stages.fan_outs else "")
     if stage != stages.results_stage:
-        return end if folder.has_flag(stage) else None
+        return end if is_proven or folder.has_flag(stage) else None
     if not results:
         missing = End("failed", "missing file", f"missing file: no results in {folder.path}")
         return missing if folder.has_flag(stage) else None

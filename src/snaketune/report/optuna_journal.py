@@ -113,7 +113,8 @@ def _trial(
 
 def _curve(view: View, outcome: Outcome) -> Curve:
     stages = view.config.stages
-    reader = reader_of(view.folder(outcome), stages.by_name[stages.training], outcome.draw)
+    stage = outcome.curve_stage or stages.training
+    reader = reader_of(view.tree.folder_of(outcome, stage), stages.by_name[stage], outcome.draw)
     return reader.update(final=not outcome.is_open)
 
 

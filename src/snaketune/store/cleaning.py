@@ -11,7 +11,7 @@ from typing import NamedTuple
 from snaketune.errors import SnaketuneError
 from snaketune.model.pipeline import Stages
 from snaketune.model.stage_files import PROGRESS, flag_of, submit_record_of
-from snaketune.policy.position import Position
+from snaketune.policy.position import PASSED_OVER, Position
 from snaketune.store import records
 from snaketune.store.folder import TrialFolder
 
@@ -68,6 +68,8 @@ def doomed_in(folder: TrialFolder, stages: Stages, patterns: Sequence[str]) -> D
         elif own in kept or _NEVER.fullmatch(own) or any(fnmatchcase(entry.name, p) for p in logs):
             continue
         elif any(_matches(name, pattern) for pattern in patterns for name in (own, path)):
+            if entry.is_symlink() and "../../shared/" in os.readlink(entry):
+                continue  # it would free nothing
             matches.append(path)
         else:
             continue
@@ -80,13 +82,17 @@ def record(folder: TrialFolder, position: Position, stages: Stages, doomed: Doom
     """Before anything goes, so that a kill half-way leaves no trial that looks whole."""
     names = list(stages.by_name)
     # Any stage may have made a file that matches.
-    makers = names[:1] if any(not _SET_ASIDE.match(path) for path in doomed.matches) else []
+    own = [name for name in names if not position.done.get(name, PASSED_OVER).shared]
+    makers = own[:1] if any(not _SET_ASIDE.match(path) for path in doomed.matches) else []
     for name, paths in doomed.flows.items():
         if not all(map(_SET_ASIDE.match, paths)):
             makers.append(name if stages.fan_outs[name].range else stages.before(name) or name)
     if earlier := cleaned_record(folder, position):
         makers.append(earlier.stage)
     stage = next((name for name in names if name in makers), "")
+    if stage and (shared := [name for name, end in position.done.items() if end.shared]):
+        # Their own files are whole, and the last of them to be used brings all links back.
+        stage = max(stage, shared[-1], key=names.index)
     deleted = [*(earlier.deleted if earlier else ()), *doomed.summary]
     write_record(folder, Cleaned(stage, position.upstream.get(stage, 0), deleted))
 
@@ -128,7 +134,7 @@ def why_not_again(folder: TrialFolder, position: Position, stage: str) -> str | 
     if cleaned.deleted:
         why = f"its inputs were cleaned ({', '.join(cleaned.deleted[:3])})"
     fix = f"Run '{cleaned.stage}' again first: --forcerun {cleaned.stage} does so for every trial"
-    if flag := flag_of(cleaned.stage):
+    if (flag := flag_of(cleaned.stage)) and not position.done[cleaned.stage].shared:
         fix += f", and deleting {folder.path}/{flag} for this one"
     return f"{why}. {fix}"
 
