@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -77,13 +78,60 @@ def test_a_fault_is_named(faults, command, words):
     assert fault.startswith("error") and words in fault
 
 
-def test_what_unrun_lines_may_provide_is_only_a_warning(faults, tmp_path):
-    setup = "touch ran; module load tools; conda activate lab"
-    assert [fault[:7] for fault in faults("no_such_tool", setup)] == ["warning"]
+def test_what_unrun_lines_may_provide_is_only_a_warning(faults):
     assert [fault[:7] for fault in faults("true || no_such_tool")] == ["warning"]
     assert [fault[:7] for fault in faults("cp run.sh copy.sh; bash copy.sh")] == ["warning"]
-    assert [fault[:5] for fault in faults("{python} gone.py", setup)] == ["error"]
-    assert not (tmp_path / "ran").exists()
+
+
+def test_the_setup_is_run_and_programs_are_sought_in_its_shell(faults, tmp_path):
+    (tmp_path / "sub/tool").touch(0o755)
+    setup = "export PATH=$PWD/sub:$PATH; helper() { :; }; cd sub; sleep 99 &"
+    assert faults("tool; helper; {python} inner.py", setup) == []
+    assert faults("no_such_tool", setup)[0].startswith("error: 'no_such_tool' is not on PATH")
+    (fault,) = faults("true", "conda activate nope")
+    assert fault.startswith("error: its setup fails: exit code")
+    later = {"command": "true", "setup": "source {trial_dir}/left_by_train.sh"}
+    assert [fault[:7] for fault in faults("true", metric=later)] == ["warning"]
+
+
+def test_a_script_is_not_in_the_trials_folder(faults):
+    def in_trial(command):
+        return faults("true", metric={"command": command, "cwd": "trial"})
+
+    assert in_trial("{python} {project_dir}/train.py; bash made_by_train.sh") == []
+    assert "Write {project_dir}/train.py" in in_trial("{python} train.py")[0]
+    assert "Did you mean train.py?" in in_trial("{python} {project_dir}/trian.py")[0]
+
+
+def test_the_command_shown_is_the_one_that_runs(project):
+    command = "printf '%s\\n' {flags} \"<{params.s}>\" '{params.s}' {trial_dir} >> argv"
+    space = {"x": {"uniform": [-1e-5, 0]}, "s": 'it\'s $(a) "b"'}
+    train = {"command": f"{command}; echo 1", "results": {"regex": "(?P<loss>1)"}}
+    project.configure(train, trials=1, space=space, search={"algorithm": "random"})
+    (shown,) = re.findall(r"(?m)^  train: (.*)", project.snaketune("check"))
+    project.command("bash", "-c", shown)
+    by_hand = (project / "argv").read_text()
+    project.run()
+    assert (project / "argv").read_text() == by_hand * 2
+
+
+def test_a_trial_run_shows_what_was_read_and_leaves_the_sweep_alone(project):
+    source = {"regex": r"epoch (?P<step>\d+) loss (?P<loss>\S+)"}
+    train = {"command": "echo epoch 1 loss 0.9; echo epoch 5 loss 0.4"}
+    project.configure({**train, "results": source, "progress": source})
+    shown = project.snaketune("check", "--run")
+    assert "loss has 2 values: 0.9 at step 1 to 0.4 at step 5" in shown
+    assert "results: step 5, loss 0.4" in shown
+    assert not (project / "tune").exists() and not list((project / ".snakemake").iterdir())
+
+
+def test_a_trial_run_finds_what_would_go_wrong_in_a_sweep(project):
+    command = r"printf 'val_los,loss\n1,2\n' > log.csv; touch model.pt"
+    train = {"command": command, "results": {"csv": "log.csv"}, "progress": {"csv": "log.csv"}}
+    project.configure(train, search={"prune": {"metric": "val_loss"}})
+    shown = project.snaketune("check", "--run", code=1)
+    assert "the other trials in flight write too" in shown and "Did you mean 'val_los'?" in shown
+    assert "it wrote log.csv, model.pt in the project" in shown
 
 
 def test_a_flows_function_is_imported(faults, tmp_path):

@@ -1,13 +1,14 @@
 """`snaketune check`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.text import Text
 
 from snaketune.cli import findings
 from snaketune.cli.findings import Finding
+from snaketune.cli.sample_commands import command_line
 from snaketune.cli.terminal import console, line, show, table
 from snaketune.config.load import load
 from snaketune.errors import SnaketuneError
@@ -23,7 +24,11 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 
 def show_check(
-    directory: Path, files: Sequence[Path], overrides: Sequence[str], profile: str | None
+    directory: Path,
+    files: Sequence[Path],
+    overrides: Sequence[str],
+    profile: str | None,
+    run: bool = False,
 ) -> None:
     if not directory.is_dir():
         raise SnaketuneError(f"There is no folder {directory}. Name a project's folder.")
@@ -32,28 +37,49 @@ def show_check(
         profile = os.path.abspath(profile) if profile and os.path.exists(profile) else profile
         os.chdir(directory)
     arguments = read_arguments(profile)
-    config, _, hints = load(files or arguments.config_files, overrides or arguments.overrides)
+    loaded = load(files or arguments.config_files, overrides or arguments.overrides)
+    config, hints = loaded.config, loaded.hints
     resources = arguments.resources(config)
     screen = console()
     lines = [line(_outline(config, arguments.jobs), "bold"), line()]
     lines += [line("Sample trials", "bold"), *_samples(config), line()]
+    lines += [line("Commands of the first", "bold"), *_commands(config), line()]
     lines += [line("Resources for each task", "bold"), *_resources(resources), line()]
     show(screen, [*lines, line("Checks", "bold")])
 
     found = [Finding("ok", "config", "it is valid")]
     found += [Finding("warning", "config", hint) for hint in hints]
-    found += [*findings.folders(config), *findings.commands(config)]
+    found += [Finding("warning", "profile", note) for note in arguments.notes(config)]
+    found += [*findings.search(config), *findings.folders(config)]
+    found += [*findings.sources(config, arguments.jobs), *findings.commands(config)]
     if arguments.can_ask_scheduler:
         found += findings.schedulers(resources)
     else:
         unknown = f"the executor '{arguments.executor}' cannot be asked what it would take"
         found.append(Finding("warning", "profile", unknown))
+    _report(found, " Nothing was queued.")
+    if run:
+        from snaketune.cli.trial_run import try_a_trial
+
+        show(screen, [line(), line("One trial, in a scratch folder", "bold")])
+        _report(try_a_trial(loaded, resources), "")
+    show(screen, [line(), line("Ready to run." + " Nothing was queued." * (not run))])
+
+
+def _report(found: Sequence[Finding], remark: str) -> None:
     for level, subject, message in found:
         mark = Text(f"  {level:<7}  ", _COLOURS[level])
-        show(screen, [Text.assemble(mark, line(f"{subject}: {message}"))])
+        show(console(), [Text.assemble(mark, line(f"{subject}: {message}"))])
     if errors := sum(finding.level == "error" for finding in found):
-        raise SnaketuneError(f"{counted(errors, 'problem')} found. Nothing was queued.")
-    show(screen, [line(), line("Ready to run. Nothing was queued.")])
+        raise SnaketuneError(f"{counted(errors, 'problem')} found.{remark}")
+
+
+def _commands(config: Config) -> Iterator[Text]:
+    params = next(iter(findings.sample_trials(config, 1)), {})
+    for name, stage in config.stages.by_name.items():
+        where = " (in the trial's folder)" * (stage.cwd == "trial")
+        for at, text in enumerate(command_line(config, name, params).splitlines()):
+            yield line(f"    {text}" if at else f"  {name}{where}: {text}")
 
 
 def _outline(config: Config, jobs: int | None) -> str:

@@ -20,13 +20,19 @@ def check(
         Path, typer.Option("--directory", "-d", help="The project's folder.")
     ] = Path(),
     configfile: ConfigFiles = None,
+    run: Annotated[
+        bool, typer.Option("--run", help="Also run one trial in a scratch folder.")
+    ] = False,
 ) -> None:
     """Find what would go wrong, without queueing anything.
 
-    Validates the config, looks for the programs and scripts that the commands name, and asks the
-    scheduler whether it would take each stage. Shows sample trials and each stage's resources.
-    Exits with 1 if there is a problem.
+    Validates the config, runs each setup, looks for the programs and scripts that the commands
+    name, and asks the scheduler whether it would take each stage. Shows sample trials, the first
+    one's commands and each stage's resources. Exits with 1 if there is a problem.
+
+    With --run, it runs one trial, as jobs if there is a --profile, and shows what was read as its
+    progress and its results.
     """
     from snaketune.cli.check import show_check
 
-    show_check(directory, configfile or [], config or [], profile)
+    show_check(directory, configfile or [], config or [], profile, run)

@@ -1,6 +1,7 @@
-"""Finds, before anything is queued, what would keep a sweep from running. Writes nothing."""
+"""Finds, before anything is queued, what would keep a sweep from running."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,20 +10,25 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from snaketune.cli.named_files import NamedFile, named_files
-from snaketune.engine.scripts import LAUNCHER, Places, stage_script
-from snaketune.errors import nearest
+from snaketune.cli.sample_commands import Shell, after_setup, sample_draw
+from snaketune.config import base_file
+from snaketune.engine.earlier import read_earlier
+from snaketune.engine.script_checks import refuse_unworkable
+from snaketune.engine.scripts import LAUNCHER, stage_script
+from snaketune.errors import SnaketuneError, nearest
 from snaketune.jobs.backend import Rejected, Unavailable
 from snaketune.jobs.local import LocalBackend
 from snaketune.jobs.registry import all_backends
+from snaketune.model import templates
 from snaketune.model.config import Config
-from snaketune.model.records import Draw
 from snaketune.model.resources import Resources
-from snaketune.model.searching import new_proposer
-from snaketune.model.stages import Flows
-from snaketune.params import Params, params_hash
+from snaketune.model.searching import advice, new_proposer
+from snaketune.model.stages import Flows, Stage
+from snaketune.params import Params, flatten
 from snaketune.store.records import listing
 
 _IMPORT_SECONDS = 120
+_PROJECT = "/PROJECT_DIR"
 _FIND_MODULE = "import sys, importlib.util as u; sys.exit(not u.find_spec(sys.argv[1]))"
 
 
@@ -56,28 +62,88 @@ def folders(config: Config) -> Iterator[Finding]:
             yield Finding("error", "snapshot", f"there is no {name}. Remove it from 'paths'.")
 
 
+def search(config: Config) -> Iterator[Finding]:
+    lines = list(advice(config))
+    try:
+        read_earlier(config, lines.append)
+    except SnaketuneError as error:
+        yield Finding("error", "search", str(error))
+    yield from (Finding("ok", "search", line) for line in lines)
+
+
+def sources(config: Config, jobs: int | None) -> Iterator[Finding]:
+    """Of results, of progress and of `{params_file}`."""
+    try:
+        refuse_unworkable(config, min(config.search.parallel, jobs or sys.maxsize))
+        if not config.params_base:
+            return
+        base, samples = Path(config.params_base), sample_trials(config, 4)
+        for params in samples:
+            base_file.merged_text(base, params)
+    except SnaketuneError as error:
+        yield Finding("error", "config", str(error))
+        return
+    known = [name[1:] for name in templates.dotted_values(base_file.read(base), "")]
+    for name in dict.fromkeys(name for params in samples for name in flatten(params)):
+        if name not in known:
+            near = f" Did you mean '{guess}'?" if (guess := nearest(name, known, 0.75)) else ""
+            yield Finding(
+                "warning", "params_base", f"{base} has no '{name}', so it is added.{near}"
+            )
+
+
 def commands(config: Config) -> Iterator[Finding]:
-    """No setup and no command is run. A flows function is imported, and not called."""
+    """Each setup is run, and no command. A flows function is imported, and not called."""
     params = next(iter(sample_trials(config, 1)), {})
-    draw = Draw(0, params_hash(params), params, "check")
     for name, stage in config.stages.by_name.items():
-        script = stage_script(config, name, draw, 1, Places("", os.getcwd()))
+        draw, places = sample_draw(config, name, params)
+        script = stage_script(config, name, draw, 1, places)
         if fault := _complaint(["bash", "-O", "extglob", "-n", "-c", script], first=True):
             said = fault.rpartition(": line ")[2].partition(": ")[2] or fault
             yield Finding("error", name, f"bash cannot read it: {said}. Mend its quotes or syntax.")
             continue
-        found, elsewhere = [], stage.conda or stage.container or stage.input
-        for named in dict.fromkeys(named_files(stage.setup, stage.command or "")):
-            if not (fault := _missing(named)):
-                found.append(named.name)
-            elif named.certain and not elsewhere:
-                yield Finding("error", name, fault)
+        shell, is_sure = Shell(dict(os.environ)), not (stage.conda or stage.container)
+        if stage.setup and is_sure:
+            shell = after_setup(config, name, params)
+            # It may want what the trial's folder will hold, or what a rule has yet to make.
+            looks = stage.cwd == "trial" or re.search("(?i)trial_dir|params_file", stage.setup)
+            is_early = looks and ("params" in shell.fault or config.stages.before(name))
+            if not shell.fault:
+                yield Finding("ok", name, "its setup ran")
+            elif is_early or not all(map(os.path.exists, stage.input)):
+                yield Finding("warning", name, f"its setup fails before any trial: {shell.fault}")
+                is_sure = False
             else:
-                yield Finding("warning", name, f"{fault} (Earlier lines may see to that.)")
-        if found:
-            yield Finding("ok", name, f"found {', '.join(dict.fromkeys(found))}")
+                yield Finding("error", name, f"its setup fails: {shell.fault}")
+                continue
+        yield from _named(name, stage, shell, is_sure and not stage.input)
         if isinstance(stage, Flows) and stage.function:
-            yield _function(name, stage.function, certain=not (stage.setup or elsewhere))
+            yield _function(name, stage.function, shell, is_sure and not stage.input)
+
+
+def _named(name: str, stage: Stage, shell: Shell, is_sure: bool) -> Iterator[Finding]:
+    found, in_trial = [], stage.cwd == "trial"
+    command = re.sub(r"\{project_dir\}(?=/)", _PROJECT, stage.command or "")
+    here = os.path.relpath(shell.env["PWD"]) if stage.setup and "PWD" in shell.env else "."
+    for named in dict.fromkeys(named_files(command, "" if here == "." or in_trial else here)):
+        in_project = named.name.startswith(_PROJECT)
+        if in_project:
+            named = named._replace(name=named.name.replace(_PROJECT, "."), folder="")
+        is_path = named.kind == "script" or "/" in named.name
+        if in_trial and is_path and not in_project and not named.name.startswith(("/", "~")):
+            if os.path.exists(named.name) and not stage.setup:
+                fix = f"Write {{project_dir}}/{os.path.normpath(named.name)}."
+                yield Finding("error", name, f"{named.name} is not in the trial's folder. {fix}")
+        elif named.name in shell.functions:
+            continue
+        elif not (fault := _missing(named, shell)):
+            found.append(named.name.removeprefix("./") if in_project else named.name)
+        elif named.certain and is_sure:
+            yield Finding("error", name, fault)
+        else:
+            yield Finding("warning", name, f"{fault} (Earlier lines may see to that.)")
+    if found:
+        yield Finding("ok", name, f"found {', '.join(dict.fromkeys(found))}")
 
 
 def schedulers(resources: Mapping[str, Resources]) -> Iterator[Finding]:
@@ -92,7 +158,9 @@ def schedulers(resources: Mapping[str, Resources]) -> Iterator[Finding]:
             silent = f"{needs.backend} does not answer, so try again later: {error}"
             yield Finding("error", stage, silent)
         else:
-            if needs.backend != "local":
+            if doubt := backends[needs.backend].doubt(needs):
+                yield Finding("warning", stage, f"its jobs would wait, since {doubt}")
+            elif needs.backend != "local":
                 yield Finding("ok", stage, f"{needs.backend} would take its jobs")
             elif needs.gpus and local.gpus:
                 has = f"it needs {needs.gpus:g} of this machine's {len(local.gpus)} GPU(s)"
@@ -101,14 +169,14 @@ def schedulers(resources: Mapping[str, Resources]) -> Iterator[Finding]:
                 yield Finding("warning", stage, "no GPU was found, so 'gpus' would be ignored.")
 
 
-def _missing(named: NamedFile) -> str | None:
+def _missing(named: NamedFile, shell: Shell) -> str | None:
     name = named.name
     if named.kind == "module":
-        if _complaint([sys.executable, "-B", "-c", _FIND_MODULE, name], named.folder):
+        if _complaint([sys.executable, "-B", "-c", _FIND_MODULE, name], named.folder, shell.env):
             return f"Python finds no module '{name}'. Install it, or mend its name."
         return None
     if named.kind == "program" and "/" not in name:
-        if shutil.which(name):
+        if shutil.which(name, path=shell.env.get("PATH")):
             return None
         beside = os.path.isfile(os.path.join(named.folder, name))
         fix = f"Write ./{name}." if beside else "Install it, or load it in 'setup'."
@@ -124,24 +192,31 @@ def _missing(named: NamedFile) -> str | None:
     return None
 
 
-def _function(stage: str, reference: str, certain: bool) -> Finding:
+def _function(stage: str, reference: str, shell: Shell, certain: bool) -> Finding:
     """The real worker, given no flows to do."""
-    worker = [sys.executable, "-B", LAUNCHER, "function_worker", reference]
-    fault = _complaint(["bash", "-c", 'exec "$@" 7</dev/null 8>/dev/null', "bash", *worker])
+    own = shutil.which("python3", path=shell.env.get("PATH"))
+    python = own if own and own != shutil.which("python3") else sys.executable
+    worker = [python, "-B", LAUNCHER, "function_worker", reference]
+    fault = _complaint(
+        ["bash", "-c", 'exec "$@" 7</dev/null 8>/dev/null', "bash", *worker], "", shell.env
+    )
     if not fault:
         return Finding("ok", stage, f"imported {reference}")
     message = f"{reference} cannot be imported: {fault}."
     if certain:
         return Finding("error", stage, f"{message} Mend 'function', or install what it needs.")
-    return Finding("warning", stage, f"{message} (Its setup, which was not run, may see to that.)")
+    return Finding("warning", stage, f"{message} (Its environment or its input may see to that.)")
 
 
-def _complaint(argv: list[str], folder: str = "", first: bool = False) -> str | None:
+def _complaint(
+    argv: list[str], folder: str = "", env: Mapping[str, str] | None = None, first: bool = False
+) -> str | None:
     """The last line of a failed command's errors, or else the `first`."""
     try:
         result = subprocess.run(
             argv,
             cwd=folder or None,
+            env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -14,30 +13,100 @@ from snaketune.shipped import shipped
 
 _PROFILE_LINKS = ("slurm", "htcondor", "local-gpu")
 _MADE_BY_RUNS = ("__pycache__", ".snakemake", "tune", "results")
+_CONFIG, _DEFAULT_PROFILE = "config/config.yaml", "profiles/default/config.yaml"
+_OTHER_SNAKEFILE, _OTHER_CONFIG = "snaketune.smk", "snaketune.yaml"
+_SNAKEFILES = ("Snakefile", "snakefile", "workflow/Snakefile", "workflow/snakefile")
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="New or existing.")]) -> None:
-    """Make a project that runs as it is: a Snakefile, a config, profiles and three scripts."""
-    files = {
-        folder / place / source.relative_to(root): source
-        for root, place in ((shipped("examples/starter"), ""), (shipped("profiles"), "profiles"))
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="New or existing.")],
+    command: Annotated[
+        str | None,
+        typer.Option(help="Tune a script of your own, such as 'python train.py {flags}'."),
+    ] = None,
+) -> None:
+    """Make a project that runs as it is: a Snakefile, a config, profiles and three scripts.
+
+    With --command, set up a one-stage sweep beside the code in DIR. Nothing is overwritten.
+    """
+    if command is not None:
+        return _around_a_command(folder, command)
+    files = _shipped("examples/starter", "") | _shipped("profiles", "profiles")
+    if taken := [str(folder / name) for name in files if os.path.lexists(folder / name)]:
+        raise SnaketuneError(
+            f"init overwrites nothing, and there is {', '.join(taken[:3])} already. "
+            "Name a new folder, or pass --command to tune a script in this one."
+        )
+    _write(folder, files, _MADE_BY_RUNS)
+    say(f"Made a project in {folder}. Run it with: cd {shlex.quote(str(folder))} && snakemake")
+
+
+def _around_a_command(folder: Path, command: str) -> None:
+    from snaketune.cli.first_config import config_text
+    from snaketune.config import load, yaml12
+
+    def has(name: str) -> bool:
+        return os.path.lexists(folder / name)
+
+    has_workflow = any(map(has, _SNAKEFILES))
+    snakefile = _OTHER_SNAKEFILE if has_workflow else "Snakefile"
+    config = _OTHER_CONFIG if has(_CONFIG) or (folder / "config").is_file() else _CONFIG
+    ours = [name for name in _SNAKEFILES if has(name) and _is_ours(folder / name)]
+    if taken := [*ours, *filter(has, (snakefile, config))]:
+        raise SnaketuneError(
+            f"init overwrites nothing, and {folder / taken[0]} holds a sweep already. "
+            "Edit its config, or name another folder."
+        )
+    # The repository may keep things of its own under these names.
+    moved = {f"{name}_dir": f"snaketune_{name}" for name in ("tune", "results") if has(name)}
+    text = config_text(folder, command, moved)
+    load.validate(yaml12.read_text(text, "--command")[0], {("stages",): "--command"})
+
+    files = {n: data for n, data in _shipped("profiles", "profiles").items() if not has(n)}
+    files[snakefile] = (shipped("examples/starter") / "Snakefile").read_bytes()
+    files[config] = text.encode()
+    options = f" --configfile {config}" * (config != _CONFIG)
+    if has_workflow:  # a default profile would apply to that too
+        files.pop(_DEFAULT_PROFILE, None)
+    elif options and _DEFAULT_PROFILE in files:
+        files[_DEFAULT_PROFILE] += f"configfile: {config}\n".encode()
+        options = ""
+    outputs = [moved.get(f"{name}_dir", name) for name in ("tune", "results")]
+    _write(folder, files, (".snakemake", *outputs))
+    run = f"snakemake{f' -s {snakefile} --cores all' * has_workflow}{options}"
+    say(f"Made a sweep in {folder}. Next, in that folder:")
+    say(f"  1. Edit {config}: the objective, the space, and where the results are.")
+    say(f"  2. Try one trial: snaketune check --run{options}")
+    say(f"  3. Run the sweep: {run}")
+
+
+def _is_ours(snakefile: Path) -> bool:
+    return snakefile.is_file() and b"snaketune.snakefile" in snakefile.read_bytes()
+
+
+def _shipped(name: str, place: str) -> dict[str, bytes]:
+    root = shipped(name)
+    return {
+        str(place / source.relative_to(root)): source.read_bytes()
         for source in sorted(root.rglob("*"))
         if source.is_file() and not set(source.relative_to(root).parts) & set(_MADE_BY_RUNS)
     }
-    if taken := [str(path) for path in files if os.path.lexists(path)]:
-        raise SnaketuneError(
-            f"init overwrites nothing, and there is {', '.join(taken[:3])} already. "
-            "Name a new folder, and copy what you need from it."
-        )
-    for target, source in files.items():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target)
+
+
+def _write(folder: Path, files: dict[str, bytes], ignored: tuple[str, ...]) -> None:
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        with (folder / name).open("xb") as file:
+            file.write(data)
     # Snakemake looks for `--profile NAME` in the working folder, not in profiles/.
     for name in _PROFILE_LINKS:
         if os.path.lexists(folder / name):
             say(f"{folder / name} exists, so write --profile profiles/{name} in full.")
         else:
             (folder / name).symlink_to(f"profiles/{name}")
-    if not (folder / ".gitignore").exists():
-        (folder / ".gitignore").write_text("".join(f"{name}/\n" for name in _MADE_BY_RUNS))
-    say(f"Made a project in {folder}. Run it with: cd {shlex.quote(str(folder))} && snakemake")
+    lines = [f"{name}/" for name in ignored]
+    if not os.path.lexists(folder / ".gitignore"):
+        (folder / ".gitignore").write_text("".join(f"{line}\n" for line in lines))
+    else:
+        say(f".gitignore is left as it is. A run writes in {', '.join(lines)}.")

@@ -52,11 +52,11 @@ class _Shell:
     branched: bool = False
 
 
-def named_files(setup: str, command: str) -> Iterator[NamedFile]:
-    text = f"{setup}\n{command}\n"
+def named_files(command: str, folder: str = "") -> Iterator[NamedFile]:
+    text = f"{command}\n"
     # Its own functions, and the files that it writes.
     own = set(re.findall(r"(?:function\s+|\b(?=[\w-]+\s*\(\)))([\w-]+)", text))
-    shell = _Shell()
+    shell = _Shell(folder)
     words: list[str] = []
     outer: list[str | None] = []
     redirected = False

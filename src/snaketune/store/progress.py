@@ -124,7 +124,7 @@ class _SourceReader(ProgressReader):
         self._looks += 1
         if not final and self._looks < self._next_search:
             return False
-        job, has_ended = _latest_job(self._folder, self._stage)
+        job, has_ended = latest_job(self._folder, self._stage)
         self._job, source, logs = job, self._source, []
         if job:
             kind = sources.kind_of(source)
@@ -146,7 +146,8 @@ class _SourceReader(ProgressReader):
         return True
 
 
-def _latest_job(folder: TrialFolder, stage: str) -> tuple[JobRecord | None, bool]:
+def latest_job(folder: TrialFolder, stage: str) -> tuple[JobRecord | None, bool]:
+    """And whether it has ended."""
     names = records.listing(folder.records)
     pattern = re.compile(rf"{re.escape(stage)}\.(\d+)\.job\.json")
     number = max((int(match[1]) for match in map(pattern.fullmatch, names) if match), default=0)
