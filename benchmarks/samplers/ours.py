@@ -56,7 +56,9 @@ class Snaketune:
             return False
         self._report(number, step, value)
         best = self._ranking.best
-        if stop := bool(self._pruning.why_pruned(number, best.trials if best else ())):
+        if stop := bool(
+            self._pruning.why_pruned(number, {best.first.number: best.losses[0]} if best else {})
+        ):
             self._update(number, "pruned")
         return stop
 
@@ -66,7 +68,7 @@ class Snaketune:
             self._pruning.finish(number, loss)
         self._update(number, "done", losses=(loss,))
 
-    def _forecasts(self, outcome: Outcome) -> LossCurve:
+    def _forecasts(self, outcome: Outcome, stage: str) -> LossCurve:
         if outcome.is_open:
             return self._pruning.outlook(outcome.number) if self._points[outcome.number] else ()
         return self._progress[outcome.number].forecasts

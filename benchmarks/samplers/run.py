@@ -5,11 +5,18 @@ import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from random import Random
+from statistics import geometric_mean
+from typing import Any
+from zlib import crc32
 
+import learning
 import numpy as np
+import pipelines
 import tasks
 from ours import Snaketune
 from peers import PEERS
+from speed import draw_seconds
 from sweeps import sweep
 from tasks import Task
 from threadpoolctl import threadpool_limits
@@ -17,10 +24,14 @@ from threadpoolctl import threadpool_limits
 LCBENCH_KINDS = {
     "lcbench-even": lambda task: task,
     "misleading": tasks.misleading,
+    "unrelated-start": tasks.unrelated_start,
     "late-bloomers": tasks.late_bloomers,
     "noisy": tasks.noisy,
 }
 SUITES = ["lcbench", *LCBENCH_KINDS, "hpobench", "power-flow", "learn-from", "pipelines", "speed"]
+
+Measure = Callable[[Task, str, int], Any]
+Tables = Callable[[Sequence[Task], str, Measure], list[list[Any]]]
 
 
 class Results:
@@ -31,7 +42,20 @@ class Results:
         lines = path.read_text().splitlines() if path and path.exists() else []
         self._known = dict(map(json.loads, lines))
 
-    def get(self, key: str, measure: Callable[[], object]) -> object:
+    def table(
+        self, name: str, seeds: int, suite: Sequence[Task], method: str, measure: Measure
+    ) -> list[list[Any]]:
+        """A row for each task and a column for each seed. No two tasks share their seeds."""
+
+        def cell(task: Task, seed: int) -> Any:
+            own = crc32(f"{task.name}/{seed}".encode())
+            return self._get(
+                f"{name}/{task.name}/{method}/{seed}", partial(measure, task, method, own)
+            )
+
+        return [[cell(task, seed) for seed in range(seeds)] for task in suite]
+
+    def _get(self, key: str, measure: Callable[[], Any]) -> Any:
         if key not in self._known:
             self._known[key] = measure()
             if self._path:
@@ -53,10 +77,59 @@ def regret(task: Task, method: str, seed: int) -> float:
 
 
 def summary(table: Sequence[Sequence[float]]) -> str:
-    """Of a row for each task and a column for each seed. The tasks are taken as given."""
+    """The error is that of the seeds. With one seed it has the tasks' differences in it too."""
     values = np.array(table)
+    values = values.T if values.shape[1] == 1 else values
     error = np.sqrt(values.var(axis=1, ddof=1).sum() / values.shape[1]) / len(values)
     return f"{values.mean():.3f} ± {error:.3f}"
+
+
+def show_pipelines(suite: Sequence[Task], tables: Tables) -> None:
+    def trace(task: Task, method: str, seed: int) -> pipelines.Trace:
+        return pipelines.trace(task, method == "shared", seed)
+
+    suite = [task for task in suite if task.name in pipelines.PIPELINES]
+    plain, shared = (tables(suite, method, trace) for method in ("plain", "shared"))
+    last, rng = pipelines.TRIALS - 1, Random(0)
+    for task, before, after in zip(suite, plain, shared, strict=True):
+        regrets = [summary([[regret[last] for _, regret in own]]) for own in (before, after)]
+        print(
+            f"{task.name}: equal regret at {pipelines.compute_ratio(before, after):.2f} of the "
+            f"compute. After {last + 1} trials: {regrets[0]} plain, {regrets[1]} shared, at "
+            f"{np.mean([compute[last] for compute, _ in after]) / (last + 1):.2f} of the compute"
+        )
+
+    def overall(pick: Callable[[list[Any]], list[Any]]) -> float:
+        return geometric_mean(map(pipelines.compute_ratio, map(pick, plain), map(pick, shared)))
+
+    resampled = [overall(lambda seeds: rng.choices(seeds, k=len(seeds))) for _ in range(100)]
+    print(f"geometric mean: {overall(list):.2f} ± {np.std(resampled):.2f}")
+
+
+def show_learning(suite: Sequence[Task], sources: Sequence[str], tables: Tables) -> None:
+    others = {task.name: suite[place - 1] for place, task in enumerate(suite)}
+
+    def regrets(task: Task, source: str, seed: int) -> list[float]:
+        return learning.regrets(task, others[task.name], source, seed)
+
+    goal = np.array(tables(suite, "none", regrets))[..., -1].mean()
+    for source in ["none", *sources]:
+        found = np.array(tables(suite, source, regrets))
+        reached = min(np.flatnonzero(found.mean(axis=(0, 1)) <= goal + 1e-9) + 1, default="no")
+        print(
+            f"{source}: {summary(found[..., -1])} after {learning.TRIALS} trials, "
+            f"{summary(found[..., learning.TRIALS // 2 - 1])} after half of them; "
+            f"reaches a cold start's final regret at {reached} trials",
+            flush=True,
+        )
+
+
+def show_speed(algorithms: Sequence[str]) -> None:
+    for algorithm in algorithms:
+        for axes, objectives, extras in [(6, 1, 0), (30, 1, 0), (6, 3, 0), (6, 1, 1), (30, 1, 1)]:
+            slowest = max(draw_seconds(algorithm, axes, objectives, bool(extras)))
+            more = ", with a constraint, two shared stages and an earlier sweep" * extras
+            print(f"{algorithm}, {axes} axes, {objectives} objective(s){more}: {slowest:.2f} s")
 
 
 def tasks_of(suite: str, folder: Path | None) -> list[Task]:
@@ -74,25 +147,22 @@ def tasks_of(suite: str, folder: Path | None) -> list[Task]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("methods", nargs="*", default=["auto"], help="like auto+asha@3, or optuna")
+    parser.add_argument("methods", nargs="*", help="like auto+asha@3, or optuna")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--lcbench", type=Path, help="the folder of YAHPO Gym's LCBench model")
     parser.add_argument("--keep", type=Path, help="a file to keep results in and reuse them from")
     args = parser.parse_args()
-    results = Results(args.keep)
+    if args.suite == "speed":
+        return show_speed(args.methods or ["auto"])
     suite = tasks_of(args.suite, args.lcbench)
-    for method in args.methods:
-        table = [
-            [
-                results.get(
-                    f"{args.suite}/{task.name}/{method}/{seed}",
-                    partial(regret, task, method, 1000 * place + seed),
-                )
-                for seed in range(args.seeds)
-            ]
-            for place, task in enumerate(suite)
-        ]
-        print(f"{args.suite}, {method}: {summary(table)}", flush=True)
+    tables = partial(Results(args.keep).table, args.suite, args.seeds)
+    if args.suite == "pipelines":
+        show_pipelines(suite, tables)
+    elif args.suite == "learn-from":
+        show_learning(suite, args.methods or ["shorter", "other-data", "unrelated"], tables)
+    else:
+        for method in args.methods or ["auto"]:
+            print(f"{method}: {summary(tables(suite, method, regret))}", flush=True)
 
 
 if __name__ == "__main__":

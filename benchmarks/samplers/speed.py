@@ -1,6 +1,7 @@
 """How long one draw takes after a long sweep."""
 
 import time
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -9,7 +10,7 @@ from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.space import Point, Space
 from snaketune.search.syntax import parse_space
 
-IN_FLIGHT, DRAWS = 50, 5
+IN_FLIGHT, DRAWS, TRIALS = 50, 5, 1000
 
 
 def space_of(axes: int) -> Space:
@@ -20,8 +21,8 @@ def space_of(axes: int) -> Space:
     return parse_space(raw)
 
 
-def draw_seconds(algorithm: str, axes: int, objectives: int, trials: int) -> list[float]:
-    """CPU time, imports aside, after that many finished trials and a tenth as many failed."""
+def draw_seconds(algorithm: str, axes: int, objectives: int, extras: bool) -> list[float]:
+    """CPU time, imports aside, after a long sweep in which a tenth of the trials failed."""
     space, rng = space_of(axes), Random(0)
 
     def point() -> Point:
@@ -30,15 +31,20 @@ def draw_seconds(algorithm: str, axes: int, objectives: int, trials: int) -> lis
     def finished(at: Point) -> Observation:
         centres = [(index + 1) / (objectives + 1) for index in range(objectives)]
         losses = [sum((x - centre) ** 2 for x in at.values()) + rng.random() for centre in centres]
-        return Observation(at, "done", tuple(losses))
+        return Observation(at, "done", tuple(losses), (at["x0"] - 0.5,) * extras, (3, 2, 1))
 
-    history = [finished(point()) for _ in range(trials)]
-    history += [Observation(point(), "failed") for _ in range(trials // 10)]
+    history = [finished(point()) for _ in range(TRIALS)]
+    history += [Observation(point(), "failed") for _ in range(TRIALS // 10)]
     rng.shuffle(history)
     history += [Observation(point(), "open") for _ in range(IN_FLIGHT)]
-    proposer = Proposer(Problem(space, objectives, 2 * trials, IN_FLIGHT), algorithm, 0)
-    # The first draw of a driver imports the libraries and indexes the history.
-    proposer.propose(0, history)
+    problem = Problem(space, objectives, 2 * TRIALS, IN_FLIGHT)
+    if extras:
+        shared = [frozenset(["x0"]), frozenset(["x0", "x1"])]
+        problem = replace(problem, shared=shared, earlier=[[finished(point()) for _ in range(200)]])
+    proposer = Proposer(problem, algorithm, 0)
+    # The first draws of a driver import the libraries and index the history.
+    for number in range(4):
+        proposer.tell(*proposer.propose(-number, history))
     seconds = []
     for number in range(1, DRAWS + 1):
         start = time.process_time()

@@ -105,6 +105,18 @@ def misleading(task: Task) -> Task:
     return replace(task, train=train)
 
 
+def unrelated_start(task: Task) -> Task:
+    """A training starts as some other setting's would, and turns into its own by the end."""
+    space = parse_space(task.space)
+
+    def train(params: Params) -> Training:
+        own, other = task.train(params), task.train(space.decode({}, Random(identity(params))))
+        shares = (np.arange(1, EPOCHS + 1) / EPOCHS) ** 2
+        return Training(own.loss, (shares * own.curve + (1 - shares) * other.curve).tolist())
+
+    return replace(task, train=train)
+
+
 def late_bloomers(task: Task) -> Task:
     """Early steps tell the poor from the fair truly, but the best fifth or so start slowest."""
 

@@ -92,6 +92,12 @@ def test_a_mode_that_is_given_holds(tmp_path):
     assert not said(cluster, "runing")
 
 
+def test_a_misspelt_metric_is_named_once(tmp_path):
+    cluster = cluster_of(tmp_path, {"metric": "vall"}, [1, 2, 3])
+    assert train(cluster, falling, 2) == []
+    assert said(cluster, "search.prune finds no 'vall'") == said(cluster, "Did you mean 'val'") == 1
+
+
 def gated(tmp_path, **top):
     gate = {"metric": "val", "best_fraction": 0.3, "min_trials": 3}
     stages = {"train": {"command": "true"}, "flows": {"function": "a:b", "only_if": gate}}
@@ -128,11 +134,37 @@ def test_old_trainings_are_read_seldom_and_queued_ones_never(tmp_path, monkeypat
 def test_a_curve_that_cannot_be_read_holds_up_no_other(tmp_path, monkeypatch):
     read = Curves.read
 
-    def flaky(curves, outcome):
+    def flaky(curves, outcome, at_once=False):
         if outcome.number == 0:
             raise OSError(5, "Input/output error")
-        return read(curves, outcome)
+        return read(curves, outcome, at_once)
 
     monkeypatch.setattr(Curves, "read", flaky)
     cluster = cluster_of(tmp_path, {"metric": "val"})
     assert train(cluster, falling) == [9, 8, 6]
+
+
+def test_a_shared_training_is_one_peer_and_is_pruned_for_all_its_trials(tmp_path):
+    stages = {"train": {"command": "true", "uses": ["x"]}, "score": {"command": "true"}}
+    space = {"x": {"choice": [1, 2, 3, 9]}, "y": {"randint": [0, 3]}}
+    prune = {"prune": {"metric": "val", "min_trials": 3}}
+    cluster = FakeCluster(tmp_path, stages, 16, 4, prune, space=space)
+    assert train(cluster, falling) == [9] * 4
+    assert "of 4 trainings" in cluster.sweep.outcomes[15].reason
+
+
+def test_each_training_of_a_chain_is_judged_among_its_own(tmp_path):
+    own = {"command": "true", "progress": {"jsonl": "{trial_dir}/tune.jsonl"}}
+    stages = {"train": {"command": "true"}, "tune": own}
+    cluster, reached = cluster_of(tmp_path, {"metric": "val"}, [3, 2, 4, 1], stages=stages), {}
+
+    def script(task):
+        x = cluster.params(task)["x"]
+        step = reached[task] = reached.get(task, 0) + 1
+        name, value = ("progress", x) if task.stage == "train" else ("tune", -100 - x)
+        with open(f"{task.files.folder.path}/{name}.jsonl", "a") as file:
+            print(json.dumps({"step": step, "val": falling(value, step)}), file=file)
+        return End("done", metrics={"loss": x}) if step == STEPS else None
+
+    assert cluster.run(script) == ["done", "done", "done", "pruned"]
+    assert cluster.sweep.outcomes[3].stage == "tune"

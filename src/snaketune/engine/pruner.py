@@ -8,10 +8,11 @@ from itertools import islice
 
 from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
-from snaketune.model.searching import gate_direction
+from snaketune.model.search import Prune
+from snaketune.model.searching import gate_direction, pruning_direction
 from snaketune.policy.gating import Gating
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.pruning import Pruning
+from snaketune.policy.pruning import Key, Pruning, key_of, trainings_of
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _SECONDS_A_LOOK = 0.03
@@ -24,6 +25,12 @@ def pause_after(age: float) -> float:
     return min(max(age / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
+def _age(outcome: Outcome) -> float:
+    """Of a training that an earlier driver started."""
+    activity = outcome.activity
+    return activity.span.ended - activity.span.started if activity and activity.running else 0
+
+
 @dataclass(slots=True)
 class _Watch:
     began: float
@@ -33,14 +40,14 @@ class _Watch:
 class Pruner:
     def __init__(self, sweep: Sweep, say: Callable[[str], None]) -> None:
         self._sweep, self._say = sweep, say
-        self._curves, rule = sweep.adviser.curves, sweep.config.search.prune
-        self._pruning = Pruning(sweep.config, rule) if rule else None
+        self._curves, self._rule = sweep.adviser.curves, sweep.config.search.prune
+        self._prunings = {s: Pruning(sweep.config, self._rule or Prune()) for s in sweep.stages}
         self.due = 0.0
         self._has_begun, self._known = False, len(sweep.outcomes)
         self._in_flight: dict[int, str] = {}
-        self._watches: dict[int, _Watch] = {}
+        self._watches: dict[tuple[str, Key], _Watch] = {}
         self._unread: deque[int] = deque()
-        """Trials whose training is over, and whose curve or result the rule has yet to see."""
+        """Trials that have moved on, and whose curves or result the rule has yet to see."""
         self._gates: dict[str, tuple[Gating, deque[int]]] = {}
         self._said: set[str] = set()
 
@@ -51,7 +58,7 @@ class Pruner:
         self.due = now + _SHORTEST_PAUSE
         if in_flight and not self._has_begun:
             self._begin()
-        if not self._pruning:
+        if not self._rule:
             self.due = float("inf") if self._has_begun else self.due
             return
         due = self._due_trainings(in_flight, now)
@@ -60,12 +67,12 @@ class Pruner:
             if self._unread:
                 number = self._unread.popleft()
                 try:
-                    self._read_ended(self._pruning, self._sweep.outcomes[number])
+                    self._read_ended(self._sweep.outcomes[number])
                 except OSError:
                     unreadable.append(number)
             else:
                 with suppress(OSError):  # its next turn tries again
-                    self._judge(self._pruning, due.pop(), now)
+                    self._judge(*due.pop(), now)
         if self._unread or due:
             self.due = now + 4 * _SECONDS_A_LOOK
         self._unread += unreadable
@@ -79,7 +86,7 @@ class Pruner:
                 f"or its progress, so it passes the gate of {stage}."
             )
             return None
-        gating.see(number, value)
+        gating.see(key_of(outcomes[number], self._sweep.config.stages.before(stage)), value)
         done = [o for n in passed if (o := outcomes[n]).losses and stage in o.gate_values]
         pairs = [(o.gate_values[stage], o.losses[0]) for o in done[-_RECALLED_DONE:]]
         if wrong := gating.goes_the_other_way(pairs):
@@ -99,48 +106,47 @@ class Pruner:
         for stage, gate in config.stages.gates:
             if gate.best_fraction and "mode" not in gate.model_fields_set:
                 self._say(f"The gate of {stage} {gate_direction(config, gate)}.")
-        if self._pruning and config.search.prune:
-            if not config.search.prune.mode:
-                self._say(f"Pruning {self._pruning.direction}.")
+        if self._rule:
+            if not self._rule.mode:
+                self._say(f"Pruning {pruning_direction(config)}.")
             ended = [o for o in self._sweep.outcomes.values() if not o.is_open]
-            done = [outcome.number for outcome in ended if outcome.losses]
-            recalled = {*(o.number for o in ended[-_RECALLED:]), *done[-_RECALLED_DONE:]}
-            self._unread.extend(sorted({*recalled, *self._best()}))
+            done = [outcome for outcome in ended if outcome.losses]
+            recalled = [*ended[-_RECALLED:], *done[-_RECALLED_DONE:], *self._best()]
+            self._unread.extend(sorted({outcome.number for outcome in recalled}))
 
-    def _due_trainings(self, in_flight: Collection[LiveTrial], now: float) -> list[LiveTrial]:
-        """The longest overdue last. It also notes who has left the training or the sweep."""
-        before, stage = self._in_flight, self._curves.stage
+    def _due_trainings(
+        self, in_flight: Collection[LiveTrial], now: float
+    ) -> list[tuple[_Watch, LiveTrial]]:
+        """The longest overdue last. It also notes who has left a stage or the sweep."""
+        before, outcomes, config = self._in_flight, self._sweep.outcomes, self._sweep.config
         self._in_flight = {trial.number: trial.stage for trial in in_flight}
         # A quick trial may have come and gone since the last look.
-        outcomes = self._sweep.outcomes
         new, self._known = islice(reversed(outcomes), len(outcomes) - self._known), len(outcomes)
-        for number in sorted({*before, *new} - self._in_flight.keys()):
-            self._watches.pop(number, None)
-            self._curves.running.pop(number, None)
-            self._unread.append(number)
-        due = []
+        self._unread += sorted({*before, *new} - self._in_flight.keys())
+        watches, due = {}, []
         for trial in in_flight:
-            if trial.stage == stage and trial.has_started:
-                if trial.number not in self._watches:
-                    self._watches[trial.number] = _Watch(now - self._age(trial), now)
-                if self._watches[trial.number].due <= now:
-                    due.append(trial)
-            elif trial.stage != before.get(trial.number):
-                if self._curves.has_passed(self._sweep.outcomes[trial.number]):
-                    self._unread.append(trial.number)
-        return sorted(due, key=lambda trial: -self._watches[trial.number].due)
+            outcome, stage = outcomes[trial.number], trial.stage
+            if outcome.passed and stage != before.get(trial.number):
+                self._unread.append(trial.number)
+            if stage in trainings_of(outcome, config) and trial.has_started:
+                if (key := (stage, key_of(outcome, stage))) not in watches:
+                    watch = watches[key] = self._watches.get(key) or _Watch(
+                        now - _age(outcome), now
+                    )
+                    due += [(watch, trial)] * (watch.due <= now)
+        self._watches = watches
+        return sorted(due, key=lambda pair: -pair[0].due)
 
-    def _age(self, trial: LiveTrial) -> float:
-        """Of a training that an earlier driver started."""
-        activity = self._sweep.outcomes[trial.number].activity
-        return max(activity.span.seconds, 0) if activity and activity.running else 0
-
-    def _judge(self, pruning: Pruning, trial: LiveTrial, now: float) -> None:
-        watch = self._watches[trial.number]
+    def _judge(self, watch: _Watch, trial: LiveTrial, now: float) -> None:
         watch.due = now + pause_after(now - watch.began)
-        pruning.see(trial.number, self._curves.read(self._sweep.outcomes[trial.number]))
-        self._curves.running[trial.number] = pruning.outlook(trial.number)
-        if why := pruning.why_pruned(trial.number, self._best()):
+        outcome, stage = self._sweep.outcomes[trial.number], trial.stage
+        pruning, key = self._prunings[stage], key_of(outcome, stage)
+        pruning.see(key, self._curves.read(outcome, stage))
+        if self._curves.is_behind(outcome, stage):
+            watch.due = now
+            return
+        self._curves.running[stage, key] = pruning.outlook(key)
+        if why := pruning.why_pruned(key, {key_of(o, stage): o.losses[0] for o in self._best()}):
             trial.prune(why)
         if pruning.goes_the_other_way:
             then = "so it has stopped. Give" if pruning.direction.assumed else "so check"
@@ -149,31 +155,40 @@ class Pruner:
                 f"{then} search.prune.mode."
             )
 
-    def _read_ended(self, pruning: Pruning, outcome: Outcome) -> None:
-        pruning.see(outcome.number, progress := self._curves.read(outcome))
-        if outcome.losses:
-            pruning.finish(outcome.number, outcome.losses[0])
-        if not progress.levels and self._curves.has_passed(outcome):
-            folder = self._sweep.tree.folder(outcome.draw.hash).path
-            missing = f"Warning: search.prune finds no '{pruning.direction.metric}'"
-            self._say_once(f"{missing} in the progress of {folder}.", missing)
+    def _read_ended(self, outcome: Outcome) -> None:
+        stages = trainings_of(outcome, self._sweep.config)
+        for stage in (stage for stage in stages if self._curves.has_ended(outcome, stage)):
+            pruning, key = self._prunings[stage], key_of(outcome, stage)
+            pruning.see(key, self._curves.read(outcome, stage))
+            if self._curves.is_behind(outcome, stage):
+                return self._unread.append(outcome.number)
+            if outcome.losses:
+                pruning.finish(key, outcome.losses[0])
+            if why := self._curves.complaint:
+                self._say_once(
+                    f"Warning: search.prune finds no '{pruning.direction.metric}': {why}"
+                )
 
-    def _best(self) -> list[int]:
+    def _best(self) -> list[Outcome]:
         best = self._sweep.ranking.best
-        return [outcome.number for outcome in best.succeeded] if best else []
+        return best.succeeded if best else []
 
     def _gating(self, stage: str) -> tuple[Gating, deque[int]]:
         """With the latest trials that have passed it."""
         if stage not in self._gates:
             config, outcomes = self._sweep.config, self._sweep.outcomes.values()
             gate = dict(config.stages.gates)[stage]
-            values = {o.number: o.gate_values[stage] for o in outcomes if stage in o.gate_values}
+            judged, before = (
+                [o for o in outcomes if stage in o.gate_values],
+                config.stages.before(stage),
+            )
+            values = {key_of(outcome, before): outcome.gate_values[stage] for outcome in judged}
             passed = (o.number for o in outcomes if o.losses)
             gating = Gating(gate, gate_direction(config, gate), values.items())
             self._gates[stage] = gating, deque(passed, maxlen=_RECALLED + config.search.parallel)
         return self._gates[stage]
 
-    def _say_once(self, text: str, kind: str = "") -> None:
-        if (kind or text) not in self._said:
-            self._said.add(kind or text)
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
             self._say(text)

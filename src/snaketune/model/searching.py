@@ -6,6 +6,7 @@ from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
 from snaketune.errors import BadKey
+from snaketune.model.pipeline import is_among
 from snaketune.model.search import MAX_TRIALS
 from snaketune.search.entries import Fixed, SkipRules, check_skip, matched_axes, pin
 from snaketune.search.grid import count_points, grid_points
@@ -31,11 +32,27 @@ def new_proposer(config: "Config", earlier: Sequence[Sequence[Observation]] = ()
     """One that knows of no trial yet."""
     search = config.search
     budget = config.total // search.repeats
+    shared = [_deciding(config, names) for names in config.stages.shared.values()]
     problem = Problem(
-        config.search_space, len(config.objective), budget, search.parallel, earlier=earlier
+        config.search_space,
+        len(config.objective),
+        budget,
+        search.parallel,
+        shared=shared,
+        earlier=earlier,
     )
     return Proposer(
         problem, search.algorithm, search.seed, search.initial, search.skip, requirements(config)
+    )
+
+
+def _deciding(config: "Config", names: list[str]) -> frozenset[str]:
+    """The labels of the axes in these parameters or groups, and of the choices above them."""
+    space = config.search_space
+    return frozenset(
+        space.zipped.get(axis.label, axis.label)
+        for axis in space.all_axes.values()
+        if is_among(axis.name, names) or any(is_among(name, [axis.name]) for name in names)
     )
 
 

@@ -1,8 +1,8 @@
 """The sweep as its sampler sees it, with an estimated loss for each unfinished trial."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from snaketune.model.config import Config
@@ -10,7 +10,7 @@ from snaketune.model.searching import gate_direction
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.ranking import Setting
 from snaketune.search.curves import LossCurve, best_so_far
-from snaketune.search.pruned_losses import estimates, sample
+from snaketune.search.pruned_losses import Estimate, calibrated, estimates, sample
 from snaketune.search.samplers.base import Observation
 
 _UNFINISHED = ("pruned", "open")
@@ -24,7 +24,7 @@ class _Entry(NamedTuple):
 class History:
     """Nothing is worked out until a sampler asks. Only estimates are redone for every draw."""
 
-    def __init__(self, config: Config, curve_of: Callable[[Outcome], LossCurve]) -> None:
+    def __init__(self, config: Config, curve_of: Callable[[Outcome, str], LossCurve]) -> None:
         self._config, self._curve_of = config, curve_of
         self._entries: dict[Setting, _Entry] = {}
         self._changed: dict[Setting, None] = {}
@@ -46,7 +46,8 @@ class History:
                 space = self._config.search_space
                 point = known.seen.point if known else space.encode(setting.params)
                 if point is not None:
-                    seen = Observation(point, state, losses, violations)
+                    costs = tuple(trials[0].costs.values())
+                    seen = Observation(point, state, losses, violations, costs)
                     self._entries[setting] = _Entry(seen, trials)
             return self._with_estimates(list(self._entries.values()))
 
@@ -59,40 +60,48 @@ class History:
             return [seen for seen, _ in entries]
         done = [t for _, trials in entries for t in trials if t.status == "done"]
         peers = sample(sorted(done, key=lambda outcome: outcome.losses))
-        found: dict[int, float | None] = {}
-        by_gate = defaultdict(list)
+        alike = defaultdict(list)
         for outcome in (o for o in unfinished if o.is_open or o.status == "pruned"):
-            by_gate[outcome.stage if outcome.cause == "gate" else None].append(outcome)
-        for stage, stopped in by_gate.items():
-            if any(curves := [self._curve(outcome, stage) for outcome in stopped]):
-                losses = estimates([(o.losses[0], self._curve(o, stage)) for o in peers], curves)
-                found.update(zip((o.number for o in stopped), losses, strict=True))
-        # Whether it would have been feasible is unknown, so it must not pass for the best.
-        floor = min(
-            (seen.losses for seen, _ in entries if seen.losses and seen.feasible), default=()
-        )
+            alike[outcome.stage, outcome.cause == "gate"].append(outcome)
+        found: dict[int, Estimate] = {}
+        for (stage, gated), outcomes in alike.items():
+            guesses = self._estimates(outcomes, peers, stage, gated)
+            found.update(zip((outcome.number for outcome in outcomes), guesses, strict=True))
+        feasible = (seen.losses[0] for seen, _ in entries if seen.losses and seen.feasible)
+        best = min(feasible, default=-math.inf)
         return [
-            replace(seen, losses=(mean := _mean(trials, found)) and max(mean, floor))
-            if seen.state in _UNFINISHED
-            else seen
-            for seen, trials in entries
+            _estimated(*e, found, best) if e.seen.state in _UNFINISHED else e.seen for e in entries
         ]
 
-    def _curve(self, outcome: Outcome, stage: str | None) -> LossCurve:
-        """That of the training, or the one point that the gate of `stage` saw."""
-        if stage:
-            gate, value = dict(self._config.stages.gates).get(stage), outcome.gate_values.get(stage)
-            if gate is None or value is None:
-                return []
-            return best_so_far([(0, gate_direction(self._config, gate).sign * value)])
-        return self._curve_of(outcome) if self._config.search.prune else []
+    def _estimates(
+        self, outcomes: Sequence[Outcome], peers: Sequence[Outcome], stage: str, gated: bool
+    ) -> list[Estimate]:
+        rule, curves = self._config.search.prune, [self._curve(o, stage, gated) for o in outcomes]
+        finished = [(o.losses[0], self._curve(o, stage, gated)) for o in peers if any(curves)]
+        if not gated and rule and rule.algorithm == "auto":
+            return calibrated(finished, curves)
+        return [Estimate(loss) for loss in estimates(finished, curves)]
+
+    def _curve(self, outcome: Outcome, stage: str, gated: bool) -> LossCurve:
+        """That of a training, or the one point that a gate saw."""
+        if not gated:
+            return self._curve_of(outcome, stage) if self._config.search.prune else []
+        gate, value = dict(self._config.stages.gates).get(stage), outcome.gate_values.get(stage)
+        if gate is None or value is None:
+            return []
+        return best_so_far([(0, gate_direction(self._config, gate).sign * value)])
 
 
-def _mean(trials: Sequence[Outcome], estimated: Mapping[int, float | None]) -> tuple[float, ...]:
-    """Over a setting's repeats, if each that is unfinished has an estimate."""
-    losses = [
-        estimated.get(trial.number) for trial in trials if trial.status not in ("done", "failed")
-    ]
-    losses += [trial.losses[0] for trial in trials if trial.status == "done"]
+def _estimated(
+    seen: Observation, trials: Sequence[Outcome], found: Mapping[int, Estimate], best: float
+) -> Observation:
+    """With the mean over its repeats, if each that is unfinished has an estimate."""
+    guesses = [found[trial.number] for trial in trials if trial.number in found]
+    losses = [loss for loss, _ in guesses] + [t.losses[0] for t in trials if t.status == "done"]
+    if not guesses or None in losses:
+        return seen
     # Divided first: the estimates for diverged trainings may be too large to add.
-    return () if None in losses else (sum((loss or 0) / len(losses) for loss in losses),)
+    mean = sum((loss or 0) / len(losses) for loss in losses)
+    # A guess must not pass for the best result, around which the search narrows.
+    loss = max(mean, math.nextafter(best, math.inf))
+    return Observation(seen.point, seen.state, (loss,), (), seen.costs, guesses[0].doubt)

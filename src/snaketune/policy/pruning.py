@@ -2,25 +2,27 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import NamedTuple, TypeVar
 
 from snaketune.model.config import Config
 from snaketune.model.search import Prune
 from snaketune.model.searching import pruning_direction
+from snaketune.policy.outcomes import Outcome
 from snaketune.search import curves
 from snaketune.search.curves import LossCurve
-from snaketune.search.forecasts import agreement, smoothed, value_at
+from snaketune.search.forecasts import Calibration, agreement, rounded_down, smoothed, value_at
 
 T = TypeVar("T")
+Key = int | str
 
 # A training is compared with the latest so many, which keeps a verdict quick in a long sweep.
 _PEERS, _FINISHED = 200, 40
 # For `auto`, as shares of a training. Stopping sooner would save little more and err most, and
 # stopping later would lose a result for little gain.
 _EARLIEST, _LATEST = 0.1, 0.7
-_AGREEMENT = 0.3
+_MOST_DOUBT, _LUCK = 0.5, 1.0
 
 
 class Progress(NamedTuple):
@@ -31,6 +33,16 @@ class Progress(NamedTuple):
     trend: int = 0
 
 
+def trainings_of(outcome: Outcome, config: Config) -> list[str]:
+    """The stages in which it has a curve, or should have."""
+    return config.stages.trainings or [outcome.curve_stage or config.stages.results_stage]
+
+
+def key_of(outcome: Outcome, stage: str) -> Key:
+    """Trials that share the stage have one key, and so count as one."""
+    return outcome.keys.get(stage, outcome.number)
+
+
 def progress_of(rule: Prune, points: Sequence[tuple[float, float]]) -> Progress:
     levels, forecasts = smoothed(points)
     if rule.algorithm != "auto":
@@ -39,30 +51,31 @@ def progress_of(rule: Prune, points: Sequence[tuple[float, float]]) -> Progress:
 
 
 class Pruning:
-    """The trainings of one stage, each under a key of the caller's choice."""
+    """The trainings of one stage, each under its key."""
 
     def __init__(self, config: Config, rule: Prune) -> None:
         self._rule, self.direction = rule, pruning_direction(config)
-        self._progress: dict[Hashable, Progress] = {}
-        self._reached: dict[int, dict[Hashable, None]] = defaultdict(dict)
+        self._progress: dict[Key, Progress] = {}
+        self._reached: dict[int, dict[Key, None]] = defaultdict(dict)
         """For each power of two, the latest trainings that have got to that step."""
-        self._finished: dict[Hashable, float] = {}
+        self._finished: dict[Key, float] = {}
         self._trends: Counter[int] = Counter()
-        self._agreements: dict[float, float] = {}
+        self._calibrations: dict[float, Calibration | None] = {}
+        self._fewest = min(rule.min_trials, _FINISHED)
         self._length = math.inf
 
-    def see(self, key: Hashable, progress: Progress) -> None:
+    def see(self, key: Key, progress: Progress) -> None:
         self._trends[self._progress.get(key, Progress()).trend] -= 1
         self._trends[progress.trend] += 1
         self._progress[key] = progress
         for power in range(_power(progress.levels[-1][0]) + 1 if progress.levels else 0):
             _keep(self._reached[power], key, None, _PEERS)
 
-    def finish(self, key: Hashable, loss: float) -> None:
+    def finish(self, key: Key, loss: float) -> None:
         """A trial of this training has its result. Of several, the best counts."""
         if self._progress[key].levels:
             _keep(self._finished, key, min(loss, self._finished.get(key, loss)), _FINISHED)
-            self._agreements.clear()
+            self._calibrations.clear()
             ends = [own[-1][0] for k in self._finished if (own := self._progress[k].levels)]
             self._length = median(ends)
 
@@ -70,21 +83,21 @@ class Pruning:
     def goes_the_other_way(self) -> bool:
         return self._trends[1] >= 3 and self._trends[1] > 2 * self._trends[-1]
 
-    def why_pruned(self, key: Hashable, best: Iterable[Hashable] = ()) -> str | None:
-        """`best` holds the trainings of the best setting so far."""
+    def why_pruned(self, key: Key, best: Mapping[Key, float]) -> str | None:
+        """`best` holds the loss of each training of the best setting so far."""
         own = self._progress[key]
         if not own.levels or own.levels[-1][0] < self._rule.grace_steps:
             return None
         if self.direction.assumed and not self._is_the_right_way():
             return None
         if self._rule.algorithm == "auto":
-            return self._why_hopeless(own, [self._progress.get(other) for other in best])
+            return self._why_hopeless(own, best)
         return self._why_outranked(key, own.levels)
 
-    def outlook(self, key: Hashable) -> LossCurve:
+    def outlook(self, key: Key) -> LossCurve:
         """Its forecasts, if it has got to where those of others came true."""
         forecasts = self._progress[key].forecasts
-        return forecasts if forecasts and self._foretells(forecasts[-1][0]) else ()
+        return forecasts if forecasts and self._calibration(forecasts[-1][0]) else ()
 
     def _is_the_right_way(self) -> bool:
         if self._trends[-1] or self._trends[1]:
@@ -93,7 +106,7 @@ class Pruning:
         ends = [(self._progress[k].levels[-1:], loss) for k, loss in self._finished.items()]
         return agreement([(end[0][1], loss) for end, loss in ends if end]) > 0
 
-    def _why_outranked(self, key: Hashable, curve: LossCurve) -> str | None:
+    def _why_outranked(self, key: Key, curve: LossCurve) -> str | None:
         rule, step = self._rule, curve[-1][0]
         if rule.algorithm == "asha":
             step = curves.asha_step(step, rule.grace_steps, rule.reduction_factor) or step
@@ -110,28 +123,26 @@ class Pruning:
         shown = self._shown(loss, step)
         return f"{shown} is {standard} of {len(others) + 1} trainings" if poor else None
 
-    def _why_hopeless(self, own: Progress, best: Sequence[Progress | None]) -> str | None:
+    def _why_hopeless(self, own: Progress, best: Mapping[Key, float]) -> str | None:
         (step, level), (_, forecast) = own.levels[-1], own.forecasts[-1]
-        if not best or step > _LATEST * self._length or not self._foretells(step):
+        if not best or step > _LATEST * self._length or not (seen := self._calibration(step)):
             return None
-        for rival in best:
-            if not rival or (bar := value_at(rival.levels, step)) is None or level <= bar:
-                return None
-            if forecast <= (value_at(rival.forecasts, step) or 0):
+        for key, loss in best.items():
+            bar = value_at(self._progress.get(key, Progress()).levels, step)
+            if (bar is not None and level <= bar) or seen.loss(forecast, _LUCK) <= loss:
                 return None
         return f"{self._shown(level, step)} is behind the best trial's, and is not catching up"
 
-    def _foretells(self, step: float) -> bool:
-        """Whether the finished trainings' forecasts at this step agreed with their results."""
-        if step < _EARLIEST * self._length:
-            return False
-        step = float(f"{step:.2g}")
-        if step not in self._agreements:
-            seen = [(self._progress[key].forecasts, loss) for key, loss in self._finished.items()]
-            pairs = [(v, loss) for curve, loss in seen if (v := value_at(curve, step)) is not None]
-            enough = len(pairs) >= min(self._rule.min_trials, _FINISHED)
-            self._agreements[step] = agreement(pairs) if enough else 0.0
-        return self._agreements[step] >= _AGREEMENT
+    def _calibration(self, step: float) -> Calibration | None:
+        """None unless the finished trainings' forecasts at this step foretold their results."""
+        if step < _EARLIEST * self._length or len(self._finished) < self._fewest:
+            return None
+        step = rounded_down(step)
+        if step not in self._calibrations:
+            curves = ((self._progress[k].forecasts, loss) for k, loss in self._finished.items())
+            found = Calibration.of((value_at(curve, step), loss) for curve, loss in curves)
+            self._calibrations[step] = found if found and found.doubt <= _MOST_DOUBT else None
+        return self._calibrations[step]
 
     def _shown(self, loss: float, step: float) -> str:
         return f"{self.direction.metric} {self.direction.sign * loss:.4g} at step {step:g}"
@@ -141,7 +152,7 @@ def _power(step: float) -> int:
     return math.frexp(max(step, 1))[1] - 1
 
 
-def _keep(latest: dict[Hashable, T], key: Hashable, value: T, most: int) -> None:
+def _keep(latest: dict[Key, T], key: Key, value: T, most: int) -> None:
     latest[key] = value
     if len(latest) > most:
         del latest[next(iter(latest))]

@@ -3,18 +3,21 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from decimal import ROUND_FLOOR, Context
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from snaketune.search.curves import LossCurve
-from snaketune.search.forecasts import value_at
+from snaketune.search.forecasts import Calibration, rounded_down, value_at
 
 T = TypeVar("T")
 
 # Against so many of the best, and as many of the rest, an estimate stays quick in a long sweep.
 _PEERS = 50
-_TWO_DIGITS = Context(2, ROUND_FLOOR)
+
+
+class Estimate(NamedTuple):
+    loss: float | None
+    doubt: float = 0.0
 
 
 def sample(ranked: list[T]) -> list[T]:
@@ -39,11 +42,31 @@ def estimates(
         return sorted(value for value, _ in usable), [loss for _, loss in usable]
 
     def estimate(curve: LossCurve) -> float | None:
-        # Rounded down to two digits, so that the trainings share a few hundred scales at most.
-        step = max(float(_TWO_DIGITS.create_decimal(str(curve[-1][0]))), curve[0][0])
+        step = max(rounded_down(curve[-1][0]), curve[0][0])
         return _matched(value_at(curve, step) or 0, *scale(step))
 
     return [estimate(curve) if curve else None for curve in stopped]
+
+
+def calibrated(
+    finished: Sequence[tuple[float, LossCurve]], stopped: Sequence[LossCurve]
+) -> list[Estimate]:
+    """Like `estimates`, but by how well such curves foretold the end, and each with its doubt."""
+
+    @cache
+    def at(step: float) -> Calibration | None:
+        return Calibration.of((value_at(curve, step), loss) for loss, curve in finished)
+
+    def estimate(curve: LossCurve) -> Estimate:
+        if not curve or curve[-1][1] == math.inf:
+            return Estimate(None)
+        step = max(rounded_down(curve[-1][0]), curve[0][0])
+        seen = at(step)
+        return (
+            Estimate(seen.loss(value_at(curve, step) or 0), seen.doubt) if seen else Estimate(None)
+        )
+
+    return list(map(estimate, stopped))
 
 
 def _matched(value: float, values: Sequence[float], losses: Sequence[float]) -> float | None:

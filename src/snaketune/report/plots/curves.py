@@ -1,4 +1,4 @@
-"""Learning curves, from the lines of each training's progress.jsonl."""
+"""Learning curves, from each trial's last training."""
 
 import os
 from collections import Counter
@@ -9,12 +9,13 @@ from matplotlib.lines import Line2D
 
 from snaketune.model.searching import pruned_by
 from snaketune.policy.outcomes import Outcome
+from snaketune.policy.pruning import key_of, trainings_of
 from snaketune.report.phrases import brief, counted
 from snaketune.report.plots import drawing
 from snaketune.report.plots.dimensions import Scale, floats
 from snaketune.report.plots.drawing import INK, STATUS_COLOURS, Floats, Plot
 from snaketune.report.view import View
-from snaketune.store.progress import Curve, read_curve
+from snaketune.store.progress import Curve, reader_of
 
 _MOST_CURVES, _MOST_POINTS, _MOST_PANELS = 120, 200, 4
 _MOST_BYTES = 30_000_000
@@ -24,9 +25,12 @@ _COUNTERS = ("epoch", "iteration", "global_step", "timestamp")
 
 def curves_plot(view: View) -> Plot | None:
     """None for a sweep whose trainings report no progress."""
-    reporting = [o for o in view.outcomes if _size(view, o)]
+    # Of the trials that share a training, the best stands for it.
+    ordered = sorted(view.outcomes, key=lambda outcome: (not outcome.losses, outcome.losses))
+    trainings = {(s := _stage(view, o), key_of(o, s)): o for o in reversed(ordered)}
+    reporting = sorted((o for o in trainings.values() if _size(view, o)), key=lambda o: o.number)
     chosen = _choose(view, reporting)
-    curves = {o.number: _thinned(read_curve(view.folder(o).progress)) for o in chosen}
+    curves = {outcome.number: _thinned(_read(view, outcome)) for outcome in chosen}
     metrics = _metrics(view, list(curves.values()))
     if not metrics:
         return None
@@ -38,7 +42,7 @@ def curves_plot(view: View) -> Plot | None:
         clipped |= _draw(axes, metric, lines, best)
     present = {outcome.status for outcome in chosen if curves[outcome.number]}
     keys = {str(key): colour for key, colour in STATUS_COLOURS.items() if key in present}
-    caption = f"From progress.jsonl of {counted(len(reporting), 'training')}"
+    caption = f"From the progress of {counted(len(reporting), 'training')}"
     if len(chosen) < len(reporting):
         caption += f", of which {len(chosen)} are drawn: the top ones, those running and a sample"
     caption += "."
@@ -48,7 +52,7 @@ def curves_plot(view: View) -> Plot | None:
         caption += f" at its last step, {drawing.tick_text(step)}."
         keys["best trial"] = INK
     if pruned := sum(
-        o.status == "pruned" and o.stage == view.config.stages.training for o in view.outcomes
+        o.cause == "pruned" and o.stage == _stage(view, o) for o in trainings.values()
     ):
         caption += f" Pruning stopped {counted(pruned, 'training')} early."
     if len(metrics) > _MOST_PANELS:
@@ -63,16 +67,33 @@ def _choose(view: View, reporting: list[Outcome]) -> list[Outcome]:
     size = sum(_size(view, outcome) for outcome in reporting) / max(len(reporting), 1)
     most = int(np.clip(_MOST_BYTES / max(size, 1), 4, _MOST_CURVES))
     top = [setting.first for setting in view.ranking.ranked()[: min(_TOP, most // 2)]]
-    first = [outcome for outcome in top if _size(view, outcome)]
+    numbers = {outcome.number for outcome in reporting}
+    first = [outcome for outcome in top if outcome.number in numbers]
     first += [o for o in reporting if o.status == "running"][: most // 2]
     taken = {outcome.number for outcome in first}
     rest = [outcome for outcome in reporting if outcome.number not in taken]
     return [rest[at] for at in _spread(len(rest), most - len(first))] + first
 
 
+def _stage(view: View, outcome: Outcome) -> str:
+    """The last training that it has come to."""
+    stages, reached = trainings_of(outcome, view.config), [*view.config.stages.by_name]
+    return [stages[0], *(s for s in stages if s in reached[: outcome.passed + 1])][-1]
+
+
+def _read(view: View, outcome: Outcome) -> Curve:
+    stage = _stage(view, outcome)
+    folder, spec = view.tree.folder_of(outcome, stage), view.config.stages.by_name[stage]
+    return reader_of(folder, spec, outcome.draw).update(final=True)
+
+
 def _size(view: View, outcome: Outcome) -> int:
+    """In bytes. A script's own logs would take a search to find, so theirs is a guess."""
+    stage = _stage(view, outcome)
+    if "progress" in view.config.stages.by_name[stage].sources:
+        return _MOST_BYTES // _MOST_CURVES if outcome.all_spans or outcome.saved else 0
     try:
-        return os.path.getsize(view.folder(outcome).progress)
+        return os.path.getsize(view.tree.folder_of(outcome, stage).progress)
     except OSError:
         return 0
 

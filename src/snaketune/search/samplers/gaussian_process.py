@@ -33,6 +33,8 @@ class GaussianProcess:
     variance: float
     noise: float
     """As a share of `variance`."""
+    doubts: Array
+    """The variance that each target has beyond that."""
 
     def predict(self, inputs: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of the function, without its noise."""
@@ -52,15 +54,19 @@ class GaussianProcess:
             self,
             inputs=np.vstack([self.inputs, inputs]),
             targets=np.concatenate([self.targets, targets]),
+            doubts=np.pad(self.doubts, (0, len(targets))),
         )
 
     @cached_property
     def _regressor(self) -> Any:
-        regressor = GaussianProcessRegressor(Matern(nu=2.5), alpha=self.noise, optimizer=None)
+        noise = self.noise + self.doubts / self.variance
+        regressor = GaussianProcessRegressor(Matern(nu=2.5), alpha=noise, optimizer=None)
         return regressor.fit(self.inputs / self.lengths, self.targets - self.mean)
 
 
-def fit(inputs: Array, targets: Array, axes: Indices, expected: Array) -> GaussianProcess:
+def fit(
+    inputs: Array, targets: Array, axes: Indices, expected: Array, doubts: Array | None = None
+) -> GaussianProcess:
     """The most probable process. `axes` gives each column's axis, `expected` each axis's length."""
     centre = np.log([_VARIANCE, *expected, _NOISE])
     spread = np.array([_VARIANCE_SPREAD, *[_LENGTH_SPREAD] * len(expected), _NOISE_SPREAD])
@@ -90,10 +96,13 @@ def fit(inputs: Array, targets: Array, axes: Indices, expected: Array) -> Gaussi
     most = min(len(inputs), math.isqrt(_LARGEST_GRADIENT // len(axes)))
     some = np.linspace(0, len(inputs) - 1, most).astype(int)
     mean = float(targets.mean())
-    regressor = GaussianProcessRegressor(kernel, optimizer=most_probable)
+    doubts = np.zeros(len(inputs)) if doubts is None else doubts
+    regressor = GaussianProcessRegressor(
+        kernel, alpha=doubts[some] + 1e-10, optimizer=most_probable
+    )
     variance, *lengths, noise = np.exp(
         regressor.fit(inputs[some], targets[some] - mean).kernel_.theta
     )
     return GaussianProcess(
-        inputs, targets, np.array(lengths), mean, variance, max(noise / variance, 1e-8)
+        inputs, targets, np.array(lengths), mean, variance, max(noise / variance, 1e-8), doubts
     )

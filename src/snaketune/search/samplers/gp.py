@@ -15,7 +15,7 @@ from snaketune.search.samplers.blas import one_thread
 from snaketune.search.samplers.history import excesses, informative
 from snaketune.search.samplers.layout import Array, Features, Indices, Layout
 from snaketune.search.samplers.novelty import Novelty
-from snaketune.search.samplers.reuse import Offer, offers
+from snaketune.search.samplers.reuse import Offer, offers, opening
 from snaketune.search.samplers.surrogate import (
     Evidence,
     Forecast,
@@ -32,6 +32,7 @@ _CANDIDATES, _ELITE = 200, 5
 _STEPS = (0.2, 0.08, 0.03, 0.01)
 _LAST_LOCAL_SHARE = 0.7
 _THRIFT = 1.0
+_DOUBT = 1.0
 _NEIGHBOURS_AN_AXIS = 6
 
 
@@ -43,17 +44,17 @@ class Gp:
         self._startup = max(_FEWEST, min(self._layout.width + 5, problem.budget // 4))
 
     def suggest(self, history: Sequence[Observation], seed: int) -> Point:
-        if not informative(history, _FEWEST):
-            return {}
         rng = np.random.default_rng(seed)
+        reusable = list(offers(self._problem, self._layout, history))
+        if not informative(history, _FEWEST):
+            return opening(reusable, self._layout, rng)
         spent = min(len(history) / self._problem.budget, 1)
         novelty = self._novelty.knowing(history)
         with one_thread():
             evidence = self._evidence(history, rng)
-            reusable = list(offers(self._problem, self._layout, history))
             if not informative(history, self._startup):
                 if not trend_of(self._forecasts, evidence.scored, evidence.losses):
-                    return {}
+                    return opening(reusable, self._layout, rng)
             if rng.random() < spent * _LAST_LOCAL_SHARE:
                 evidence, low, high = self._neighbourhood(evidence)
             else:
@@ -82,8 +83,9 @@ class Gp:
         losses = _scalarised(np.array([seen.losses for seen in scored]), rng)
         losses = np.append(losses, np.full(len(pruned), losses.max()))
         beyond = np.array(excesses(scored + pruned))
+        doubts = np.array([seen.doubt for seen in scored + pruned]) * _DOUBT
         order = np.lexsort([losses, np.fmax(beyond, 0)])
-        known = rows(scored + pruned)[order], losses[order], beyond[order]
+        known = rows(scored + pruned)[order], losses[order], beyond[order], doubts[order]
         return Evidence(*known, rows(failed), rows(running[-_MOST_OPEN:]))
 
     def _everywhere(

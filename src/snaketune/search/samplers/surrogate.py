@@ -1,7 +1,7 @@
 """A model of the results in one region, and what it promises for a candidate there."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import nnls
@@ -24,12 +24,13 @@ class Evidence:
     losses: Array
     excesses: Array
     """Above zero for one of the `scored` that broke a constraint, and NaN if that is unknown."""
+    doubts: Array
     failed: Array
     open: Array
 
     def only(self, kept: Indices, failed: Array) -> "Evidence":
-        rows, losses, excesses = self.scored[kept], self.losses[kept], self.excesses[kept]
-        return replace(self, scored=rows, losses=losses, excesses=excesses, failed=failed)
+        own = self.scored[kept], self.losses[kept], self.excesses[kept], self.doubts[kept]
+        return Evidence(*own, failed, self.open)
 
 
 Forecast = Callable[[Array], Array]
@@ -74,7 +75,7 @@ class Surrogate:
         trend = trend_of(forecasts, evidence.scored, evidence.losses)
         self._trend = trend = trend or (lambda rows: np.zeros(len(rows)))
         targets = _warped(evidence.losses) - trend(evidence.scored)
-        model = fit(scored, targets, features.columns, expected)
+        model = fit(scored, targets, features.columns, expected, evidence.doubts)
         # A trial in flight is believed to end as predicted, so that nothing is gained beside it.
         pending = features.of(evidence.open)
         fitted = model.predict_mean(np.vstack([scored, pending]))

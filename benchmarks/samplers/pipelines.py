@@ -1,0 +1,69 @@
+"""What sharing stages saves. The results are recorded, and the split into stages is made up."""
+
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sweeps import WORKERS
+from tasks import Task
+
+from snaketune.search.proposals import Proposer
+from snaketune.search.samplers.base import Observation, Problem
+from snaketune.search.syntax import parse_space
+
+TRIALS, MOST_TRIALS = 40, 80
+
+# For each task, its shared stages: the parameters that each adds, and its share of a trial's cost.
+PIPELINES = {
+    "167168": [("max_units num_layers", 0.5)],
+    "168329": [("batch_size", 0.3), ("max_dropout", 0.3)],
+    "189862": [("weight_decay momentum", 0.7)],
+    "167104": [("max_units", 0.4), ("learning_rate", 0.4)],
+    "189905": [("weight_decay", 0.35), ("num_layers", 0.25), ("max_dropout", 0.25)],
+    "126025": [("batch_size max_dropout max_units", 0.9)],
+}
+
+
+class Trace(NamedTuple):
+    """After each draw: the compute of all draws so far, in unshared trials, and their regret."""
+
+    compute: Sequence[float]
+    regret: Sequence[float]
+
+
+def trace(task: Task, shares: bool, seed: int) -> Trace:
+    space, stages = parse_space(task.space), PIPELINES[task.name]
+    costs = (*(cost for _, cost in stages), 1 - sum(cost for _, cost in stages))
+    names = [" ".join(own for own, _ in stages[: n + 1]).split() for n in range(len(stages))]
+    shared = [frozenset(own) for own in names] if shares else []
+    proposer = Proposer(Problem(space, 1, TRIALS, WORKERS, shared=shared), "auto", seed)
+    history: list[Observation] = []
+    running: list[tuple[float, int]] = []
+    ready: dict[tuple[float, ...], float] = {}
+    now, spent, losses = 0.0, [], []
+    while len(history) < MOST_TRIALS and sum(spent) < TRIALS - 1e-6:
+        if len(running) == WORKERS:
+            now, ended = heapq.heappop(running)
+            history[ended] = Observation(history[ended].point, "done", (losses[ended],), (), costs)
+        params, origin = proposer.propose(len(history), history)
+        proposer.tell(params, origin)
+        end, paid = now, costs[-1]
+        for uses, cost in zip(names, costs, strict=False):
+            key = tuple(params[name] for name in uses)
+            if not shares or key not in ready:
+                ready[key], paid = end + cost, paid + cost
+            end = max(end, ready[key])
+        heapq.heappush(running, (end + costs[-1], len(history)))
+        history.append(Observation(space.encode(params), "open"))
+        spent.append(paid)
+        losses.append(task.train(params).loss)
+    regrets = np.minimum.accumulate([task.regret(loss) for loss in losses])
+    return Trace(np.cumsum(spent).tolist(), regrets.tolist())
+
+
+def compute_ratio(plain: Sequence[Trace], shared: Sequence[Trace]) -> float:
+    """The share of the plain sweeps' compute at which the mean regrets are equal; at most 1."""
+    goal, grid = np.mean([regret[-1] for _, regret in plain]), np.arange(1, TRIALS, 0.1)
+    curves = [np.array(r)[np.searchsorted(c, grid + 1e-6) - 1] for c, r in shared]
+    return min(grid[np.mean(curves, axis=0) <= goal], default=TRIALS) / TRIALS
