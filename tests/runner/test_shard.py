@@ -87,6 +87,11 @@ def test_ranges_cover_everything_once(run_trial, project):
     assert sorted(results(project).values()) == [[0, 4], [4, 7], [7, 10]]
 
 
+def test_a_command_with_no_end_runs_for_every_number(run_trial, project):
+    run_trial("true", {"command": "echo {start} > {output}", "range": 5, "shards": 2}, RESULT)
+    assert sorted(results(project).values()) == [0, 1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_inputs_as_people_save_them(run_trial, project, encoding):
     project.write("same.py", "def same(flow): return flow")

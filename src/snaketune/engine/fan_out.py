@@ -37,7 +37,10 @@ def plan_shards(
     if spec.submit_file:
         flows = _queue_items(Path(folder.path, spec.submit_file), folder, backend)
     elif spec.range:
-        flows = dict.fromkeys(_ranges(spec.range, spec.shards, kept), "")
+        # A command that is not told where to end does one number, or most would be left out.
+        pieces = spec.shards if "end" in placeholders.names_in(spec.command or "") else spec.range
+        _check_count(min(pieces, spec.range), "")
+        flows = dict.fromkeys(_ranges(spec.range, pieces, kept), "")
     else:
         flows = dict.fromkeys(sorted(own.inputs(), key=shuffled) if spec.race else own.inputs(), "")
     _check_count(len(flows), spec.submit_file or f"{own.path}/*.json")

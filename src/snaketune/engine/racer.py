@@ -9,7 +9,7 @@ from snaketune.engine.trial import LiveTrial
 from snaketune.model.records import End, FlowCounts, Todo
 from snaketune.model.stages import Flows
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.racing import FAILED, RACED, Race, Rival, Turns, first_cases
+from snaketune.policy.racing import FAILED, RACED, Race, Rival, Turns, first_cases, why_beaten
 from snaketune.store import packed
 from snaketune.store.flow_losses import FlowLosses
 from snaketune.store.folder import AttemptFiles, TrialFolder
@@ -72,9 +72,7 @@ class Racer:
         races = self._contenders[key].run(files, live.kinds, rivals)
         if not all(race.is_lost for race in races.values()):
             return None
-        best, race = next(iter(races.items()))
-        by = f"{race.mean_difference:.3g} a flow, over {race.cases} flows"
-        return f"{RACED} its {spec.race and spec.race.key} is worse than trial {best}'s by {by}"
+        return why_beaten(spec.race.key if spec.race else "", *next(iter(races.items())))
 
     def _rivals(self, stage: str) -> dict[int, Rival]:
         """The trials of the best setting that has flows to compare. Empty while they are read."""

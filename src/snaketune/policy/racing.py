@@ -8,10 +8,13 @@ them.
 """
 
 import math
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from hashlib import blake2b
 from heapq import nsmallest
+
+from snaketune.policy.outcomes import Outcome
 
 FAILED = math.inf
 """The loss of a flow that gave no number."""
@@ -31,6 +34,17 @@ def shuffled(name: str | int) -> bytes:
 def first_cases(names: Iterable[str | int]) -> list[str]:
     """A difference that these do not show is not worth reading the rest for."""
     return list(map(str, nsmallest(_MOST_CASES, names, key=shuffled)))
+
+
+def why_beaten(key: str, rival: int, race: "Race") -> str:
+    by = f"{race.mean_difference:.4g} a flow, over {race.cases} flows"
+    return f"{RACED} its {key} is worse than trial {rival}'s by {by}"
+
+
+def margin_of(outcome: Outcome) -> float | None:
+    """By how much a flow it lost its race, in the key's units. None for any other trial."""
+    found = re.fullmatch(rf"(?s){RACED} .* by (\S+) a flow, over \d+ flows", outcome.reason)
+    return float(found[1]) if found and outcome.status == "pruned" else None
 
 
 class Turns:

@@ -34,8 +34,10 @@ class ShardFlows:
     def _requests(self, flows: Iterable[Iterable[str]]) -> int:
         # Not a memfd, which conda's builds of Python lack.
         scratch = f"{self._folder.records}/.requests-{os.urandom(4).hex()}"
-        requests = os.open(scratch, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        os.unlink(scratch)
+        # Nor O_EXCL: the kernel itself opens again after ESTALE, and would find its own file.
+        create = partial(os.open, scratch, os.O_RDWR | os.O_CREAT, 0o600)
+        requests = patiently(create, records.patience)
+        records.remove(scratch)
         with open(requests, "wb", closefd=False) as file:
             file.writelines(map(_request, flows))
         os.lseek(requests, 0, os.SEEK_SET)

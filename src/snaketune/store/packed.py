@@ -72,7 +72,7 @@ def take_over(path: str, total: int, without: Container[int]) -> tuple[int, byte
     folder, name = os.path.split(path)
     scratch = f"{os.path.dirname(folder)}/partial/{name}.{os.urandom(4).hex()}"
     finished = bytearray(total)
-    descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+    descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     with open(descriptor, "wb", closefd=False) as copy:
         for index, line in lines_of(path) if name in records.listing(folder) else ():
             if index is not None and index < total and not finished[index] and index not in without:
