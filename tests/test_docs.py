@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 from support.docs import DOCS, run_example, sections
@@ -14,7 +15,7 @@ from snaketune.model import placeholders
 ON_CLUSTERS = {"A profile": [pytest.mark.cluster("slurm", "htcondor")]}
 EXAMPLES = [
     pytest.param(text, id=f"{page}: {title}", marks=ON_CLUSTERS.get(title, []))
-    for page in ("scripts.md", "search.md", "clusters.md", "condor-tune.md")
+    for page in sorted({path.name for path in DOCS.glob("*.md")} - {"launchers.md", "tutorial.md"})
     for title, text in sections(page).items()
 ]
 
@@ -26,7 +27,19 @@ def test_the_example_prints_what_the_page_shows(text, tmp_path, monkeypatch):
     run_example(text, tmp_path)
 
 
-@pytest.mark.parametrize("page", [REPO / "README.md", *sorted(DOCS.glob("*.md"))], ids=str)
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(BIN), prepend=os.pathsep)
+    first, second = sections("tutorial.md").values()
+    (tmp_path / "train.py").touch()
+    command = re.search("`(snaketune init .*?)`", first)[1]
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+    run_example(first, tmp_path)
+    run_example(second, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page", [REPO / "README.md", REPO / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))], ids=str
+)
 def test_links(page):
     def anchors(path):
         titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
@@ -38,7 +51,8 @@ def test_links(page):
 
 
 def test_every_placeholder_and_profile_key_is_described():
-    scripts, clusters = ((DOCS / name).read_text() for name in ("scripts.md", "clusters.md"))
+    scripts = "".join((DOCS / name).read_text() for name in ("scripts.md", "flows.md"))
+    clusters = (DOCS / "profiles.md").read_text()
     names = [*placeholders.COMMON, *placeholders.FLOW_ONLY]
     assert [name for name in names if f"`{{{name}}}`" not in scripts] == []
     assert [key for key in SITE_KEYS if f"`{key}`" not in clusters] == []

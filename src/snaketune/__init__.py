@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["SnaketuneError", "__version__", "load", "read_config", "snakefile"]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def load(path: "str | PathLike[str]" = ".") -> "Results":

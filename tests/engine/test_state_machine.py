@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from unittest import mock
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from support.fake_cluster import FakeCluster
@@ -175,11 +175,12 @@ class Cluster(RuleBasedStateMachine):
                 name = outcome.keys.get(outcome.stage, outcome.draw.hash)
                 own_fault = self.failures[name] > (outcome.stage == "train")
                 excuse = {"failed": own_fault, "pruned": outcome.number in self.killed}
-                assert outcome.status == "done" or excuse.get(outcome.status), outcome
+                assert outcome.status == "done" or excuse.get(outcome.status), outcome.reason
         finally:
             self.no_sync.stop()
             shutil.rmtree(self.folder)
 
 
 TestCluster = Cluster.TestCase
-TestCluster.settings = settings(max_examples=60, stateful_step_count=50)
+# Shrinking a failure would take many minutes.
+TestCluster.settings = settings(max_examples=60, stateful_step_count=50, phases=[Phase.generate])

@@ -144,7 +144,7 @@ class _Status:
             title = f"Top by {objective.metric} ({objective.mode})"
             title += f", mean ± standard deviation over {repeats} seeds" * (repeats > 1)
             sections[title] = leaders(view, settings, fit)
-        lines = [self._progress(), line(self._prospects()), *self._best(), *self._notices()]
+        lines = [self._progress(), line(self._prospects().strip()), *self._best(), *self._notices()]
         lines += [
             line(f"Trial {n} is left out: {path} is damaged.") for n, path in self._lost.items()
         ]
@@ -217,7 +217,7 @@ class _Status:
     def _prospects(self) -> str:
         stopped = f" No more trials are drawn: {self._stop_reason}." if self._stop_reason else ""
         if not self._driver and all(outcome.status == "failed" for outcome in self.view.outcomes):
-            return "Every trial has failed. Mend the cause, then run 'snaketune retry'."
+            return f"Every trial has failed. Mend the cause, then run 'snaketune retry'. {self._job}"
         if self.is_over:
             return f"The sweep has ended.{stopped}"
         if not self._driver and self._job_follows:

@@ -148,7 +148,8 @@ class LiveAttempt:
             self._is_busy = True
         if "end" in kinds:
             return
-        halt = self.files.read_if_whole("halt", End) if "halt" in kinds else None
+        may_be_halted = "halt" in kinds or any(own.cause == "cancelled" for own in statuses)
+        halt = self.files.read_if_whole("halt", End) if may_be_halted else None
         parts = [self._part(task, status, kinds, halt) for task, status in enumerate(statuses)]
         held = next((status for status in statuses if status.state == "held"), None)
         if all(parts) and held and not self._tracked.cancelled:
@@ -195,9 +196,9 @@ class LiveAttempt:
             for task, status in enumerate(statuses)
         )
         reason = next((f"{s.state}: {s.reason}" for s in waiting if s.reason), "")
-        if never_started and not reason and waited > _DOUBT_AFTER:
+        if never_started and reason in ("", "queued: no match found") and waited > _DOUBT_AFTER:
             doubt = self._tracker.doubt(self.job.resources)
-            reason = f"queued: {doubt}" if doubt else ""
+            reason = f"queued: {doubt}" if doubt else reason
         if stuck:
             self._refused(f"{self._tracked.backend.name} will never start it: {stuck.reason}")
         elif limit and never_started and waited > limit:

@@ -26,6 +26,7 @@ from snaketune.store import records
 from snaketune.store.tree import Tree
 
 _MOST_SHORT_LIVES, _LONG_LIFE = 5, 600.0
+_MODULE = "snaketune.engine.chain"
 _LONGEST_LEAD = 180.0
 _RERUN = "on_exit_remove = ExitBySignal =!= true && ExitCode =!= 75"
 
@@ -168,7 +169,7 @@ class Chain:
         site["htcondor_extra"] = f"{site.get('htcondor_extra', '')}\n{_RERUN}"
         waits = f" --dependency=afterany:{after}" * bool(after)
         site["slurm_extra"] = f"{site.get('slurm_extra', '')} --no-requeue{waits}"
-        argv = [sys.executable, "-P", "-m", __name__, self._tree.path, self._key, str(place)]
+        argv = [sys.executable, "-P", "-m", _MODULE, self._tree.path, self._key, str(place)]
         cwd, name = Path(self._submission.cwd), f"{self._submission.name}-driver"
         folder = Path(self._files.folder)
         return Job(

@@ -29,6 +29,9 @@ def run_inline(run_file: str, stage: str, number: str, cores: str) -> None:
     if (draw := tree.read_draw(int(number))) is None:
         raise SnaketuneError(f"{tree.draw_path(int(number))} cannot be read on this node.")
     needs = {name: spec.needs for name, spec in config.stages.by_name.items()}
+    # The job's size may come from set-threads, and not from the config.
+    most = needs[stage].get("cpus", 1) if stage in config.stages.fan_outs else int(cores)
+    needs[stage]["cpus"] = min(most, int(cores))
     context = Context(
         config,
         Tracker(all_backends(LocalBackend(int(cores), lease_gpus=False)), say),

@@ -14,6 +14,7 @@ from snaketune.engine import commands, console
 from snaketune.engine.cleaner import Cleaner, refusal
 from snaketune.engine.context import Context
 from snaketune.engine.pruner import Pruner
+from snaketune.engine.racer import Racer
 from snaketune.engine.sharing import UNNEEDED, SharedWork
 from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
@@ -47,6 +48,7 @@ class Engine:
         self._drawing = self._may_draw = self._table_is_stale = False
         self._next_draw: Future[Draw | None] | None = None
         self._pruner, self._notices = Pruner(sweep, context.say), Notices()
+        self._racer = Racer(sweep, context.say)
         self._due = dict.fromkeys(["requests", "news", "warning", "recovery"], 0.0)
         self._due["table"] = context.clock.elapsed() + _TABLE_SECONDS
 
@@ -147,7 +149,12 @@ class Engine:
             return 0
         if self._cleaner.is_busy:
             return _SHORTEST_PAUSE
-        dues = [self._pruner.due, self._due["news"], *(t.due for t in self._all_work())]
+        dues = [
+            self._pruner.due,
+            self._racer.due,
+            self._due["news"],
+            *(t.due for t in self._all_work()),
+        ]
         return max(min(min(dues) - now, _LONGEST_PAUSE), 0)
 
     # The steps of a tick.
@@ -193,6 +200,7 @@ class Engine:
 
     def _prune(self) -> None:
         self._pruner.look(self.in_flight.values())
+        self._racer.look(self.in_flight.values())
 
     def _fill_a_slot(self) -> None:
         """One a tick, so that the first job starts at once and no end waits for many draws."""

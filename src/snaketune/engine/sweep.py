@@ -173,7 +173,9 @@ class Sweep:
         self.exhausted = draw is None
         if draw:
             self.tree.add(draw, self.config.params_format)
-            self.update(self.trial(draw))
+            setting = self.ranking.setting_of(self.update(self.trial(draw)))
+            # The one that drew it may have been replaced meanwhile, by `snaketune set`.
+            self.adviser.proposer.tell(setting.params, draw.origin)
 
     def _to_add(self) -> list[int]:
         return [n for n in self.steering.added if origin_of(n) not in self._origins]

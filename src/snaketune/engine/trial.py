@@ -55,6 +55,8 @@ class LiveTrial:
         """When it came to its stage."""
         self._next_look = 0.0
         self._mishaps: Counter[str] = Counter()
+        if shared and stored.state.every_attempt:  # a job may have ended since it was last read
+            sweep.update(stored, with_activity=False)
 
     @property
     def due(self) -> float:

@@ -17,4 +17,5 @@ def driver_job(tree: Tree, is_running: bool) -> tuple[str, bool]:
         return f"It runs as slurm job {ids[-2]}, and job {ids[-1]} waits to take over.", True
     if is_running:
         return f"It runs as {backend} job {''.join(ids[-1:])}.", True
-    return f"The driver is queued or starting, as {backend} job {''.join(ids[-1:])}.", True
+    queued = f"The driver is queued or starting, as {backend} job {''.join(ids[-1:])}."
+    return f"{queued} If that job is gone, run 'snaketune submit' again.", True

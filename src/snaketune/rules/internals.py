@@ -7,7 +7,7 @@ import copy
 import logging
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -61,13 +61,20 @@ def profile(settings: Any) -> Profile:
     built_in = set(Resources.DEFAULTS["full"].values())
 
     def written(resources: Any) -> dict[str, str]:
-        pairs = ((name, resource.raw) for name, resource in (resources or {}).items())
+        pairs = ((name, _as_given(name, own)) for name, own in (resources or {}).items())
         return {k: unquoted(raw) for k, raw in pairs if raw is not None and raw not in built_in}
 
     by_rule = {rule: written(own) for rule, own in settings._parsed_overwrite_resources.items()}
     for rule, threads in written(settings._parsed_overwrite_threads).items():
         by_rule[rule] = {"threads": threads, **by_rule.get(rule, {})}
     return Profile(written(settings._parsed_default_resources), by_rule)
+
+
+def _as_given(name: str, resource: Any) -> Any:
+    """Snakemake renames mem_mib to mem_mb, and converts the value but not its raw form."""
+    if name.endswith("_mb") and not resource.is_evaluable() and str(resource.raw).isdigit():
+        return f"{resource.raw}MiB" if resource.value > int(resource.raw) else resource.raw
+    return resource.raw
 
 
 def keep_as_text(rule: Any, values: dict[str, str]) -> None:
@@ -161,6 +168,11 @@ def running_jobs(workflow: Any) -> list[Any] | None:
 
 def filter_log(keep: Callable[[logging.LogRecord], bool]) -> None:
     logger.addFilter(keep)
+
+
+def log_again(records: Iterable[logging.LogRecord]) -> None:
+    for record in records:
+        logger.handle(record)
 
 
 class OtherExecutor:

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from snaketune.config import load
-from snaketune.config.profile import KNOWN_KEYS
 from snaketune.engine.console import say
 from snaketune.engine.driver import Driver
 from snaketune.errors import SnaketuneError, exiting_on_error
 from snaketune.jobs.local import LocalBackend
 from snaketune.params import params_hash
-from snaketune.rules import directives, internals, scratch
+from snaketune.rules import directives, internals, profiles, scratch
 from snaketune.rules.signals import Signals
 from snaketune.rules.sweep_jobs import Explained, SweepJobs
 
@@ -32,6 +31,8 @@ class Invocation:
         self.is_live = self.is_touch = self.is_report = self.has_own_executor = False
         self._our_rules: set[str] = set()
         self._is_alone = False
+        self._banner: list[logging.LogRecord] | None = []
+        """Snakemake's first lines, held back until it is known whether they are of any use."""
         self._signals: Signals | None = None
         self._slurm_conf = os.environ.get("SLURM_CONF")
         internals.hook(workflow, parsed=self._parsed, dag=self._build_dag)
@@ -108,12 +109,10 @@ class Invocation:
             for sweep in self.sweeps.values():
                 self._settle_rules(sweep)
         check()
-        # What a profile means for our backends is text, even where it happens to be valid Python.
-        profile = internals.profile(workflow.resource_settings)
-        if any("backend" in keys for keys in (profile.defaults, *profile.by_rule.values())):
-            for rule in workflow.rules:
-                given = {**profile.defaults, **profile.by_rule.get(rule.name, {})}
-                internals.keep_as_text(rule, {k: v for k, v in given.items() if _is_text(k)})
+        with exiting_on_error():
+            profile, _ = profiles.in_force(workflow)
+        for rule in workflow.rules:
+            internals.keep_as_text(rule, profile.texts(rule.name))
 
     def _settle_rules(self, sweep: SweepJobs) -> None:
         if missing := [step for step in (*sweep.steps, "collect") if step not in sweep.rules]:
@@ -141,6 +140,8 @@ class Invocation:
                 sweep.check_dag()
         jobs = list(self.workflow.dag.needrun_jobs())
         self._is_alone = all(self._is_ours(job) or job.rule.norun for job in jobs)
+        banner, self._banner = self._banner, None
+        internals.log_again(banner or ())
         if self.is_live and self._is_alone and jobs:
             internals.lift_rate_limit(self.workflow)
 
@@ -192,6 +193,9 @@ class Invocation:
     def _is_worth_showing(self, record: logging.LogRecord) -> bool:
         """One line a trial takes the place of Snakemake's listings. Users' rules keep theirs."""
         text = str(record.msg)
+        if self._banner is not None and record.levelno == logging.INFO:
+            self._banner.append(record)
+            return False
         if getattr(record, "rule_name", None) in self._our_rules or Explained.__name__ in text:
             return False
         # The table is kept current during the run, which surprises Snakemake.
@@ -215,8 +219,3 @@ class Invocation:
             write_page(
                 self.workflow, views, Path(path), lambda p: create(report_plugin=p, **settings)
             )
-
-
-def _is_text(key: str) -> bool:
-    ours = key in KNOWN_KEYS or key.startswith("classad_")
-    return ours and not key.endswith("_mb") and key != "runtime"

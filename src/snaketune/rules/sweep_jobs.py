@@ -184,9 +184,7 @@ class SweepJobs:
     def _delegating(self, driver: Driver, context: Context) -> Context:
         executor = self._invocation.other_executor
         extras = dict(context.environments), dict(context.inputs)
-        cpus = {
-            s: scratch.job_resources(self.config, s)["cpus_per_task"] for s in context.resources
-        }
+        cpus = self._settings.job_cpus
         handover = Handover(self.loaded.raw, cpus, driver.tree.path, context.workdir, *extras)
         handover = handover._replace(code=context.code())
         scratch.hand_over(self.run, handover)

@@ -13,7 +13,7 @@ from snaketune.jobs.backend import Job, exited, new_token
 from snaketune.jobs.local import LocalBackend
 from snaketune.jobs.registry import all_backends
 from snaketune.jobs.tracker import Tracked, Tracker
-from snaketune.rules import internals, scratch
+from snaketune.rules import internals, profiles, scratch
 from snaketune.store.records import listing
 
 Ended = Callable[[str | None], None]
@@ -25,7 +25,7 @@ class UserJobs:
 
     def __init__(self, workflow: Any) -> None:
         self._workflow, settings = workflow, workflow.resource_settings
-        self._profile = internals.profile(settings)
+        self._profile = profiles.in_force(workflow)[0]
         local = LocalBackend(settings.cores or settings.local_cores or None)
         self._tracker = Tracker(all_backends(local), say)
         self._folder = Path(scratch.ROOT, "jobs").absolute()
@@ -38,7 +38,7 @@ class UserJobs:
     def start(self, job: Any, command: str, ended: Ended) -> None:
         try:
             declared = {"cpus": job.threads, **internals.declared_resources(job)}
-            resources = self._profile.for_rule(job.name, declared=declared)
+            resources = self._profile.for_rule(job.name, {}, declared, dict(job.resources.items()))
         except SnaketuneError as error:
             return ended(str(error))
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -76,7 +76,10 @@ class Wiring:
 
     def resources(self, stage: str) -> dict[str, Any]:
         """In the names of the official executor plugins."""
-        return scratch.job_resources(self._jobs.config, stage) if self._jobs else {}
+        if self._jobs:
+            return scratch.job_resources(self._jobs.config, stage)
+        # In the job, a profile's default must not ask for more than the job was given.
+        return {"cpus_per_task": lambda wildcards: scratch.cpus_of(wildcards.run, stage)}
 
     def threads(self, stage: str) -> Threads:
         if self._jobs:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from stat import S_ISDIR
 from typing import Any, NamedTuple, TypeVar
 
 from snaketune.errors import SnaketuneError
@@ -152,6 +153,20 @@ def _link(scratch: str, path: str) -> bool | None:
 
 def make_folder(path: str) -> None:
     try:
-        patiently(lambda: os.makedirs(path, exist_ok=True), patience)
+        patiently(lambda: _make_folder(path), patience)
     except OSError as error:
         raise CannotWrite(path, error) from None
+
+
+def _make_folder(path: str) -> None:
+    """os.makedirs would take an error while looking for a file in the way."""
+    try:
+        os.mkdir(path)
+    except FileNotFoundError:
+        if os.path.dirname(path) in ("", path):
+            raise
+        _make_folder(os.path.dirname(path))
+        os.makedirs(path, exist_ok=True)
+    except FileExistsError:
+        if (found := stat(path)) and not S_ISDIR(found.st_mode):
+            raise

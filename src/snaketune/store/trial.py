@@ -114,7 +114,8 @@ class StoredTrial:
         if self.state.live or self.state.position.state == "open":
             return 0
         self.folder.remove_backend_files(self.names)
-        self.folder.shed_files(self.state.attempts, self.names)
+        if any(a.end and a.end.command for a in self.state.every_attempt):  # 0.1.0's stay whole
+            self.folder.shed_files(self.state.attempts, self.names)
         damaged = any(a.end and a.end.cause == DAMAGED for a in self.state.every_attempt)
         return 0 if damaged else self.folder.stamp()
 
