@@ -100,3 +100,11 @@ def test_rows_are_done_in_a_chain_with_a_shared_stage(tmp_path):
     assert new.statuses() == ["done"] * 2 and len(new.scheduler.jobs) == 2
     with pytest.raises(SnaketuneError, match="imported from a table"):
         new.restart(["fit"])
+
+
+def test_an_import_does_not_take_over_another_sweeps_tree(old, tmp_path):
+    (tmp_path / "a.csv").write_text("x,loss\n9,1\n")
+    other = {**old.raw, "name": "other", "stages": {"train": {"command": "else"}}}
+    with pytest.raises(SnaketuneError, match="another sweep"):
+        import_trials(tmp_path / "a.csv", from_mapping(other), print)
+    assert len(old.tree.scan().draws) == 4

@@ -217,7 +217,9 @@ class _Status:
     def _prospects(self) -> str:
         stopped = f" No more trials are drawn: {self._stop_reason}." if self._stop_reason else ""
         if not self._driver and all(outcome.status == "failed" for outcome in self.view.outcomes):
-            return f"Every trial has failed. Mend the cause, then run 'snaketune retry'. {self._job}"
+            return (
+                f"Every trial has failed. Mend the cause, then run 'snaketune retry'. {self._job}"
+            )
         if self.is_over:
             return f"The sweep has ended.{stopped}"
         if not self._driver and self._job_follows:

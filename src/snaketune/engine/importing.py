@@ -11,6 +11,7 @@ from pathlib import Path
 
 from snaketune.config.load import Loaded
 from snaketune.decoding import parse_json
+from snaketune.engine.changes import refuse_another_sweep
 from snaketune.engine.old_paths import why_misdirected
 from snaketune.engine.repair import end_from_files
 from snaketune.errors import SnaketuneError
@@ -66,8 +67,9 @@ def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> l
     tree.take_lock()
     try:
         sweep = _Sweep(tree, config, say)
+        commands = refuse_another_sweep(config, tree, bool(sweep.scan.draws))
         adopted = list(_from_table(table, sweep) if table else _from_folders(files, sweep))
-        tree.save_config(loaded.raw)
+        tree.save_config(loaded.raw, commands)
         if misfits := [t for t in adopted if not config.fits(t.draw.params)]:
             say(f"{len(misfits)} setting(s) lie outside the space, and will not inform the search.")
         return adopted
