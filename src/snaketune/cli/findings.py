@@ -83,9 +83,13 @@ def sources(config: Config, jobs: int | None) -> Iterator[Finding]:
     except SnaketuneError as error:
         yield Finding("error", "config", str(error))
         return
-    known = [name[1:] for name in templates.dotted_values(base_file.read(base), "")]
+    document = base_file.read(base)
+    known = [name[1:] for name in templates.dotted_values(document, "")]
     for name in dict.fromkeys(name for params in samples for name in flatten(params)):
-        if name not in known:
+        if base_file.anchored(document, name):
+            alone = f"'{name}' is set alone: its aliases in {base} keep the file's value."
+            yield Finding("warning", "params_base", f"{alone} Set them in extra_params.")
+        elif name not in known:
             near = f" Did you mean '{guess}'?" if (guess := nearest(name, known, 0.75)) else ""
             yield Finding(
                 "warning", "params_base", f"{base} has no '{name}', so it is added.{near}"

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Mapping, MutableMapping, MutableSequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from snaketune.decoding import decode, parse_json
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten
+
+_BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off)$)[A-Za-z_]\w*")
 
 
 class _Representer(RoundTripRepresenter):
@@ -56,7 +59,7 @@ def read(path: Path) -> Any:
         raise SnaketuneError(f"params_base: {path} cannot be read: {said}. Mend it.") from None
     if not isinstance(document, MutableMapping | None):
         raise SnaketuneError(f"params_base: {path} holds no keys. Name a file of settings.")
-    return {} if document is None else document
+    return CommentedMap() if document is None else document
 
 
 def _yaml() -> yaml.YAML:
@@ -81,11 +84,13 @@ def _set(node: Any, name: str, value: Any, path: Path) -> None:
             key, dot = name, ""
         elif head.isdecimal() and int(head) in node:
             key = int(head)
-        elif dot and node.get(head) is None:
-            node[head] = {}
+        elif head not in node and isinstance(node, CommentedMap) and not _BARE.fullmatch(head):
+            key = DoubleQuotedScalarString(head)
         if not dot:
             break
-        if isinstance(node[key], CommentedMap | CommentedSeq) and node[key].anchor.value:
+        if isinstance(node, MutableMapping) and node.get(key) is None:
+            node[key] = CommentedMap() if isinstance(node, CommentedMap) else {}
+        elif _has_anchor(node[key]) or getattr(node, "merge", None):
             node[key] = _unaliased(node[key])
         node, name = node[key], rest
     if kind != ".toml":
@@ -98,6 +103,20 @@ def _set(node: Any, name: str, value: Any, path: Path) -> None:
         except (ValueError, TypeError):
             fix = "Use a YAML or JSON file."
             raise SnaketuneError(f"params_base: TOML cannot hold {value!r:.60}. {fix}") from None
+
+
+def anchored(document: Any, name: str) -> bool:
+    """Whether the file may use this key's value elsewhere too, through a YAML alias."""
+    for key in name.split("."):
+        if not isinstance(document, CommentedMap) or key not in document:
+            return False
+        if _has_anchor(document := document[key]):
+            return True
+    return False
+
+
+def _has_anchor(node: Any) -> bool:
+    return bool(getattr(getattr(node, "anchor", None), "value", None))
 
 
 def _unaliased(node: Any) -> Any:
@@ -116,7 +135,7 @@ def _unaliased(node: Any) -> Any:
 def _quoted(value: Any) -> Any:
     """Bare, `no` and `1:30` would be other values to a YAML 1.1 reader."""
     if isinstance(value, dict):
-        return {key: _quoted(item) for key, item in value.items()}
+        return {_quoted(key): _quoted(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_quoted(item) for item in value]
     return DoubleQuotedScalarString(value) if isinstance(value, str) else value

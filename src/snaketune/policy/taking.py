@@ -35,7 +35,7 @@ class Last:
         values, unclear = dict(self._values), {}
         for name in sorted(self._blank):
             if name not in values:
-                unclear[name] = "blank in every row, as NaN is in a table from pandas"
+                unclear[name] = "blank in every row, or null, which is how pandas writes NaN"
             elif is_number(values[name]):
                 verdict = self._meaning_of_blanks(name)
                 if verdict == "nan":

@@ -2,10 +2,11 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from snaketune.decoding import parse_number
+from snaketune.params import is_number
 from snaketune.store.metrics import BadResults
 from snaketune.store.readers.growing import Reader, Record
 
@@ -22,7 +23,7 @@ class TableReader(Reader):
     def __init__(self, path: str, start: int, wanted: Sequence[str]) -> None:
         """The header is the row that has one of the `wanted` names."""
         super().__init__(path, start)
-        self._wanted = {name.lower(): name for name in wanted}
+        self._wanted = {_loosely(name): name for name in wanted}
         self._reset()
 
     def contents(self) -> str:
@@ -60,35 +61,40 @@ class TableReader(Reader):
         offset, self._offset = self._offset, 0
         lines = self._next_lines(file, final)[:_HEADER_BYTES].split("\n")[:_HEADER_LINES]
         self._offset, self.behind = offset, False
-        declared = re.fullmatch(r'(?i)"?sep=(.)"?\W*', lines[0])
-        found = []
-        for at, line in enumerate(lines):
-            for delimiter in declared[1] if declared else _DELIMITERS:
-                cells = [cell.strip() for cell in next(_rows([line.lstrip("# ")], delimiter), [])]
-                named = any(cell.lower() in self._wanted for cell in cells)
-                below = (own for own in lines[at + 1 :] if own.strip(f"{_DELIMITERS}-=_"))
-                row: list[str] = next(_rows([next(below, "")], delimiter), [])
-                heads_numbers = any(
-                    not isinstance(_cell(own, delimiter), str | None) for own in row
-                )
-                heads_numbers &= len(row) >= len(cells) or delimiter != " "
-                is_text = any(cells) and all(parse_number(cell) is None for cell in cells)
-                if named and (heads_numbers or delimiter != " "):
-                    found.append(((1, heads_numbers, -at, len(cells)), delimiter, cells))
-                elif is_text and delimiter != " " and line[0] != "#" and (at or not declared):
-                    found.append(((0, heads_numbers, -at, len(cells)), delimiter, cells))
-        if not found:
+        if not (found := max(self._candidates(lines), default=None)):
             return False
-        (_, heads_numbers, minus_at, _), delimiter, cells = max(found, key=lambda own: own[0])
+        _, heads_numbers, minus_at, _, delimiter, cells = found
+        if not any(own in lines[-minus_at] for own in _DELIMITERS):
+            delimiter = ","  # one column
         if not heads_numbers and not final:
             return False  # it may yet turn out to be a title
         self._delimiter, self._above = delimiter, 0 if offset else 1 - minus_at
         self._take_names(cells)
         return True
 
+    def _candidates(self, lines: list[str]) -> Iterator[tuple[bool, int, int, int, str, list[str]]]:
+        """Ways to read a line as the header. The likeliest is the greatest."""
+        declared = re.fullmatch(r'(?i)"?sep=(.)"?\W*', lines[0])
+        for at, line in list(enumerate(lines))[bool(declared) :]:
+            below = next((own for own in lines[at + 1 :] if own.strip(f"{_DELIMITERS}-=_")), "")
+            for delimiter in declared[1] if declared else _DELIMITERS:
+                cells, row = (_cells(own, delimiter) for own in (line.lstrip("# "), below))
+                has_number = any(is_number(_cell(cell, delimiter)) for cell in row)
+                heads_numbers = has_number * (1 + (not any(row[len(cells) :])))
+                named = any(_loosely(cell) in self._wanted for cell in cells)
+                if delimiter == " ":  # any sentence splits at its spaces
+                    is_likely = named and has_number and len(row) == len(cells)
+                else:
+                    is_text = any(cells) and all(parse_number(cell) is None for cell in cells)
+                    is_likely = named or (is_text and line[0] != "#")
+                if is_likely:
+                    yield named, heads_numbers, -at, len(cells), delimiter, cells
+
     def _take_names(self, cells: list[str]) -> None:
         self._names = [
-            cell if self._wanted.get(cell.lower(), cell) in cells else self._wanted[cell.lower()]
+            cell
+            if self._wanted.get(_loosely(cell), cell) in cells
+            else self._wanted[_loosely(cell)]
             for cell in cells
         ]
         for name in self._wanted.values():
@@ -103,7 +109,7 @@ class TableReader(Reader):
         if not any(cells):
             # pandas would have written the row's epoch, so then this is a spreadsheet's padding.
             return None if self._counts else dict.fromkeys(filter(None, self._names))
-        if cells == self._names or any(cell.lower() in self._wanted for cell in cells):
+        if cells == self._names or any(_loosely(cell) in self._wanted for cell in cells):
             if all(parse_number(cell) is None for cell in cells):
                 self._take_names(cells)  # a resumed script wrote its header again
                 return None
@@ -122,10 +128,18 @@ class TableReader(Reader):
         }
 
 
+def _loosely(name: str) -> str:
+    return name.lower().replace(" ", "_")
+
+
 def _rows(lines: Iterable[str], delimiter: str) -> Any:
     if delimiter == " ":
         lines = (line.strip() for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(_rows([line], delimiter), [])]
 
 
 def _cell(text: str, delimiter: str) -> Any:
