@@ -8,7 +8,7 @@ from stat import S_ISREG
 from typing import NamedTuple
 
 from snaketune.faults import patiently
-from snaketune.model.records import End, JobRecord
+from snaketune.model.records import End, JobRecord, Todo, Wait
 from snaketune.model.stage_files import PROGRESS, RESULTS_FILES, flag_of
 from snaketune.policy import endings
 from snaketune.processes import hostname
@@ -215,8 +215,9 @@ class AttemptFiles:
         return self.read_if_whole("job", JobRecord)
 
     def write(self, kind: str, record: NamedTuple, *, replace: bool = True) -> bool:
-        # A power cut ends local jobs anyway, and a damaged job record counts as interrupted.
-        sync = not isinstance(record, JobRecord) or record.resources.backend != "local"
+        # A power cut ends local jobs anyway, and a damaged job or shard list counts as interrupted.
+        is_local_job = isinstance(record, JobRecord) and record.resources.backend == "local"
+        sync = not is_local_job and not isinstance(record, Todo | Wait)
         return records.write(self.path(kind), record, replace=replace, sync=sync)
 
     def conclude(self, job: JobRecord, parts: Sequence[End], now: float) -> None:

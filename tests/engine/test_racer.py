@@ -1,0 +1,123 @@
+"""Races under the engine: across shards, after a resume, and with real runners."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.fake_cluster import FakeCluster
+from support.project import RESULT
+
+from snaketune.model.records import End, Todo
+from snaketune.policy.racing import margin_of
+
+RACE = {"key": "out.cost", "mode": "min"}
+STAGES = {"train": {"command": "true"}, "flows": {"function": "a:b", "shards": 4, "race": RACE}}
+
+
+class Racetrack(FakeCluster):
+    """Trial 0 has finished, and the shards of trial 1 are queued."""
+
+    def __init__(self, folder, key="cost"):
+        super().__init__(folder, STAGES, trials=2, parallel=1)
+        self._train()
+        self.start(4)
+        self.finish_flows(100, lambda case: case, key)
+        self._train(self.scheduler.tasks("running"))
+
+    def _train(self, shards=()):
+        for task in shards:
+            results = {path: path.read_bytes() for path in self._results(task).glob("*")}
+            task.finish(End("done"))
+            for path, data in results.items():  # the fake's own hold no numbers
+                path.write_bytes(data)
+        self.start(1)
+        (task,) = self.scheduler.tasks("running")
+        self._results(task).mkdir(parents=True)
+        for case in range(400):
+            (self._results(task).parent / f"{case}.json").touch()
+        task.finish(self.succeed(task))
+
+    def _results(self, task):
+        return Path(task.files.folder.flows("flows").results)
+
+    def start(self, count):
+        self.settle()
+        for task in self.scheduler.tasks("queued")[:count]:
+            task.start()
+
+    def finish_flows(self, count, cost, key="cost"):
+        """Up to `count` in each running shard. A cost of None is a flow that has not ended."""
+        for task in self.scheduler.tasks("running"):
+            for name in list(task.files.read(f"todo-{task.index}", Todo).flows)[:count]:
+                if (value := cost(int(name[:-5]))) is None:
+                    break
+                (self._results(task) / name).write_text(json.dumps({"out": {key: value}}))
+
+    def settle(self):
+        for _ in range(8):
+            self.tick(30)
+        return self.sweep.fresh_view().outcomes[-1]
+
+
+def test_one_shard_can_lose_the_race_for_those_still_queued_after_a_resume(tmp_path):
+    track = Racetrack(tmp_path)
+    track.start(1)
+    track.finish_flows(5, lambda case: case + 50)
+    assert track.settle().status == "running"
+    track.restart()
+    track.finish_flows(15, lambda case: case + 50)
+    outcome = track.settle()
+    assert outcome.status == "pruned" and not track.scheduler.tasks("queued", "running")
+    assert (
+        outcome.reason == "race: its out.cost is worse than trial 0's by 50 a flow, over 15 flows"
+    )
+    assert list(map(margin_of, track.sweep.outcomes.values())) == [None, 50]
+
+
+def test_quick_bad_flows_do_not_count_ahead_of_a_slow_one(tmp_path):
+    track = Racetrack(tmp_path)
+    track.start(4)
+    slow = track.scheduler.tasks("running")[0].files.read("todo-0", Todo).flows
+    track.finish_flows(100, lambda case: None if f"{case}.json" in slow else case + 50)
+    assert track.settle().status == "running"
+    track.finish_flows(100, lambda case: case - 500 if f"{case}.json" in slow else case + 50)
+    assert track.settle().status == "running"
+
+
+def test_a_key_that_the_results_lack_is_pointed_out_and_prunes_nothing(tmp_path):
+    track = Racetrack(tmp_path, key="price")
+    track.start(4)
+    track.finish_flows(50, lambda case: case + 50, "price")
+    assert track.settle().status == "running"
+    assert sum("race finds no number" in line for line in track.said) == 1
+
+
+SOLVER = """
+import json, os, time
+x = json.load(open(os.environ["TRIAL_DIR"] + "/params.json"))["x"]
+
+def solve(case):
+    time.sleep(0.1 * (x in (1, 2)))
+    return {"out": {"cost": case % 7 + x / (x != 2)}}
+"""
+PACKED = "seq 2000 > {trial_dir}/cases"
+FILES = "mkdir {trial_dir}/flows; for i in {1..400}; do echo $i > {trial_dir}/flows/$i.json; done"
+
+
+@pytest.mark.parametrize(
+    ("train", "inputs", "backend"),
+    [
+        (FILES, None, "local"),
+        pytest.param(PACKED, "cases", "slurm", marks=pytest.mark.cluster("slurm")),
+    ],
+    ids=["files", "packed"],
+)
+def test_worse_and_failing_flows_lose_and_better_ones_finish(project, train, inputs, backend):
+    project.write("solver.py", SOLVER)
+    flows = {"function": "solver:solve", "inputs": inputs, "shards": 2, "race": RACE}
+    flows["max_failed"] = "100%"
+    space = {"x": {"choice": [0, 1, 2, -1]}}
+    project.configure(f"{train}; {RESULT}", flows, trials=4, search={"parallel": 1}, space=space)
+    project.run(*project.profile("local", flows={"backend": backend}))
+    assert project.statuses() == ["done", "pruned", "pruned", "done"]
+    assert all(row["reason"].startswith("race: its out.cost") for row in project.rows()[1:3])
