@@ -16,18 +16,14 @@ from snaketune.policy.ranking import Ranking
 from snaketune.search.curves import LossCurve
 from snaketune.search.samplers.base import Observation
 
-# A user who prunes can afford about this many times the trials, and would ask for them.
-_MORE_TRIALS = 3
-
 
 class Snaketune:
     def __init__(
         self, task: Task, seed: int, earlier: Sequence[Sequence[Observation]] = (), **search: Any
     ) -> None:
-        trials = task.budget * (_MORE_TRIALS if search.get("prune") else 1)
         raw = {
             "objective": {"metric": "loss", "mode": "min"},
-            "search": {"trials": trials, "parallel": 4, "seed": seed, **search},
+            "search": {"trials": task.budget, "parallel": 4, "seed": seed, **search},
             "space": task.space,
             "stages": {"train": {"command": "true"}},
         }

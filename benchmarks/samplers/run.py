@@ -22,13 +22,15 @@ from tasks import Task
 from threadpoolctl import threadpool_limits
 
 LCBENCH_KINDS = {
-    "lcbench-even": lambda task: task,
+    "lcbench": lambda task: task,
     "misleading": tasks.misleading,
     "unrelated-start": tasks.unrelated_start,
     "late-bloomers": tasks.late_bloomers,
     "noisy": tasks.noisy,
 }
-SUITES = ["lcbench", *LCBENCH_KINDS, "hpobench", "power-flow", "learn-from", "pipelines", "speed"]
+SUITES = [*LCBENCH_KINDS, "hpobench", "power-flow", "learn-from", "pipelines", "speed"]
+
+TRIALS = 60
 
 Measure = Callable[[Task, str, int], Any]
 Tables = Callable[[Sequence[Task], str, Measure], list[list[Any]]]
@@ -65,14 +67,20 @@ class Results:
 
 
 def regret(task: Task, method: str, seed: int) -> float:
-    """A method is a peer, or `ALGORITHM[+PRUNE[@GRACE_STEPS]]`. A sweep without results has 1."""
+    """A method is a peer, or `ALGORITHM[+PRUNE[@GRACE_STEPS]][/TRIALS]`.
+
+    `search.trials` paces a sampler, and does not end the sweep. One without results has 1.
+    """
     if method in PEERS:
         searcher = PEERS[method](task, seed)
     else:
+        method, _, trials = method.partition("/")
         algorithm, _, rule = method.partition("+")
         rule, _, grace = rule.partition("@")
         prune = {"algorithm": rule, "grace_steps": int(grace or 1)} if rule else None
-        searcher = Snaketune(task, seed, algorithm=algorithm, prune=prune)
+        searcher = Snaketune(
+            task, seed, algorithm=algorithm, prune=prune, trials=int(trials or TRIALS)
+        )
     return min((task.regret(loss) for _, loss in sweep(task, searcher)), default=1.0)
 
 
@@ -140,8 +148,8 @@ def tasks_of(suite: str, folder: Path | None) -> list[Task]:
     if folder is None:
         raise SystemExit(f"{suite} needs --lcbench FOLDER: see docs/samplers.md.")
     if suite in LCBENCH_KINDS:
-        return [LCBENCH_KINDS[suite](task) for task in tasks.lcbench(folder)]
-    return tasks.lcbench(folder, timed=suite == "lcbench")
+        return [LCBENCH_KINDS[suite](task) for task in tasks.lcbench(folder, timed=True)]
+    return tasks.lcbench(folder)
 
 
 def main() -> None:

@@ -95,12 +95,12 @@ def misleading(task: Task) -> Task:
     """The better a training ends, the worse it starts. The curves cross half-way."""
 
     def train(params: Params) -> Training:
-        loss, (best, middle) = task.train(params).loss, task.scale
+        (loss, _, time), (best, middle) = task.train(params), task.scale
         curve = []
         for step in range(1, EPOCHS + 1):
             early = 1 - step / EPOCHS
             curve.append(loss + 2 * early * (middle - loss) + 3 * early**2 * (middle - best))
-        return Training(loss, curve)
+        return Training(loss, curve, time)
 
     return replace(task, train=train)
 
@@ -112,7 +112,7 @@ def unrelated_start(task: Task) -> Task:
     def train(params: Params) -> Training:
         own, other = task.train(params), task.train(space.decode({}, Random(identity(params))))
         shares = (np.arange(1, EPOCHS + 1) / EPOCHS) ** 2
-        return Training(own.loss, (shares * own.curve + (1 - shares) * other.curve).tolist())
+        return own._replace(curve=(shares * own.curve + (1 - shares) * other.curve).tolist())
 
     return replace(task, train=train)
 
@@ -121,9 +121,9 @@ def late_bloomers(task: Task) -> Task:
     """Early steps tell the poor from the fair truly, but the best fifth or so start slowest."""
 
     def train(params: Params) -> Training:
-        (loss, curve, _), (best, middle) = task.train(params), task.scale
+        (loss, curve, time), (best, middle) = task.train(params), task.scale
         lag = 3 * max((best + middle) / 2 - loss, 0)
-        return Training(loss, [v + lag * (1 - s / EPOCHS) for s, v in enumerate(curve, 1)])
+        return Training(loss, [v + lag * (1 - s / EPOCHS) for s, v in enumerate(curve, 1)], time)
 
     return replace(task, train=train)
 
@@ -166,8 +166,8 @@ def noisy(task: Task) -> Task:
     """Each step but the last is off by about a tenth of the way from the best to the median."""
 
     def train(params: Params) -> Training:
-        (loss, curve, _), rng = task.train(params), Random(identity(params))
+        (loss, curve, time), rng = task.train(params), Random(identity(params))
         size = (task.scale[1] - task.scale[0]) / 10
-        return Training(loss, [*(value + rng.gauss(0, size) for value in curve[:-1]), loss])
+        return Training(loss, [*(value + rng.gauss(0, size) for value in curve[:-1]), loss], time)
 
     return replace(task, train=train)

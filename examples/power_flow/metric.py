@@ -36,19 +36,27 @@ def summarise(flows: list[dict[str, Any]], inputs: int) -> dict[str, float]:
     }
 
 
+def read_flows(folder: Path) -> tuple[list[dict[str, Any]], int]:
+    """The results, and how many inputs there were."""
+    if (packed := folder / "inputs.jsonl").exists():
+        texts = (path.read_text() for path in folder.glob("results/*.jsonl"))
+        flows = [json.loads(line)["result"] for text in texts for line in text.splitlines()]
+        return flows, len(packed.read_text().splitlines())
+    outputs = [folder / "results" / path.name for path in sorted(folder.glob("*.json"))]
+    return [json.loads(path.read_text()) for path in outputs if path.exists()], len(outputs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial_dir", type=Path, help="a trial whose flows have run")
     trial_dir = parser.parse_args().trial_dir
 
-    inputs = sorted((trial_dir / "flows").glob("*.json"))
+    flows, inputs = read_flows(trial_dir / "flows")
     if not inputs:
         raise SystemExit(f"{trial_dir / 'flows'} holds no inputs; run the trainer first")
-    outputs = [path.parent / "results" / path.name for path in inputs]
-    flows = [json.loads(path.read_text()) for path in outputs if path.exists()]
     training = pickle.loads((trial_dir / "training_results.pkl").read_bytes())
 
-    metrics = summarise(flows, len(inputs)) | {"training_time": float(training["training_time"])}
+    metrics = summarise(flows, inputs) | {"training_time": float(training["training_time"])}
     (trial_dir / "results.pkl").write_bytes(pickle.dumps(metrics))
     for name, value in metrics.items():
         print(f"{name}: {value:.6g}")

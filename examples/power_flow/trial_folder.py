@@ -1,6 +1,7 @@
 """The files a trainer reads from and writes to its trial's folder."""
 
 import json
+import os
 import pickle
 from collections.abc import Iterable
 from pathlib import Path
@@ -35,6 +36,10 @@ def report_progress(trial_dir: Path, step: int, errors: dict[str, float]) -> Non
 def write_flow_inputs(trial_dir: Path, inputs: Iterable[dict[str, Any]]) -> None:
     flows = trial_dir / "flows"
     flows.mkdir(exist_ok=True)
+    if os.environ.get("PACKED_FLOWS"):
+        with (flows / "inputs.jsonl").open("w") as file:
+            file.writelines(json.dumps(example, allow_nan=False) + "\n" for example in inputs)
+        return
     for number, example in enumerate(inputs, start=1):
         (flows / f"{number}.json").write_text(json.dumps(example, allow_nan=False))
 

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from snaketune.search.pruned_losses import estimates
+from snaketune.search.pruned_losses import beaten, calibrated, estimates
 
 
 def at_end(*values):
@@ -55,3 +55,22 @@ def test_guesses_rise_with_the_value_and_never_reach_the_best_loss(count):
     known = finished((0, -3), *((rng.random(), rng.randint(-3, 3)) for _ in range(count)))
     found = estimates(known, at_end(*sorted(rng.uniform(0.1, 2) for _ in range(200))))
     assert found == sorted(found) and found[0] > -3
+
+
+def test_trials_that_lost_a_race_are_ordered_by_their_margins():
+    assert beaten([10, 12, 30, 14], [0.1, None, 0.2, 0.4]) == [12, None, 14, 18]
+    assert beaten([10], [0.1]) == [None]
+
+
+def test_a_calibrated_guess_is_as_sure_as_the_curves_were_right():
+    (sure,) = calibrated(finished((1, 10), (2, 20), (3, 30), (4, 40)), at_end(3.5))
+    assert sure == pytest.approx((35, 0), abs=1e-6)
+    low, high = calibrated(finished((1, 40), (2, 10), (3, 30), (4, 20)), at_end(0, 9))
+    assert low == high and 20 < low.loss < 30 and low.doubt == 1
+
+
+@pytest.mark.parametrize("value", [math.inf, 1e308, -1e308, 1e-308])
+@pytest.mark.parametrize("loss", [1e308, 1e90, 1e-308])
+def test_a_calibrated_guess_is_finite_or_missing(value, loss):
+    known = finished((0, 0), (1e-300, 1), (2, 2), (3, loss), (value, 4))
+    assert all(g.loss is None or math.isfinite(g.loss) for g in calibrated(known, at_end(value, 1)))

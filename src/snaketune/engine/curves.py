@@ -1,5 +1,6 @@
 """The learning curves that pruning and the sampler judge by. Each file is read once."""
 
+from collections import OrderedDict
 from contextlib import suppress
 
 from snaketune.model.config import Config
@@ -11,6 +12,9 @@ from snaketune.search.curves import LossCurve
 from snaketune.store.progress import ProgressReader, reader_of
 from snaketune.store.tree import Tree
 
+# More than the sampler's history holds, or every draw would read some again.
+_MOST_KEPT = 6000
+
 
 class Curves:
     """The thread that draws uses it too. A reader belongs to whoever has popped it."""
@@ -20,7 +24,7 @@ class Curves:
         self._places = {stage: place for place, stage in enumerate(config.stages.by_name)}
         self._rule, self._direction = config.search.prune or Prune(), pruning_direction(config)
         self._growing: dict[tuple[str, Key], ProgressReader] = {}
-        self._whole: dict[tuple[str, Key], Progress] = {}
+        self._whole: OrderedDict[tuple[str, Key], Progress] = OrderedDict()
         self.complaint = ""
         """Why the first trial whose last training ended without a curve has none."""
         self.running: dict[tuple[str, Key], LossCurve] = {}
@@ -63,6 +67,8 @@ class Curves:
             self._growing[key] = reader
             return progress
         self._whole[key] = progress
+        if len(self._whole) > _MOST_KEPT:
+            self._whole.popitem(last=False)
         self.running.pop(key, None)
         is_last = stage == trainings_of(outcome, self._config)[-1]
         if not points and is_last and self.has_passed(outcome, stage) and not self.complaint:

@@ -8,12 +8,15 @@ from typing import NamedTuple
 from snaketune.model.config import Config
 from snaketune.model.searching import gate_direction
 from snaketune.policy.outcomes import Outcome
+from snaketune.policy.racing import margin_of
 from snaketune.policy.ranking import Setting
 from snaketune.search.curves import LossCurve, best_so_far
-from snaketune.search.pruned_losses import Estimate, calibrated, estimates, sample
+from snaketune.search.pareto import pareto_ranks
+from snaketune.search.pruned_losses import Estimate, beaten, calibrated, estimates, sample
 from snaketune.search.samplers.base import Observation
 
 _UNFINISHED = ("pruned", "open")
+_BEST = 100
 
 
 class _Entry(NamedTuple):
@@ -28,6 +31,8 @@ class History:
         self._config, self._curve_of = config, curve_of
         self._entries: dict[Setting, _Entry] = {}
         self._changed: dict[Setting, None] = {}
+        # The TPEs look at fewer than this anyway, and CMA-ES replays all that it is given.
+        self._latest = 300 if config.search.algorithm.endswith("tpe") else 3000
 
     def changed(self, setting: Setting) -> None:
         self._changed[setting] = None
@@ -49,12 +54,34 @@ class History:
                     costs = tuple(trials[0].costs.values())
                     seen = Observation(point, state, losses, violations, costs)
                     self._entries[setting] = _Entry(seen, trials)
+            if len(self._entries) > self._latest * 1.2 + _BEST + self._config.search.parallel:
+                self._forget()
             return self._with_estimates(list(self._entries.values()))
 
         return observations
 
+    def _forget(self) -> None:
+        """All but the best, the latest and the open, so that a draw's cost stays flat."""
+        done = {setting: e.seen for setting, e in self._entries.items() if e.seen.losses}
+        fronts = pareto_ranks([seen.losses for seen in done.values()])
+        merits = dict(
+            zip(
+                done, zip((not s.feasible for s in done.values()), fronts, strict=True), strict=True
+            )
+        )
+        kept = {
+            *sorted(merits, key=merits.__getitem__)[:_BEST],
+            *list(self._entries)[-self._latest :],
+        }
+        self._entries = {
+            setting: entry
+            for setting, entry in self._entries.items()
+            if setting in kept or entry.seen.state == "open"
+        }
+
     def _with_estimates(self, entries: Sequence[_Entry]) -> list[Observation]:
-        unfinished = [t for seen, own in entries if seen.state in _UNFINISHED for t in own]
+        states = _UNFINISHED if self._config.search.prune else ("pruned",)
+        unfinished = [t for seen, own in entries if seen.state in states for t in own]
         # One early value cannot tell where a trial would lie among several objectives.
         if not unfinished or len(self._config.objective) > 1:
             return [seen for seen, _ in entries]
@@ -76,6 +103,8 @@ class History:
     def _estimates(
         self, outcomes: Sequence[Outcome], peers: Sequence[Outcome], stage: str, gated: bool
     ) -> list[Estimate]:
+        if any(margins := list(map(margin_of, outcomes))):
+            return [Estimate(loss) for loss in beaten([o.losses[0] for o in peers], margins)]
         rule, curves = self._config.search.prune, [self._curve(o, stage, gated) for o in outcomes]
         finished = [(o.losses[0], self._curve(o, stage, gated)) for o in peers if any(curves)]
         if not gated and rule and rule.algorithm == "auto":

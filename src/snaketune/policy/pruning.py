@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from statistics import median
 from typing import NamedTuple, TypeVar
 
@@ -18,7 +19,7 @@ T = TypeVar("T")
 Key = int | str
 
 # A training is compared with the latest so many, which keeps a verdict quick in a long sweep.
-_PEERS, _FINISHED = 200, 40
+_PEERS, _FINISHED, _MOST_KEPT = 200, 40, 10_000
 # For `auto`, as shares of a training. Stopping sooner would save little more and err most, and
 # stopping later would lose a result for little gain.
 _EARLIEST, _LATEST = 0.1, 0.7
@@ -63,6 +64,7 @@ class Pruning:
         self._calibrations: dict[float, Calibration | None] = {}
         self._fewest = min(rule.min_trials, _FINISHED)
         self._length = math.inf
+        self._best: list[Key] = []
 
     def see(self, key: Key, progress: Progress) -> None:
         self._trends[self._progress.get(key, Progress()).trend] -= 1
@@ -70,6 +72,9 @@ class Pruning:
         self._progress[key] = progress
         for power in range(_power(progress.levels[-1][0]) + 1 if progress.levels else 0):
             _keep(self._reached[power], key, None, _PEERS)
+        if len(self._progress) > _MOST_KEPT:
+            needed = {key, *self._best, *self._finished, *chain(*self._reached.values())}
+            self._progress = {k: own for k, own in self._progress.items() if k in needed}
 
     def finish(self, key: Key, loss: float) -> None:
         """A trial of this training has its result. Of several, the best counts."""
@@ -85,7 +90,7 @@ class Pruning:
 
     def why_pruned(self, key: Key, best: Mapping[Key, float]) -> str | None:
         """`best` holds the loss of each training of the best setting so far."""
-        own = self._progress[key]
+        own, self._best = self._progress[key], list(best)
         if not own.levels or own.levels[-1][0] < self._rule.grace_steps:
             return None
         if self.direction.assumed and not self._is_the_right_way():

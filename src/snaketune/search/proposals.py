@@ -23,6 +23,10 @@ RAREST = 1000
 """A requirement that fewer than one in this many settings meet is refused."""
 
 
+def _digest(params: Params) -> int:
+    return hash(identity(params))
+
+
 class Proposal(NamedTuple):
     params: Params
     origin: str
@@ -43,11 +47,10 @@ class Proposer:
         self._algorithm = algorithm
         self._seed = seed
         self._skip = SkipRules(skip, require)
-        if self._skip:
-            problem = replace(problem, allows=self._allows)
+        problem = replace(problem, allows=self._allows)
         self._sampler = make_sampler(algorithm, problem) if self._space.axes else None
         self._openers = openers(self._space, problem.earlier)
-        self._seen: set[str] = set()
+        self._seen: set[int] = set()
         # A number that has been to the unit interval and back may differ in its last digit.
         self._exact: dict[tuple[str, float], float] = {}
         shared = {label for prefix in problem.shared for label in prefix}
@@ -66,7 +69,7 @@ class Proposer:
 
     def tell(self, params: Params, origin: str) -> None:
         """Note a setting that the sweep already has."""
-        self._seen.add(identity(params))
+        self._seen.add(_digest(params))
         if self._shared and (point := self._space.encode(params)):
             flat = flatten(params)
             for axis in (axis for axis in self._shared if axis.label in point):
@@ -124,15 +127,16 @@ class Proposer:
 
     def _unseen_points(self) -> Iterator[Params]:
         # Options of a choice may overlap, and then the grid holds one setting twice.
-        given: set[str] = set()
+        given: set[int] = set()
         for params in grid_points(self._space, self._skip):
-            key = identity(params)
+            key = _digest(params)
             if key not in self._seen and key not in given:
                 given.add(key)
                 yield params
 
     def _allows(self, point: Point) -> bool:
-        return not self._skip.matches(self._space.decode(point, Random(0)))
+        # A long history no longer holds every setting that has run.
+        return self._is_new(self._space.decode(point, Random(0)))
 
     def _is_new(self, params: Params) -> bool:
-        return identity(params) not in self._seen and not self._skip.matches(params)
+        return _digest(params) not in self._seen and not self._skip.matches(params)

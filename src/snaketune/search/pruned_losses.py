@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
+from statistics import median
 from typing import NamedTuple, TypeVar
 
 from snaketune.search.curves import LossCurve
@@ -67,6 +68,19 @@ def calibrated(
         )
 
     return list(map(estimate, stopped))
+
+
+def beaten(losses: Sequence[float], margins: Sequence[float | None]) -> list[float | None]:
+    """For trials that lost a race by these margins. `losses` are those of finished ones.
+
+    A margin is not in the objective's unit, so a typical one counts as a typical loss.
+    """
+    best, known = min(losses, default=0), [margin for margin in margins if margin]
+    if not (excesses := [loss - best for loss in losses if loss > best]):
+        return [None] * len(margins)
+    unit = median(excesses) / median(known)
+    guesses = (best + unit * (margin or math.inf) for margin in margins)
+    return [guess if math.isfinite(guess) else None for guess in guesses]
 
 
 def _matched(value: float, values: Sequence[float], losses: Sequence[float]) -> float | None:

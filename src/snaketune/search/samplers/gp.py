@@ -27,12 +27,10 @@ from snaketune.search.space import Point
 
 # A fit is cubic in its trials. These limits keep a draw's cost flat however long the sweep.
 _MOST_SCORED, _MOST_FAILED, _MOST_OPEN = 200, 100, 200
-_FEWEST = 4
+_FEWEST, _LONG = 4, 3000
 _CANDIDATES, _ELITE = 200, 5
 _STEPS = (0.2, 0.08, 0.03, 0.01)
 _LAST_LOCAL_SHARE = 0.7
-_THRIFT = 1.0
-_DOUBT = 1.0
 _NEIGHBOURS_AN_AXIS = 6
 
 
@@ -48,7 +46,7 @@ class Gp:
         reusable = list(offers(self._problem, self._layout, history))
         if not informative(history, _FEWEST):
             return opening(reusable, self._layout, rng)
-        spent = min(len(history) / self._problem.budget, 1)
+        spent = min(len(history) / min(self._problem.budget, _LONG), 1)
         novelty = self._novelty.knowing(history)
         with one_thread():
             evidence = self._evidence(history, rng)
@@ -83,7 +81,7 @@ class Gp:
         losses = _scalarised(np.array([seen.losses for seen in scored]), rng)
         losses = np.append(losses, np.full(len(pruned), losses.max()))
         beyond = np.array(excesses(scored + pruned))
-        doubts = np.array([seen.doubt for seen in scored + pruned]) * _DOUBT
+        doubts = np.array([seen.doubt for seen in scored + pruned])
         order = np.lexsort([losses, np.fmax(beyond, 0)])
         known = rows(scored + pruned)[order], losses[order], beyond[order], doubts[order]
         return Evidence(*known, rows(failed), rows(running[-_MOST_OPEN:]))
@@ -162,7 +160,8 @@ class Gp:
             elite = elite_of(keeping(np.vstack([anywhere(), near_best]), offer.rows))
             for step in _STEPS:
                 elite = elite_of(np.vstack([elite, keeping(mutated(elite, step), elite)]))
-            worth = surrogate.promise(elite[:1])[0] - _THRIFT * np.log(offer.cost)
+            # The expected improvement for each unit of compute.
+            worth = surrogate.promise(elite[:1])[0] - np.log(offer.cost)
             return novelty.is_new(layout.point(elite[0])), worth, elite[0]
 
         fresh = Offer(np.zeros(layout.width, dtype=bool), evidence.scored, 1.0)
