@@ -11,13 +11,14 @@ from snaketune.errors import nearest
 from snaketune.model.config import Config
 from snaketune.model.records import Draw, End, FlowCounts, Values
 from snaketune.params import is_number
-from snaketune.policy.position import Activity, Position, Span, Trial
+from snaketune.policy.position import Activity, Position, Span, Spans, Trial
 from snaketune.policy.sharing import keys_of
 from snaketune.search.pareto import Losses
 
 Status = Literal["done", "failed", "pruned", "running", "pending"]
 _NOT_FINITE = ("nan", "inf", "-inf")
 _NOTHING: Mapping[str, Any] = {}
+_NO_SPANS = Spans()
 
 
 class Outcome(NamedTuple):
@@ -34,7 +35,7 @@ class Outcome(NamedTuple):
     """One for each objective, lower being better. Empty unless it is done."""
     passed: int = 0
     """How many stages are done."""
-    spans: tuple[Span, ...] = ()
+    spans: Spans = _NO_SPANS
     """Of the attempts that had a job and have ended, redone ones included."""
     activity: Activity | None = None
     gate_values: Mapping[str, float] = _NOTHING
@@ -73,7 +74,9 @@ class Outcome(NamedTuple):
 
 def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -> Outcome:
     position = trial.position
-    metrics = {k: v for end in position.done.values() for k, v in (end.metrics or {}).items()}
+    metrics = {
+        sys.intern(k): v for end in position.done.values() for k, v in (end.metrics or {}).items()
+    }
     counts = [end.flows for end in (*position.done.values(), *position.ends) if end.flows]
     values = {name: _value(position, name, gate.metric) for name, gate in config.stages.gates}
     outcome = Outcome(
@@ -82,7 +85,7 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
         position.stage,
         metrics,
         passed=len(position.done),
-        spans=tuple(span for a in trial.every_attempt if (span := _span(a.stage, a.end))),
+        spans=Spans([span for a in trial.every_attempt if (span := _span(a.stage, a.end))]),
         activity=activity,
         gate_values={k: value for k, value in values.items() if value is not None} or _NOTHING,
         flows=counts[-1] if counts else None,
@@ -115,10 +118,6 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
     return outcome._replace(status="done", losses=losses, violations=violations)
 
 
-def has_curve(outcome: Outcome, stage: str, config: Config) -> bool:
-    return stage in config.stages.trainings or stage == outcome.curve_stage
-
-
 def _with_sharing(outcome: Outcome, trial: Trial, config: Config) -> Outcome:
     done = trial.position.done.items()
     saved = tuple(
@@ -134,7 +133,7 @@ def _span(stage: str, end: End | None) -> Span | None:
     if end is None or end.submitted is None:
         return None
     times = end.submitted, end.started or end.ended, end.ended
-    host = sys.intern(end.node or end.host) if end.started else ""
+    host = (end.node or end.host) if end.started else ""
     return Span.in_order(stage, *times, end.seconds, end.cpu_seconds, end.gpu_seconds, host)
 
 

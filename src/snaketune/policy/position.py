@@ -1,6 +1,8 @@
 """Where a trial stands, as a pure function of its records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from struct import Struct
 from typing import Any, Literal, NamedTuple
 
 from snaketune.model.records import Draw, End
@@ -107,6 +109,32 @@ class Span(NamedTuple):
     def in_order(cls, stage: str, queued: float, began: float, last: float, *rest: Any) -> "Span":
         """The driver's clock and a node's may disagree."""
         return cls(stage, min(queued, began), began, max(began, last), *rest)
+
+
+class Spans:
+    """Packed, since the driver keeps those of every trial."""
+
+    __slots__ = ("_labels", "_times")
+    _TIMES = Struct("6d")
+
+    def __init__(self, spans: Sequence[Span] = ()) -> None:
+        self._labels = _shared(tuple((span.stage, span.host) for span in spans))
+        self._times = b"".join(self._TIMES.pack(*span[1:7]) for span in spans)
+
+    def __iter__(self) -> Iterator[Span]:
+        pairs = zip(self._labels, self._TIMES.iter_unpack(self._times), strict=True)
+        return (Span._make((stage, *times, host)) for (stage, host), times in pairs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spans) and self._times == other._times
+
+    def __hash__(self) -> int:
+        return hash(self._times)
+
+
+@lru_cache(maxsize=4096)
+def _shared(labels: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    return labels
 
 
 class Activity(NamedTuple):

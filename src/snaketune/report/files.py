@@ -10,7 +10,7 @@ from pathlib import Path
 
 from snaketune.faults import patiently
 from snaketune.model.records import Owner
-from snaketune.report.table import Row, columns_and_rows, csv_text, data_frame
+from snaketune.report.table import csv_text, data_frame, lazy_table
 from snaketune.report.view import View
 from snaketune.store import records
 from snaketune.store.tree import Tree
@@ -35,23 +35,22 @@ class ResultFiles:
             theirs = os.path.normpath(self._folder.resolve() / owner.tune_dir)
             is_other = theirs != os.path.realpath(tree.path) and os.path.isdir(theirs)
             return f"the sweep in {os.path.relpath(theirs)}" if is_other else None
-        first = re.search(r"\n\d+,(\w+),", self._last_table.decode(errors="replace"))
+        first = re.search(r"\n\d+,(\w+),", self._last_table[:65536].decode(errors="replace"))
         known = not first or first[1] in hashes or os.path.exists(f"{tree.path}/old/{first[1]}")
         return None if known else "another sweep"
 
     def are_current(self, view: View) -> bool:
-        files = _contents(view, self._text(*columns_and_rows(view)))
+        files = _contents(view, self._text(view))
         return self._has_pickle() and all(self._read(name) == data for name, data in files.items())
 
     def write(self, view: View, with_pickle: bool = True) -> None:
         records.make_folder(str(self._folder))
-        table = columns_and_rows(view)
-        files = _contents(view, self._text(*table))
+        files = _contents(view, self._text(view))
         if with_pickle and (files[TABLE] != self._last_table or not self._has_pickle()):
             moment = datetime.now()
             while (path := self._folder / f"condor_tune_{moment:%Y-%m-%d_%H-%M-%S}.pkl").exists():
                 moment += timedelta(seconds=1)
-            records.write_file(str(path), pickle.dumps(data_frame(*table)))
+            records.write_file(str(path), pickle.dumps(data_frame(*lazy_table(view))))
             self._last_table = files[TABLE]
         owner = Owner(os.path.relpath(os.path.realpath(view.tree.path), self._folder.resolve()))
         if records.read_if_whole(str(self._folder / _OWNER), Owner) != owner:
@@ -62,15 +61,17 @@ class ResultFiles:
             elif data != self._read(name):
                 records.write_file(str(self._folder / name), data)
 
-    def _text(self, columns: list[str], rows: list[Row]) -> str:
+    def _text(self, view: View) -> str:
         """A table of release 0.1.0 stays while it is right, or the rules after it would rerun."""
-        last = (self._last_table or b"").decode(errors="replace")
-        if last and ",in_space," not in last.partition("\n")[0]:
+        last = self._last_table or b""
+        if last and b",in_space," not in last[: last.find(b"\n")]:
+            columns, rows = lazy_table(view)
             old = columns[: columns.index("in_space")]
-            same = csv_text(old, [{name: row[name] for name in old} for row in rows]) == last
-            if same and all(row["in_space"] for row in rows):
-                return last
-        return csv_text(columns, rows)
+            text = csv_text(old, ({name: row[name] for name in old} for row in rows))
+            if text.encode(errors="backslashreplace") == last:
+                if all(setting.in_space for setting in view.ranking.settings):
+                    return text
+        return csv_text(*lazy_table(view))
 
     def _has_pickle(self) -> bool:
         return any(self._folder.glob(_PICKLES))

@@ -24,6 +24,7 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.searching import pruned_by
 from snaketune.params import flatten, identity, is_number, spell
 from snaketune.policy.outcomes import Outcome
+from snaketune.policy.pruning import trainings_of
 from snaketune.report.view import View
 from snaketune.search.distributions import Normal, Range
 from snaketune.search.space import Constant
@@ -113,7 +114,7 @@ def _trial(
 
 def _curve(view: View, outcome: Outcome) -> Curve:
     stages = view.config.stages
-    stage = outcome.curve_stage or stages.training
+    stage = trainings_of(outcome, view.config)[-1]
     reader = reader_of(view.tree.folder_of(outcome, stage), stages.by_name[stage], outcome.draw)
     return reader.update(final=not outcome.is_open)
 

@@ -2,10 +2,13 @@
 
 import csv
 import io
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from snaketune.params import flatten, spell
 from snaketune.policy.outcomes import Outcome
+from snaketune.policy.position import Span
 from snaketune.report.view import View
 
 if TYPE_CHECKING:
@@ -17,6 +20,11 @@ _FIRST = ("number", "hash", "status", "failed_stage", "reason")
 
 
 def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
+    columns, rows = lazy_table(view)
+    return columns, list(rows)
+
+
+def lazy_table(view: View) -> tuple[list[str], Iterator[Row]]:
     """Every row has every column; None is a missing value."""
     config = view.config
     stages = list(config.stages.by_name)
@@ -33,20 +41,21 @@ def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
     def column(metric: str) -> str:
         return f"metric.{metric}" if metric in taken or metric.startswith("config.") else metric
 
-    metric_columns = dict.fromkeys(map(column, objectives))
-    param_columns: dict[str, None] = {}
-    rows = []
-    for outcome in view.outcomes:
+    names = dict.fromkeys(chain(objectives, *(outcome.metrics for outcome in view.outcomes)))
+    params = (name for own in view.outcomes for name in flatten(own.draw.params, "config."))
+    metric_columns = dict.fromkeys(map(column, names))
+    columns = [*_FIRST, *metric_columns, *extras, *dict.fromkeys(params), *times, *last]
+
+    def row_of(outcome: Outcome) -> Row:
         draw = outcome.draw
         failed_stage = outcome.stage if outcome.status == "failed" else None
         first = (draw.number, draw.hash, outcome.status, failed_stage, outcome.reason or None)
         metrics = {column(name): value for name, value in outcome.metrics.items()}
-        params = flatten(draw.params, "config.")
-        metric_columns.update(dict.fromkeys(metrics))
-        param_columns.update(dict.fromkeys(params))
-        row = {**dict(zip(_FIRST, first, strict=True)), **metrics, **params}
+        row = {**dict.fromkeys(columns), **dict(zip(_FIRST, first, strict=True)), **metrics}
+        row.update(flatten(draw.params, "config."))
+        spans = list(outcome.spans)
         for stage in stages:
-            row.update(_times(outcome, stage))
+            row.update(_times([span for span in spans if span.stage == stage], stage))
         setting = view.ranking.setting_of(outcome)
         row["in_space"] = setting.in_space
         if config.constraints and outcome.status == "done":
@@ -60,12 +69,12 @@ def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
                 row[f"{name}.mean"], row[f"{name}.std"] = means[name], spread.get(name)
         if "pareto" in extras:
             row["pareto"] = draw.number in on_front
-        rows.append(row)
-    columns = [*_FIRST, *metric_columns, *extras, *param_columns, *times, *last]
-    return columns, [{name: row.get(name) for name in columns} for row in rows]
+        return row
+
+    return columns, map(row_of, view.outcomes)
 
 
-def csv_text(columns: list[str], rows: list[Row]) -> str:
+def csv_text(columns: list[str], rows: Iterable[Row]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, columns))
@@ -73,14 +82,13 @@ def csv_text(columns: list[str], rows: list[Row]) -> str:
     return text.getvalue()
 
 
-def data_frame(columns: list[str], rows: list[Row]) -> "pandas.DataFrame":
+def data_frame(columns: list[str], rows: Iterable[Row]) -> "pandas.DataFrame":
     import pandas
 
-    return pandas.DataFrame(rows, columns=columns)
+    return pandas.DataFrame([tuple(row.values()) for row in rows], columns=columns)
 
 
-def _times(outcome: Outcome, stage: str) -> Row:
-    spans = [span for span in outcome.spans if span.stage == stage]
+def _times(spans: list[Span], stage: str) -> Row:
     if not spans:
         return {}
     queued = sum(span.started - span.submitted for span in spans)

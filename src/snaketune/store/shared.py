@@ -102,9 +102,13 @@ class SharedRuns:
         """Retry or redo the run as the trial's last record asks, unless another's has done so."""
         stage, asked = trial.state.position.stage, trial.state.position.ends[-1:]
         if asked and asked[0].source and (run := self.awaited_by(trial)):
-            has_ended = run.state.position.state in ("failed", "pruned")
-            if mark_of(run, stage) == asked[0].source and (has_ended or asked[0].outcome == "redo"):
-                run.close(stage, End(asked[0].outcome, asked[0].cause), now)
+            state = run.state.position.state
+            if mark_of(run, stage) == asked[0].source and (
+                state != "open" or asked[0].outcome == "redo"
+            ):
+                # One that is done is retried because its results lack the objective.
+                outcome = "redo" if state == "done" else asked[0].outcome
+                run.close(stage, End(outcome, asked[0].cause), now)
 
     def one_verdict(self, trial: StoredTrial, gate: Gate, judge: Callable[[], End]) -> End:
         """A gate judges a shared training once, for all its trials."""
