@@ -13,7 +13,7 @@ PATIENCE = 900.0
 """How long a file system may be away before whoever needs it gives up."""
 
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN}
-_PASSING |= {errno.ESHUTDOWN, errno.ECONNRESET, errno.EREMOTEIO, errno.EINTR}
+_PASSING |= {errno.ESHUTDOWN, errno.ECONNRESET, errno.EREMOTEIO, errno.EINTR, errno.EBUSY}
 
 
 class CannotWrite(SnaketuneError):

@@ -12,6 +12,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -130,6 +131,11 @@ def test_nothing_is_lost_or_redone(project, backend, shared_folder):
     def await_end(driver):
         until(lambda: hurry_requeued(project, backend) or driver.poll() is not None, 400, 0.5)
 
+    def harm_while_it_runs(driver):
+        hurry_requeued(project, backend)
+        victim = harm_a_job(project, backend, rng)
+        return [True, victim] if victim else [True] * (driver.poll() is not None)
+
     def note_draws():
         for path in project.path.glob("tune/draws/*.json"):
             drawn = json.loads(path.read_text())["hash"]
@@ -150,16 +156,11 @@ def test_nothing_is_lost_or_redone(project, backend, shared_folder):
             if rng.random() < 0.8:  # the others die while they start
                 until(lambda lines=lines: project.log().count("trial(s) to run") > lines)
                 for _ in range(rng.randint(1, 3)):
-                    victim = until(
-                        lambda: (
-                            hurry_requeued(project, backend) or harm_a_job(project, backend, rng)
-                        )
-                    )
-                    harmed[victim] += 1
+                    harmed.update(until(partial(harm_while_it_runs, driver))[1:])
                     project.write("clock", str(rng.choice([-3600, -60, 60, 3600])))
                     other_faults["clock"] += 1
                     time.sleep(rng.random())
-                shared_folder.set(rate=0.03, errors=["ENOSPC", "EIO"], cache=1)
+                shared_folder.set(rate=0.05, errors=["ENOSPC", "ENOSPC", "EIO"], cache=1)
             time.sleep(rng.uniform(0, 2))
             with suppress(ProcessLookupError):
                 os.killpg(driver.pid, signal.SIGKILL)

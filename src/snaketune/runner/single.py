@@ -12,8 +12,6 @@ from snaketune.store import records
 from snaketune.store.folder import AttemptFiles, TrialFolder, results_among
 from snaketune.store.metrics import BadResults, as_values, read_results
 
-_TELLING_BYTES = 65536
-
 
 def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[str, str]) -> End:
     folder, stage = files.folder, files.stage
@@ -102,19 +100,10 @@ def _run_command(folder: TrialFolder, job: JobRecord, watch: Watch, env: Mapping
     if end.cause in ("exit code", "signal"):
         from snaketune.policy.reasons import telling_line
 
-        errors, output = [_end_of(folder.log(stage, kind), start) for kind, start in sizes.items()]
+        errors, output = [folder.log_end(stage, kind, start) for kind, start in sizes.items()]
         if line := telling_line(errors, output, sure=end.cause == "signal"):
             return end._replace(reason=f"{end.reason}: {line}")
     return end
-
-
-def _end_of(path: str, start: int) -> str:
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(start, os.fstat(file.fileno()).st_size - _TELLING_BYTES))
-            return file.read(_TELLING_BYTES).decode(errors="replace")
-    except FileNotFoundError:
-        return ""
 
 
 def _results_file(folder: TrialFolder, job: JobRecord) -> str | None:

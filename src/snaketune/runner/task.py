@@ -36,16 +36,16 @@ def main(trial_dir: str, stage: str, attempt: str) -> int:
     try:
         return _run(files, int(os.environ.get("SNAKETUNE_TASK", "0")))
     except (SnaketuneError, OSError) as error:
-        message = str(error)
+        message, code = str(error), _EXIT_UNSURE if faults.is_passing(error) else EXIT_UNRECORDED
     except Exception:  # our fault, not the trial's
         import traceback
 
-        message = traceback.format_exc()
+        message, code = traceback.format_exc(), EXIT_UNRECORDED
     try:  # noqa: SIM105  (on a full disk, this fails too)
         os.write(2, os.fsencode(f"snaketune: {message}\n"))
     except OSError:
         pass
-    return EXIT_UNRECORDED
+    return code
 
 
 def _run(files: AttemptFiles, task: int) -> int:
@@ -112,7 +112,7 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
     env["PWD"] = os.getcwd()
     home = os.path.join(files.folder.real_path, job.home) if job.home else env["PWD"]
     env["SNAKETUNE_PROJECT"] = os.path.normpath(home)
-    errors_from = os.fstat(2).st_size
+    errors_from = files.folder.log_size(files.stage, "err")
     watch.start_clock(spent)
     try:
         if job.flows:
@@ -145,9 +145,7 @@ def _not_its_own_fault(files: AttemptFiles, part: End, errors_from: int) -> End 
     if part.cause in (TIMEOUT, SILENCE, OUT_OF_MEMORY):
         return None
     try:
-        with open(files.folder.log(files.stage, "err"), "rb") as file:
-            file.seek(max(errors_from, os.fstat(file.fileno()).st_size - 8192))
-            errors = file.read().decode(errors="replace")
+        errors = faults.patiently(lambda: files.folder.log_end(files.stage, "err", errors_from))
     except OSError:
         errors = ""
     return diagnose("\n".join([errors, *part.failed_flows.values()]))

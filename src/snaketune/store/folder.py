@@ -17,6 +17,7 @@ from snaketune.store.locks import Lock
 from snaketune.store.records import R, listing
 
 MAX_FLOWS = 5_000_000
+_TELLING_BYTES = 65536
 LOGS = ("log", "out", "err")
 
 KEPT = ("params.json", "params.yaml", "params.gin", "records", "previous")
@@ -60,6 +61,15 @@ class TrialFolder:
     def log_size(self, stage: str, kind: str) -> int:
         stat = records.stat(self.log(stage, kind))
         return stat.st_size if stat else 0
+
+    def log_end(self, stage: str, kind: str, start: int) -> str:
+        """The last of what was written from `start` on."""
+        try:
+            with open(self.log(stage, kind), "rb") as file:
+                file.seek(max(start, os.fstat(file.fileno()).st_size - _TELLING_BYTES))
+                return file.read(_TELLING_BYTES).decode(errors="replace")
+        except FileNotFoundError:
+            return ""
 
     def note(self, stage: str, event: str) -> None:
         try:
