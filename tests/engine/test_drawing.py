@@ -54,3 +54,12 @@ def test_auto_does_not_return_to_a_shared_stage_that_failed(tmp_path):
     cluster.run(lambda task: broken if cluster.params(task)["a"] > 0.6 else cluster.succeed(task))
     failed = [o.draw.params["a"] for o in cluster.sweep.outcomes.values() if o.status == "failed"]
     assert 0 < len(failed) == len(set(failed))
+
+
+def test_a_broken_constraint_teaches_the_sampler(tmp_path):
+    top = {"space": {"x": {"uniform": [0, 1]}}, "constraints": {"metric": "size", "above": 0.7}}
+    cluster = FakeCluster(tmp_path, None, 14, 1, {"algorithm": "auto"}, **top)
+    cluster.run(
+        lambda t: End("done", metrics=dict.fromkeys(["loss", "size"], cluster.params(t)["x"]))
+    )
+    assert 0.7 <= cluster.sweep.ranking.best.params["x"] < 0.72

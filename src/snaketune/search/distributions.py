@@ -42,6 +42,8 @@ class Range:
         value = start + unit * (end - start)
         value = math.exp(value) if self.log else value
         if self.step is None:
+            # An end of the range is a frequent draw, and exp(log(10)) is not 10.
+            value = self.low if unit <= 0 else self.high if unit >= 1 else value
             return float(min(max(value, self.low), self.high))
         index = round((value - self.low) / self.step)
         return self.nth(min(max(index, 0), (self.size or 1) - 1))
