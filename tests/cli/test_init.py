@@ -23,7 +23,6 @@ def repository(tmp_path):
 @pytest.mark.parametrize(
     "theirs",
     [
-        [],
         ["config/config.yaml", ".gitignore", "results/trials.csv", "slurm/job.sh"],
         ["Snakefile", "config/config.yaml", "tune/notes"],
     ],

@@ -69,6 +69,7 @@ srun: error: node1: task 0: Exited with exit code 1
         (" 10%|# | 1/9\r", TORCHRUN, "RuntimeError: CUDA error: device-side assert triggered"),
         ("Error in f(x) : bad\nCalls: f\nExecution halted\n", "", "Error in f(x) : bad"),
         ("ERROR: LoadError: no x\nStacktrace:\n [1] top\n", "", "ERROR: LoadError: no x"),
+        ("EnvironmentNameNotFound: no\nYou can list all\n", "", "EnvironmentNameNotFound: no"),
         ("val error: 0.25\ngave up\n", "", "gave up"),
         ("", "epoch 3 loss 0.5\n", ""),
     ],

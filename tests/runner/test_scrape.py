@@ -151,3 +151,22 @@ def test_range_flows_may_take_only_their_start(run_trial, project):
     flows = {"command": "echo {start} > {output}", "range": 2, "shards": 2}
     assert run_trial("true", flows, RESULT).status == "done"
     assert (project.trial(0) / "flows/results/1-2.json").read_text() == "1\n"
+
+
+def test_what_an_interrupted_attempt_wrote_is_still_this_trys(run_trial):
+    first = f"{logging('logs/version_0', 0.5)}; sleep 9 & sleep 0.1; kill $PPID; wait"
+    train = {"command": f"[ -e logs ] || {{ {first}; }}", "results": LOGS, "cwd": "trial"}
+    outcome = run_trial(train)
+    assert outcome.metrics["loss"] == 0.5 and len(list(outcome.spans)) == 2
+
+
+def test_hydra_logs_in_the_trials_folder(run_trial, project):
+    script = "import hydra\n@hydra.main(version_base=None)\ndef f(c): print('loss', c.x)\nf()"
+    project.write("main.py", script)
+    train = {
+        "command": "{python} main.py {overrides}",
+        "extra_params": {"hydra.run.dir": "{trial_dir}/hydra"},
+        "results": {"regex": r"loss (?P<loss>\d+)"},
+    }
+    assert run_trial(train, space={"+x": 7}).metrics == {"loss": 7}
+    assert (project.trial(0) / "hydra/.hydra").is_dir()

@@ -73,7 +73,7 @@ def _space(command: str, options: list[_Option]) -> Iterator[str]:
     searched = dict.fromkeys(named or [*rates, *numbers, *defaults, "lr"][:1])
     for name in searched:
         value = defaults.get(name)
-        if isinstance(value, float) and value > 0:
+        if (isinstance(value, float) or (name in rates and isinstance(value, int))) and value > 0:
             entry = f"{{loguniform: [{value / 10:g}, {value * 10:g}]}}"
         elif value is not None:
             entry = f"{{choice: [{_quoted(value)}]}} # add the values to try"

@@ -74,7 +74,7 @@ def _around_a_command(folder: Path, command: str) -> None:
     outputs = [moved.get(f"{name}_dir", name) for name in ("tune", "results")]
     _write(folder, files, (".snakemake", *outputs))
     run = f"snakemake{f' -s {snakefile} --cores all' * has_workflow}{options}"
-    say(f"Made a sweep in {folder}. Next, in that folder:")
+    say(f"Made a sweep. Next, in {folder.resolve()}:")
     say(f"  1. Edit {config}: the objective, the space, and where the results are.")
     say(f"  2. Try one trial: snaketune check --run{options}")
     say(f"  3. Run the sweep: {run}")

@@ -25,6 +25,10 @@ def hints(config: Config) -> Iterator[BadKey]:
                 yield BadKey(("space", name), f"a plain list is one constant. {fix}")
     for key, value in config.space.items():
         yield from _other_syntax(value, ("space", key))
+        names = (name for text in templates.texts_in(value) for name in templates.names_in(text))
+        if name := next((name for name in names if name in templates.NAMES), ""):
+            fix = "To have it filled in, move the key to the stage's extra_params."
+            yield BadKey(("space", key), f"{{{name}}} reaches the script as it is. {fix}")
     for index, entry in enumerate(config.search.skip):
         yield from idle_skips(space, entry, ("search", "skip", index))
     yield from _truth_values(config)
@@ -56,9 +60,6 @@ def _other_syntax(value: Any, path: KeyPath) -> Iterator[BadKey]:
         if call := _CALL.fullmatch(value):
             fix = f"To search it, write {{{call[1]}: {ARGUMENTS[call[1]]}}}."
             yield BadKey(path, f"it is constant text. {fix}")
-        elif names := [name for name in templates.names_in(value) if name in templates.NAMES]:
-            fix = "To have it filled in, move the key to the stage's extra_params."
-            yield BadKey(path, f"{{{names[0]}}} reaches the script as it is. {fix}")
         elif re.fullmatch(r"-?0,\d\d+", value):
             yield BadKey(path, f"it is text. For a number, write {value.replace(',', '.')}.")
     elif isinstance(value, dict):

@@ -73,6 +73,8 @@ class Profile(NamedTuple):
 
         `evaluated` is what Snakemake made of the profile's expressions, if it has."""
         defaults, own = dict(self.defaults), self.by_rule.get(rule, {})
+        # An expression that is overridden need not be one that a stage can work out.
+        defaults = {key: own.get(key, value) for key, value in defaults.items()}
         if self.is_a_sites and needs.get("timeout"):
             defaults.pop("runtime", None)
         layers = {"default-resources": defaults, f"rule {rule}": declared}

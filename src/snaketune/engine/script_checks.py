@@ -36,7 +36,8 @@ def progress_warning(config: Config, stage: str, folder: TrialFolder, draw: Draw
     if "progress" not in spec.sources:
         return None
     reader = reader_of(folder, spec, draw)
-    reader.update(final=True)
+    if not reader.update() or reader.complaint():  # the first megabyte mostly tells
+        reader.update(final=True)
     if complaint := reader.complaint():
         return f"Warning: stages.{stage}.progress in trial {draw.number}: {complaint.rstrip('.')}."
     return None

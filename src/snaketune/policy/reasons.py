@@ -19,7 +19,7 @@ _NOISE = (
 _ERROR = (
     r"(?i)(\b|[a-z])(error|exception)( in .*)?\s?[:(]|^(error|fatal)\b|\bfatal\b|what\(\):"
     r"|panicked at|out of memory|command not found|no such file|permission denied"
-    r"|segmentation fault|no space left|quota exceeded|assertion.*failed"
+    r"|segmentation fault|no space left|quota exceeded|assertion.*failed|^\w+notfound:"
 )
 
 

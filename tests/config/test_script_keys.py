@@ -1,0 +1,65 @@
+"""Faults and doubts in the keys that fit a sweep to its scripts."""
+
+import re
+
+import pytest
+from support.docs import DOCS
+
+from snaketune.config.load import from_mapping, load
+from snaketune.errors import SnaketuneError
+
+
+def loaded(space=(), **train):
+    return from_mapping(
+        {
+            "objective": {"metric": "loss", "mode": "min"},
+            "search": {"trials": 1},
+            "space": {"opt": {"lr": {"uniform": [0, 1]}}, **dict(space)},
+            "stages": {"train": {"command": "x {flags}", **train}},
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("train", "words"),
+    [
+        ({"extra_params": {"opt": 1}}, "'opt.lr' is a parameter already"),
+        ({"extra_params": {"out": "{trail_dir}/x"}}, "Did you mean {trial_dir}?"),
+        ({"extra_params": {"out": {"trial_dir": None}}}, "Put it in quotes"),
+        ({"extra_params": {"n": {"choice": [1, 2]}}}, "Move it to 'space'"),
+        ({"flag_style": {"bool": "swich"}}, "Did you mean 'switch'?"),
+        ({"progress": {"csv": "a", "jsonl": "b"}}, "it takes one source"),
+        ({"progress": {"regex": r"(?P<step>\d+)"}}, "it gives only the step"),
+        ({"progress": {"regex": r"(?P<a>\d+)", "step": "epoch"}}, "Add (?P<epoch>"),
+        ({"results": {"csv": "{params.rl}.csv"}}, "is not in the space"),
+    ],
+)
+def test_a_fault_is_named_with_its_fix(train, words):
+    with pytest.raises(SnaketuneError) as caught:
+        loaded(**train)
+    assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("space", "train", "words"),
+    [
+        ({"tied": {"choice": [True, False]}}, {}, "argparse's type=bool"),
+        ({}, {"extra_params": {"amp": False}}, "'--amp false'"),
+        ({"tied": True}, {"flag_style": {"bool": "value"}}, None),
+        ({"tied": True}, {"command": "x {overrides}"}, None),
+        ({"out": "{trial_dir}/x"}, {}, "extra_params"),
+        ({"out": {"choice": ["{trial_dir}/x"]}}, {}, "extra_params"),
+        ({"name": "{epoch}.ckpt"}, {}, None),
+        ({"a": {"distribution": "log_uniform_values", "min": 1e-5, "max": 0.1}}, {}, "{loguniform"),
+        ({"a": {"distribution": "int_uniform", "min": 1, "max": 9}}, {}, "{randint"),
+        ({"a": {"low": 1, "high": 9, "step": 2}}, {}, "{quniform"),
+    ],
+)
+def test_a_doubt_gets_a_hint(space, train, words):
+    hints = loaded(space, **train).hints
+    assert [words in hint for hint in hints] == [True] * bool(words)
+
+
+def test_the_recipes_are_valid_and_get_no_hint(write):
+    recipes = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / "recipes.md").read_text())
+    assert [load([write(recipe)]).hints for recipe in recipes] == [[]] * 3
