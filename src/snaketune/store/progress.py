@@ -87,8 +87,11 @@ class ProgressReader:
             return fault
         names = list(dict.fromkeys(name for file in self._files for name in file.series.points))
         if not names:
-            said = (f"{file.log.path}: {file.reader.contents()}" for file in self._files[-2:])
-            return f"no numbers were found. {'. '.join(said)}"
+            *others, last = self._files[-2:]
+            said = f"no numbers were found in {last.log.path}: {last.reader.contents()}"
+            for file in others:
+                said += f"; nor in {os.path.basename(file.log.path)}: {file.reader.contents()}"
+            return said
         has_steps = any(file.series.has_steps for file in self._files)
         for name in [*([self._step] if self._step and not has_steps else []), *wanted]:
             if name not in names:
