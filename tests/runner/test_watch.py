@@ -59,3 +59,10 @@ def test_a_script_that_met_a_stale_handle_runs_again_without_a_retry(run_trial):
 def test_a_child_killed_for_memory_is_the_cause_though_the_script_exits_with_1(run_trial):
     said = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks"
     assert run_trial(f"echo '{said}' >&2; exit 1").cause == "out of memory"
+
+
+def test_a_log_that_trials_share_is_refused_while_the_first_still_trains(project):
+    train = {"command": "echo loss > log.csv; sleep 300", "results": {"csv": "log.csv"}}
+    assert "other trials in flight write too" in project.configure(train).run(code=1)
+    project.snaketune("stop")
+    assert "failed" not in project.statuses()

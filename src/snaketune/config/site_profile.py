@@ -57,7 +57,8 @@ def adopted(profile: Profile, options: Mapping[str, Any], schedulers: Collection
         return profile._replace(by_rule=by_rule)
     every = [profile.defaults, *profile.by_rule.values(), options]
     defaults = _with_backend(profile.defaults, {k: v for own in every for k, v in own.items()})
-    if "backend" not in defaults and schedulers and "profile" in options:
+    is_meant_for_here = any("must_have_gpu" in keys for keys in every)
+    if "backend" not in defaults and schedulers and "profile" in options and not is_meant_for_here:
         raise SnaketuneError(
             "The profile does not say where jobs run, and they would all run on this host. Add "
             f"'backend: {next(iter(schedulers))}' under default-resources, or 'backend: local'."

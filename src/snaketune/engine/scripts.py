@@ -167,7 +167,7 @@ def _hydra(value: Any) -> str:
     if isinstance(value, dict):
         return f"{{{','.join(f'{key}:{_hydra(item)}' for key, item in value.items())}}}"
     if not isinstance(value, str):
-        return spell(value)
+        return repr(value) if isinstance(value, float) else spell(value)
     keyword = value.lower() in ("null", "true", "false", "inf", "nan")
     if re.fullmatch(r"[A-Za-z_/][A-Za-z0-9_./-]*", value) and not keyword:
         return value

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from snaketune.faults import is_passing
-from snaketune.model.records import OUT_OF_MEMORY, SILENCE, End, JobRecord
+from snaketune.model.records import OUT_OF_MEMORY, SHARED_RESULTS, SILENCE, End, JobRecord
 from snaketune.policy.endings import by_exit_code, out_of_time
 from snaketune.runner import node
 from snaketune.runner.group import Group
@@ -33,6 +33,7 @@ class Watch:
         self._files, self._job, self._lock = files, job, lock
         self._group: Group | None = None
         self._started = self._next_look = time.monotonic()
+        self._next_search = self._started + 2
         self._deadline = self._warn_at = float("inf")
         self._terminated = self._is_halted = False
         self._is_slurm = job.resources.backend == "slurm"
@@ -166,6 +167,7 @@ class Watch:
             if "end" in kinds or not self._lock.beat():
                 raise Stopped(End("interrupted", "superseded", "superseded", unsure=True))
             self._mind_silence(now)
+            self._mind_shared_logs(now)
         except OSError as error:
             if not is_passing(error):
                 raise
@@ -173,6 +175,16 @@ class Watch:
             records.patience = patience
         if self._is_slurm and self._group and not self._has_steps:
             self._has_steps = bool(self._group.runs("srun"))
+
+    def _mind_shared_logs(self, now: float) -> None:
+        """Better now than when hours of trainings have been mixed up."""
+        job = self._job
+        if job.shares_project and (job.results or job.progress) and now >= self._next_search:
+            from snaketune.store.sources import why_shared
+
+            self._next_search = now + max(now - self._started, 5)
+            if reason := why_shared(self._files.folder, job):
+                raise Stopped(End("interrupted", SHARED_RESULTS, reason))
 
     def _mind_silence(self, now: float) -> None:
         limit = self._job.resources.silence_timeout
