@@ -27,3 +27,12 @@ def test_a_value_that_is_no_number_is_the_worst_until_the_curve_recovers(bad):
 )
 def test_overfitting_is_no_sign_of_the_wrong_direction(losses, expected):
     assert trend(losses) == expected
+
+
+def test_a_running_curve_reads_as_it_will_once_it_has_gone_on():
+    """Or it would seem to differ from a finished one with the same values."""
+    points = [(step, 100 / step) for step in range(1, 60)]
+    _, whole = smoothed(points)
+    for count in range(1, 60):
+        _, part = smoothed(points[:count])
+        assert part == whole[: len(part)] and part[-1][0] > 0.85 * count

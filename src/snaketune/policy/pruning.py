@@ -129,7 +129,8 @@ class Pruning:
         return f"{shown} is {standard} of {len(others) + 1} trainings" if poor else None
 
     def _why_hopeless(self, own: Progress, best: Mapping[Key, float]) -> str | None:
-        (step, level), (_, forecast) = own.levels[-1], own.forecasts[-1]
+        step = max(rounded_down(own.levels[-1][0]), own.levels[0][0])
+        level, forecast = value_at(own.levels, step) or 0, value_at(own.forecasts, step) or 0
         if not best or step > _LATEST * self._length or not (seen := self._calibration(step)):
             return None
         for key, loss in best.items():

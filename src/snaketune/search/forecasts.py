@@ -21,7 +21,10 @@ def smoothed(points: Sequence[tuple[float, float]]) -> tuple[LossCurve, LossCurv
     A slow starter is behind but falls steeply, so its forecast is fairer to it than its level.
     """
     logs = [(math.log2(step), loss) for step, loss in points if step > 0]
-    bins = (list(own) for _, own in groupby(logs, lambda p: p[0] * _POINTS_A_DOUBLING // 1))
+    bins = [list(own) for _, own in groupby(logs, lambda point: _bin(point[0]))]
+    # Half a bin would not compare with the others' whole ones.
+    if len(bins) > 1 and _bin(math.log2(2 * points[-1][0] - points[-2][0])) == _bin(logs[-1][0]):
+        bins.pop()
     means = [(fmean(x for x, _ in own), sum(y / len(own) for _, y in own)) for own in bins]
     levels, forecasts = [], []
     for index, (at, loss) in enumerate(means):
@@ -34,6 +37,10 @@ def smoothed(points: Sequence[tuple[float, float]]) -> tuple[LossCurve, LossCurv
         levels.append((step, level))
         forecasts.append((step, level + _AHEAD * min(slope, 0)))
     return levels, forecasts
+
+
+def _bin(doublings: float) -> float:
+    return doublings * _POINTS_A_DOUBLING // 1
 
 
 def value_at(curve: LossCurve, step: float) -> float | None:
