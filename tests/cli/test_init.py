@@ -1,7 +1,9 @@
 """`init --command`, in repositories as people have them."""
 
+import os
+
 import pytest
-from support.project import Project
+from support.project import BIN, Project
 
 SCRIPT = """import argparse
 parser = argparse.ArgumentParser()
@@ -12,7 +14,8 @@ print("valid loss:", parser.parse_args().learning_rate)
 
 
 @pytest.fixture
-def repository(tmp_path):
+def repository(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(BIN), prepend=os.pathsep)
     (tmp_path / "repo").mkdir()
     made = Project(tmp_path / "repo")
     made.write("train.py", SCRIPT)

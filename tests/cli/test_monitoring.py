@@ -67,7 +67,9 @@ def test_status_of_an_ended_sweep(ended):
     status = ended.snaketune("status")
     assert "3/3 ended: 2 done, 1 failed\nThe sweep has ended." in status
     assert table_row(status, "train") == ["train", "0", "0", "0", "1", "2"]
-    assert f"1 in train (trial 1): exit code 3: {SHOWN}" in status
+    assert (
+        "1 in train (trial 1): exit code 3: [bold]=1 :smile:\n" in status and "\x1b" not in status
+    )
     assert status.split("(min)")[1].split() == ["trial", "loss", "x", "2", "3", "3", "0", "5", "5"]
     assert "\x1b" not in status
 

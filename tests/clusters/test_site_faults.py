@@ -117,7 +117,7 @@ def test_a_drained_partition_is_waited_for(project):
         profile = project.profile("slurm", {"slurm_partition": "drain"})
         driver = project.configure(ALONE, trials=1).start(*profile)
         until(lambda: "DRAINED" in project.snaketune("status") or driver.poll())
-        assert "will wait, since the nodes of drain that could run it are drained" in project.log()
+        until(lambda: "since the nodes of drain that could run it are drained" in project.log())
     finally:
         scontrol("update", "node=n5", "state=resume")
     project.finish(driver)

@@ -140,7 +140,7 @@ def test_the_report_goes_to_a_page_or_a_zip_file_and_over_nothing_else(tmp_path)
 
 def test_a_far_result_on_the_pareto_front_is_drawn_where_it_is(tmp_path):
     goals = [{"metric": name, "mode": "min"} for name in ("a", "b", "c")]
-    sweep = Written(tmp_path, X, ["train"], objective=goals)
+    sweep = Written(tmp_path, {"x": {"randint": [0, 11]}}, ["train"], objective=goals)
     for x in range(12):
         sweep.add({"x": x}, {"a": 1 + x / 100 if x < 11 else 1e6, "b": -x, "c": 0})
     with drawing.style():

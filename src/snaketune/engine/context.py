@@ -93,6 +93,11 @@ class Context:
         here = needs.backend == "local" and not self.inside_job
         return bool(needs.gpus) and here and not self.leases_gpus(stage)
 
+    def tell_of_doubts(self) -> None:
+        for stage, needs in self.resources.items() if not self.delegate else ():
+            if doubt := self.tracker.doubt(needs):
+                self.say(f"Warning: the jobs of {stage} will wait, since {doubt}.")
+
     def preflight(self) -> None:
         """Hear a scheduler's refusal now, not after the first training has run for hours."""
         checked: list[Resources] = []
@@ -101,8 +106,6 @@ class Context:
                 if needs not in checked:
                     checked.append(needs)
                     self.tracker.backends[needs.backend].check(needs)
-                    if doubt := self.tracker.doubt(needs):
-                        self.say(f"Warning: the jobs of {stage} will wait, since {doubt}.")
             except Rejected as error:
                 raise Rejected(f"The {stage} stage cannot run. {error}") from None
             except Unavailable:

@@ -89,8 +89,10 @@ class Driver:
                 context.preflight()
             self.engine.begin(context, reopen(self.sweep, self.plan, context.stages), draw)
             self.has_begun = True
-        # The table will need it, and the first jobs should not wait for it.
-        self._preload = threading.Timer(0.5, import_module, ["pandas"])
+        # The table and later draws will need these, and neither should wait a second for them.
+        learns = self.config.search.algorithm == "tpe" and len(self.plan.new) > 5
+        modules = [*["hyperopt"] * learns, "pandas"]
+        self._preload = threading.Timer(0.5, lambda: list(map(import_module, modules)))
         self._preload.start()
 
     def see_through(self, stage: str | None) -> bool:

@@ -64,6 +64,7 @@ class Engine:
             self._cleaner.look,
             self._shelve_ended_trials,
             self._write_the_table,
+            self._tell_of_doubts,
         ):
             self._safely(step)
         self.is_live &= not self.is_idle
@@ -83,6 +84,7 @@ class Engine:
     def begin(self, context: Context, numbers: list[int], draw: bool) -> None:
         """Take up these open trials, those with jobs first, and then new ones."""
         self.context, self.is_live = context, True
+        self._due["doubts"] = context.clock.elapsed() + 2
         fresh = {*numbers, *self._waiting} - self.in_flight.keys()
         self._waiting = deque(sorted(fresh, key=lambda n: (not self.sweep.outcomes[n].activity, n)))
         self._drawing = self._may_draw = draw
@@ -243,6 +245,11 @@ class Engine:
                     self._results.write(self.sweep.fresh_view(self.in_flight), with_pickle=False)
                     self._table_is_stale = False
                 self._due["table"] += 200 * (self.context.clock.elapsed() - began)
+
+    def _tell_of_doubts(self) -> None:
+        """Once, and only when the first jobs are out."""
+        if self.is_live and self._is_due("doubts", float("inf")):
+            self.context.tell_of_doubts()
 
     def _advance(self, trial: LiveTrial) -> None:
         if not trial.advance():

@@ -1,5 +1,7 @@
 """One invocation of Snakemake, with all the sweeps that its Snakefile holds."""
 
+import atexit
+import gc
 import logging
 import os
 from collections.abc import Mapping
@@ -172,6 +174,8 @@ class Invocation:
         for sweep in self.sweeps.values():
             if sweep.unlisted and self.workflow.dag:
                 say(f"{sweep.config.name}: {sweep.unlisted:,} more trial(s) follow those listed.")
+        if self.drivers:
+            atexit.register(gc.freeze)  # or Python spends a moment on taking everything apart
         if self._signals and self._signals.number:
             raise SystemExit(128 + self._signals.number)
         for job in filter(self._is_ours, self.workflow.dag.jobs if self.drivers else ()):

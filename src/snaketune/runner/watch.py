@@ -33,7 +33,7 @@ class Watch:
         self._files, self._job, self._lock = files, job, lock
         self._group: Group | None = None
         self._started = self._next_look = time.monotonic()
-        self._next_search = self._started + 2
+        self._next_search, self._next_census = self._started + 2, self._started + 0.5
         self._deadline = self._warn_at = float("inf")
         self._terminated = self._is_halted = False
         self._is_slurm = job.resources.backend == "slurm"
@@ -173,7 +173,8 @@ class Watch:
                 raise
         finally:
             records.patience = patience
-        if self._is_slurm and self._group and not self._has_steps:
+        if self._is_slurm and self._group and not self._has_steps and now >= self._next_census:
+            self._next_census = now + min(max((now - self._started) / 5, 1), 10)
             self._has_steps = bool(self._group.runs("srun"))
 
     def _mind_shared_logs(self, now: float) -> None:
