@@ -18,7 +18,7 @@ def traced(log: Path, *argv: str | Path) -> list[str | Path]:
 def calls(log: Path, folder: Path, since: float = 0, until: float = float("inf")) -> int:
     lines = (line for line in log.read_text(errors="replace").splitlines() if str(folder) in line)
     # strace shows the working folder beside every path, even an absolute one.
-    ours = (line for line in lines if str(folder) in re.sub(r'AT_FDCWD<[^>]*>, "/', "", line))
+    ours = (line for line in lines if str(folder) in re.sub(r'AT_FDCWD<[^>]*>, (?="/)', "", line))
     return sum(since <= float(line.split()[1]) < until for line in ours if "resumed>" not in line)
 
 

@@ -101,9 +101,7 @@ def _readings(directory: Path, files: Sequence[Path]) -> Iterator["_Status"]:
         if status.is_over:
             return
         # Seldom for a large or a slow sweep, to spare a login node and its file server.
-        ages = [
-            o.activity.span.ended - o.activity.span.submitted for o in view.outcomes if o.activity
-        ]
+        ages = [time.time() - o.activity.span.submitted for o in view.outcomes if o.activity]
         slow = min(min(ages, default=0) / 10, 10)
         time.sleep(max(2, slow, len(ages) / 10, 10 * (time.monotonic() - began)))
 

@@ -162,7 +162,7 @@ class Engine:
     # The steps of a tick.
 
     def _read_requests(self) -> None:
-        if not self.context.inside_job and self._is_due("requests", 1):
+        if not self.context.inside_job and self._is_due("requests", 1.4):
             self.stop_request = self.stop_request or self.sweep.tree.take_stop_request()
             commands.obey(self)
 

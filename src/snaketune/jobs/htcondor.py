@@ -113,14 +113,14 @@ class HTCondorBackend(Backend):
         return [events.get(task, Status("queued")) for task in range(handle.tasks)]
 
     def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
-        known = {handle.token: _ended(handle) for handle in handles}
-        if waiting := [h for h in handles if len(known[h.token]) < h.tasks]:
-            for task, ad in _tasks(_ads("condor_q", waiting), waiting):
-                if ad["JobStatus"] != 4:
-                    known[ad[_TOKEN]].setdefault(task, _status(ad))
-        for handle in waiting:  # it may have left the queue since the log was read
-            known[handle.token] = {**_ended(handle), **known[handle.token]}
-        if gone := [h for h in waiting if len(known[h.token]) < h.tasks]:
+        known: dict[str, dict[int, Status]] = {handle.token: {} for handle in handles}
+        for task, ad in _tasks(_ads("condor_q", handles), handles) if handles else ():
+            if ad["JobStatus"] != 4:
+                known[ad[_TOKEN]][task] = _status(ad)
+        for handle in handles:  # the log says best how a job ended, and is read only for that
+            if sum(own.state != "ended" for own in known[handle.token].values()) < handle.tasks:
+                known[handle.token].update(_ended(handle))
+        if gone := [h for h in handles if len(known[h.token]) < h.tasks]:
             for task, ad in _tasks(self._history(gone), gone):
                 known[ad[_TOKEN]].setdefault(task, _status(ad))
         return {h.token: [known[h.token].get(t, LOST) for t in range(h.tasks)] for h in handles}

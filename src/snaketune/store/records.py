@@ -12,6 +12,7 @@ from snaketune.model.records import End, FlowCounts, JobRecord, Submission, Valu
 from snaketune.model.resources import Resources
 
 FORMAT = 1
+_CHUNK = 65536
 
 R = TypeVar("R", bound=NamedTuple)
 _NESTED: dict[Any, dict[str, Any]] = {
@@ -56,8 +57,14 @@ def read(path: str, kind: type[R]) -> R | None:
 
 
 def _contents(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
+    """In three system calls, where a file object makes six."""
+    descriptor, chunks = os.open(path, os.O_RDONLY), list[bytes]()
+    try:
+        while not chunks or len(chunks[-1]) == _CHUNK:
+            chunks.append(os.read(descriptor, _CHUNK))
+        return b"".join(chunks)
+    finally:
+        os.close(descriptor)
 
 
 def stat(path: str) -> os.stat_result | None:

@@ -98,11 +98,20 @@ def _history(view: View, scores: Scores) -> Plot:
 
 
 def _unranked(view: View, axes: Axes) -> list[Any]:
-    """Trials without a value, as ticks above the plot."""
+    """Trials that are not ranked, as ticks above the plot."""
     handles: list[Any] = []
-    for status in ("failed", "pruned", "running"):
-        if numbers := [outcome.number for outcome in view.outcomes if outcome.status == status]:
-            colour, row = drawing.STATUS_COLOURS[status], 1.02 + 0.035 * len(handles)
+    kinds = {
+        status: [outcome.number for outcome in view.outcomes if outcome.status == status]
+        for status in ("failed", "pruned", "running")
+    }
+    for setting in (own for own in view.ranking.settings if own.losses and not own.can_be_best):
+        kinds.setdefault("infeasible" if setting.in_space else "outside the space", []).extend(
+            setting.trials
+        )
+    for status, numbers in kinds.items():
+        if numbers:
+            colour = drawing.STATUS_COLOURS.get(status, drawing.GREY)
+            row = 1.02 + 0.035 * len(handles)
             look: dict[str, Any] = {"marker": "|", "ms": 6, "color": colour, "clip_on": False}
             look.update(ls="", mew=2 if len(view.outcomes) < drawing.CROWD else 0.6, label=status)
             rows = [row] * len(numbers)

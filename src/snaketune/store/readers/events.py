@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from snaketune.store.metrics import BadResults
 from snaketune.store.readers.growing import STEP_BYTES, Reader, Record
 
-INSTALL = "Run: pip install 'snaketune[tensorboard]'"
+INSTALL = "Run: pip install tensorboard"
 _SPLIT = r"(?i)train(ing)?|val(id(ation)?)?|eval|test"
 _FRAME = struct.Struct("<QI")  # the length and its checksum; another checksum follows the event
 
