@@ -22,7 +22,7 @@ _RECALLED, _RECALLED_DONE = 300, 40
 
 def pause_after(age: float) -> float:
     """Short trainings need a prompt look. Long ones spare the file server."""
-    return min(max(age / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+    return min(max(age / 8, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 def _age(outcome: Outcome) -> float:

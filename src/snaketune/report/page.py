@@ -160,13 +160,13 @@ def _leaders(view: View, front: Sequence[Setting] | None) -> dict[str, Any]:
 
 
 def _sharing(view: View) -> list[tuple[str, int, int, str, str]]:
-    """For each shared stage: its trials, its runs, and the GPU and CPU time that were saved."""
+    """For each shared stage: its trials, its runs, and the CPU and GPU time that were saved."""
     rows = []
     for stage in view.config.stages.shared:
         keys = [o.keys[stage] for o in view.outcomes if stage in o.keys and stage in o.costs]
         saved = [span for o in view.outcomes for span in o.saved if span.stage == stage]
         gpu, cpu = sum(span.gpu_seconds for span in saved), sum(span.cpu_seconds for span in saved)
-        rows.append((stage, len(keys), len(set(keys)), format_duration(gpu), format_duration(cpu)))
+        rows.append((stage, len(keys), len(set(keys)), format_duration(cpu), format_duration(gpu)))
     return rows
 
 

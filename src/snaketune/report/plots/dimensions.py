@@ -38,7 +38,7 @@ class Scale:
         low, high = float(values.min()), float(values.max())
         log = low > 0 and high > _LOG_FROM * low
         losses = sign * (np.log(values) if log else values)
-        most = np.quantile(losses, 0.9, method="lower")
+        most = np.quantile(losses, 0.75, method="lower")
         kept = losses[losses <= most + 4 * (most - losses.min())]
         if len(kept) < len(losses) and len(np.unique(kept)) > 2:
             edge = sign * (kept.max() + 0.08 * np.ptp(kept))

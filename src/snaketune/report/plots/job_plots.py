@@ -24,9 +24,10 @@ def usage_plot(view: View, spans: dict[int, list[Span]]) -> Plot:
     stages = list(view.config.stages.by_name)
     every = [span for own in spans.values() for span in own]
     lost = [span for o in view.outcomes if o.status == "failed" for span in spans[o.number]]
-    figure, grid = drawing.panels(2, 0.9 + 0.32 * len(stages), per_row=2)
-    sentences = []
-    for kind, axes in zip(("GPU", "CPU"), grid, strict=True):
+    kinds = ["GPU", "CPU"] if any(span.gpu_seconds for span in every) else ["CPU"]
+    figure, grid = drawing.panels(len(kinds), 0.9 + 0.32 * len(stages), per_row=2)
+    sentences = [] if "GPU" in kinds else ["No GPU was held."]
+    for kind, axes in zip(kinds, grid, strict=True):
         key = f"{kind.lower()}_seconds"
         held = [sum(getattr(s, key) for s in every if s.stage == stage) for stage in stages]
         colours = STAGE_COLOURS[: len(stages)]

@@ -34,7 +34,7 @@ class Reader:
             seen = status.st_size, status.st_mtime_ns, final
             if seen == self._seen and not self.behind:
                 return []
-            with open(self.path, "rb") as file:
+            with open(self.path, "rb", buffering=65536) as file:
                 self.changed = True
                 if self._seen and not self._goes_on(file):
                     self._start = self._offset = 0
@@ -72,11 +72,11 @@ class Reader:
 
     def _next_lines(self, file: BinaryIO, final: bool) -> str:
         """Up to a step's worth of whole lines."""
-        file.seek(0)
-        head = file.read(4)
+        head = os.pread(file.fileno(), 4, 0)
         if head.strip(b"\0") and not json.detect_encoding(head).startswith("utf-8"):
             self._reads_whole = True  # only a spreadsheet writes these
-            return self._text(decode(head + file.read()).encode())
+            file.seek(0)
+            return self._text(decode(file.read()).encode())
         file.seek(self._offset)
         data = file.read(STEP_BYTES)
         self.behind = len(data) == STEP_BYTES
@@ -93,6 +93,5 @@ class Reader:
 
     def _ends(self, file: BinaryIO) -> tuple[bytes, bytes]:
         length = min(self._offset, _REMEMBERED)
-        return os.pread(file.fileno(), length, 0), os.pread(
-            file.fileno(), length, self._offset - length
-        )
+        head = os.pread(file.fileno(), length, 0)
+        return head, os.pread(file.fileno(), length, self._offset - length)
