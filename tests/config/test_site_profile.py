@@ -43,10 +43,18 @@ def test_the_keys_imply_the_backend(read, defaults, by_rule, top, backends):
     assert [profile.for_rule(rule).backend for rule in "ab"] == backends.split()
 
 
+def test_a_profile_with_no_sign_of_a_cluster_runs_here_and_says_so(read):
+    arguments = read({"cpus": 2}, jobs=4)
+    assert arguments.profile.for_rule("a").backend == "local"
+    (note,) = profiles.notes_on(arguments.profile, arguments.options, ["a"])
+    assert "they all run on this host" in note
+
+
 @pytest.mark.parametrize(
     ("defaults", "top", "fix"),
     [
         ({"runtime": 60}, {}, "Add 'backend: slurm'"),
+        ({}, {"latency_wait": 60}, "Add 'backend: slurm'"),
         ({"qos": "a", "rank": "b"}, {}, "two schedulers"),
         ({"qos": "a"}, {"shared_fs_usage": "none"}, "shared-fs-usage"),
         ({"qos": "a", "mem_mb": "wildcards.n * 2"}, {}, "mem_mb: .* Write a value"),

@@ -36,6 +36,12 @@ _AS_EXTRAS = {
     "slurm_exclude_failed_nodes": "--exclude={}",
 }
 _NEEDS_NOTHING = ("slurm_no_account",)
+# Options and resources that name no scheduler, and that only a cluster has a use for.
+_FOR_A_CLUSTER = (
+    *("runtime", "walltime", "time", "mem_mb", "mem_mib", "disk_mb", "mpi", "latency_wait"),
+    *("local_cores", "jobname", "jobscript", "precommand", "groups", "max_jobs_per_second"),
+    *("max_status_checks_per_second", "seconds_between_status_checks"),
+)
 
 
 def adopted(profile: Profile, options: Mapping[str, Any], schedulers: Collection[str]) -> Profile:
@@ -57,12 +63,16 @@ def adopted(profile: Profile, options: Mapping[str, Any], schedulers: Collection
         return profile._replace(by_rule=by_rule)
     every = [profile.defaults, *profile.by_rule.values(), options]
     defaults = _with_backend(profile.defaults, {k: v for own in every for k, v in own.items()})
-    is_meant_for_here = any("must_have_gpu" in keys for keys in every)
-    if "backend" not in defaults and schedulers and "profile" in options and not is_meant_for_here:
-        raise SnaketuneError(
-            "The profile does not say where jobs run, and they would all run on this host. Add "
+    keys = {key for own in every for key in own}
+    is_meant_for_here = "must_have_gpu" in keys or "profile" not in options
+    if "backend" not in defaults and schedulers and not is_meant_for_here:
+        doubt = (
+            "The profile does not say where jobs run, so they would all run on this host. Add "
             f"'backend: {next(iter(schedulers))}' under default-resources, or 'backend: local'."
         )
+        if keys.intersection(_FOR_A_CLUSTER):
+            raise SnaketuneError(doubt)
+        return profile._replace(doubt=doubt.replace("would all", "all"))
     return profile._replace(defaults=defaults, is_a_sites="backend" in defaults)
 
 
@@ -78,7 +88,9 @@ def _with_backend(keys: Mapping[str, Any], evidence: Mapping[str, Any]) -> dict[
 
 
 def notes(profile: Profile, options: Mapping[str, Any], stages: Collection[str]) -> Iterator[str]:
-    """One for each key that is not honoured."""
+    """One for each key that is not honoured, or that is lacking."""
+    if profile.doubt:
+        yield profile.doubt
     for name in options:
         if name in _OPTIONS or name.startswith(("slurm_", "htcondor_")):
             if name not in (*_AS_RESOURCES, *_AS_EXTRAS, *_NEEDS_NOTHING):
