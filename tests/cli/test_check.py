@@ -138,6 +138,9 @@ def test_a_flows_function_is_imported(faults, tmp_path):
     assert faults("true", flows={"function": "sub/inner.py:solve"}) == []
     assert "no attribute 'slove'" in faults("true", flows={"function": "train:slove"})[0]
     assert "'no_such_library'" in faults("true", flows={"function": "broken:solve"})[0]
+    (tmp_path / "early.py").write_text("import os\nos.environ['TRIAL_DIR']\nsolve = len\n")
+    (doubt,) = faults("true", flows={"function": "early:solve"})
+    assert doubt.startswith("warning: early:solve needs a trial")
     assert not list(tmp_path.rglob("__pycache__"))
 
 

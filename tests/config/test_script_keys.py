@@ -60,6 +60,21 @@ def test_a_doubt_gets_a_hint(space, train, words):
     assert [words in hint for hint in hints] == [True] * bool(words)
 
 
+@pytest.mark.parametrize(("uses", "count"), [(["lr"], 1), (["lr", "seed"], 0)])
+def test_repeats_that_would_share_a_training_get_a_hint(uses, count):
+    raw = {
+        "objective": {"metric": "loss", "mode": "min"},
+        "search": {"trials": 4, "repeats": 2},
+        "space": {"lr": {"uniform": [0, 1]}},
+        "stages": {
+            "prepare": {"command": "x", "uses": []},
+            "train": {"command": "x", "uses": uses},
+            "score": {"command": "x"},
+        },
+    }
+    assert ["Add 'seed'" in hint for hint in from_mapping(raw).hints] == [True] * count
+
+
 def test_the_recipes_are_valid_and_get_no_hint(write):
     recipes = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / "recipes.md").read_text())
     assert [load([write(recipe)]).hints for recipe in recipes] == [[]] * 3

@@ -207,6 +207,8 @@ def _function(stage: str, reference: str, shell: Shell, certain: bool) -> Findin
     if not fault:
         return Finding("ok", stage, f"imported {reference}")
     message = f"{reference} cannot be imported: {fault}."
+    if "TRIAL_DIR" in fault:
+        return Finding("warning", stage, f"{reference} needs a trial. Try it with 'check --run'.")
     if certain:
         return Finding("error", stage, f"{message} Mend 'function', or install what it needs.")
     return Finding("warning", stage, f"{message} (Its environment or its input may see to that.)")

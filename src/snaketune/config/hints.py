@@ -32,6 +32,7 @@ def hints(config: Config) -> Iterator[BadKey]:
     for index, entry in enumerate(config.search.skip):
         yield from idle_skips(space, entry, ("search", "skip", index))
     yield from _truth_values(config)
+    yield from _shared_by_repeats(config)
     commands = [f"{own.setup}\n{own.command or ''}" for own in config.stages.by_name.values()]
     if config.params_base and "params_file" not in placeholders.names_in("\n".join(commands)):
         yield BadKey(("params_base",), "no command has {params_file}, so it is not used. Add that.")
@@ -52,6 +53,16 @@ def _truth_values(config: Config) -> Iterator[BadKey]:
                 f"{{flags}} passes a bool as '--{names[0]} false', which argparse's type=bool "
                 "takes for True. Set flag_style: {bool: switch}, or python, negatable or value.",
             )
+
+
+def _shared_by_repeats(config: Config) -> Iterator[BadKey]:
+    """Prepared data may well be the same for every seed, but a training is not."""
+    for name, uses in config.stages.shared.items() if config.search.repeats > 1 else ():
+        spec = config.stages.by_name[name]
+        trains = "train" in name or spec.gpus or "progress" in spec.sources
+        if trains and "seed" not in uses:
+            problem = "the repeats of a setting would share one run of it, and hide its noise"
+            yield BadKey(("stages", name, "uses"), f"{problem}. Add 'seed'.")
 
 
 def _other_syntax(value: Any, path: KeyPath) -> Iterator[BadKey]:
