@@ -69,6 +69,17 @@ def test_links_stay_whole_through_a_copy_and_an_archive(project, tmp_path):
     assert counts(copy) == [1, 1, 1, 1]
 
 
+@pytest.mark.root
+def test_root_cannot_change_a_shared_file_without_a_word(project):
+    stages = {
+        "prepare": {"command": "echo 1 > data", "uses": [], "cwd": "trial"},
+        "score": {"command": f"echo 2 >> data; {RESULT}", "cwd": "trial"},
+    }
+    said = project.configure(stages=stages, space=SPACE, trials=2).run(code=1)
+    assert re.search(r"the shared .+/data was changed.*--forcerun prepare", said)
+    assert "done" not in {row["status"] for row in project.rows()}
+
+
 def test_the_table_says_which_commit_started_each_trial(project):
     git = "git", "-c", "user.name=t", "-c", "user.email=t@example.org"
     project.configure(RESULT, trials=1)

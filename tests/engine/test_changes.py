@@ -77,3 +77,15 @@ def test_the_results_of_another_sweep_are_not_overwritten_without_a_word(tmp_pat
     assert not any("results_dir" in line for line in first.said)
     second = FakeCluster(tmp_path / "second", results_dir=str(tmp_path / "results"))
     assert "results_dir" in second.said[0]
+
+
+def test_a_renamed_stage_reruns_nothing_unasked(tmp_path):
+    stages = {"fit": {"command": "fit"}, "score": {"command": "score"}}
+    (cluster := FakeCluster(tmp_path, stages)).run()
+    cluster.raw["stages"] = {"fit": stages["fit"], "rate": stages["score"]}
+    for _ in range(2):
+        with pytest.raises(SnaketuneError, match=r"4 trial\(s\) ran score.*'--forcerun rate'"):
+            cluster.restart()
+    cluster.restart(["rate"])
+    assert cluster.run() == ["done"] * 4
+    assert [tasks[0].stage for tasks in cluster.scheduler.jobs.values()].count("fit") == 4

@@ -120,3 +120,10 @@ def test_a_trial_under_way_when_uses_is_edited_goes_on_with_its_own_files(tmp_pa
         cluster.tick()
     assert cluster.run() == ["done"] and list(cluster.sweep.outcomes[0].keys) == ["prepare"]
     assert [task.status.cause for task in cluster.scheduler.tasks("ended")].count("cancelled") == 1
+
+
+def test_new_trials_are_said_to_reuse_the_runs_of_an_old_command(tmp_path):
+    (cluster := chain(tmp_path, 2)).run()
+    cluster.raw["stages"]["prepare"]["command"] = "edited"
+    cluster.restart()
+    assert "New trials reuse those runs too" in cluster.said[-1]

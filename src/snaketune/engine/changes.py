@@ -1,6 +1,6 @@
 """Tells where today's config and the trials on disk have parted ways."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,11 +14,9 @@ from snaketune.store.tree import Tree
 
 def refuse_another_sweep(config: Config, tree: Tree, has_trials: bool) -> Mapping[str, str]:
     """Returns, by stage, the digest of the command for the ends that release 0.1.0 wrote."""
-    saved, last = tree.saved(), None
-    if not saved or not has_trials:
+    if not has_trials or not (saved := tree.saved()):
         return {}
-    with suppress(SnaketuneError):
-        last = validate(saved.config, {})
+    last = _last_config(tree)
     before = _digests(last) if last else {}
     if last and last.name != config.name and before != _digests(config):
         raise SnaketuneError(
@@ -27,6 +25,25 @@ def refuse_another_sweep(config: Config, tree: Tree, has_trials: bool) -> Mappin
             "own, or put the first away with 'snaketune archive'."
         )
     return saved.commands or before
+
+
+def stages_renamed(config: Config, tree: Tree) -> list[str]:
+    """Those of the last run that today's config lacks, if it has new ones in their place."""
+    last, today = _last_config(tree), config.stages.by_name
+    if not last or (last.stages.is_classic and config.stages.is_classic):
+        return []
+    before = last.stages.by_name
+    return [name for name in before if name not in today] if today.keys() - before.keys() else []
+
+
+def refuse_renamed(old: Sequence[str], reruns: Mapping[str, int], config: Config) -> None:
+    """`reruns` counts, by the stage where they would start, the trials that ran an `old` one."""
+    if first := next((stage for stage in config.stages.by_name if reruns.get(stage)), None):
+        raise SnaketuneError(
+            f"{sum(reruns.values())} trial(s) ran {', '.join(old)}, which the config no longer "
+            f"has, and would now run {first}. If a stage was only renamed, give it its old name "
+            f"back. To run {first} for them, use '--forcerun {first}'."
+        )
 
 
 def tell_what_changed(
@@ -43,9 +60,11 @@ def tell_what_changed(
             line += f"; {lacking} lack it, and count as failed until you force '{stage}'"
         say(f"{line}.")
     for stage, count in other_commands.items():
+        reuse = " New trials reuse those runs too." * (stage in config.stages.shared)
         say(
-            f"Warning: {count} trial(s) ran another command in {stage}, and stay in the table. To "
-            f"redo them, use '--forcerun {stage}'. To start afresh, run 'snaketune archive'."
+            f"Warning: {count} trial(s) ran another command in {stage}, and stay in the table."
+            f"{reuse} To redo them, use '--forcerun {stage}'. "
+            "To start afresh, run 'snaketune archive'."
         )
     if not has_new and config.search.initial and (waiting := sweep.adviser.proposer.waiting):
         until = "search.stop lets it go on" if sweep.stop_reason else "search.trials is higher"
@@ -60,6 +79,12 @@ def tell_what_changed(
         say(f"In force from 'snaketune set': {changes}.")
     if sweep.steering.paused and has_new:
         say("The drawing is paused. 'snaketune unpause' lets it go on.")
+
+
+def _last_config(tree: Tree) -> Config | None:
+    with suppress(SnaketuneError):
+        return validate(raw, {}) if (raw := tree.saved_config()) else None
+    return None
 
 
 def _digests(config: Config) -> dict[str, str]:

@@ -80,6 +80,8 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
     )
     if position.done and (folder.is_shared or not config.stages.is_classic):
         job = job._replace(found=_found(trial))
+    if any(end.shared for end in position.done.values()):
+        job = job._replace(shared="../.." if folder.is_shared else "../../shared")
     if isinstance(spec, Metric):
         job = _as_one_task(job, spec, trial, config, this)
     elif (

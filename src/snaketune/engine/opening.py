@@ -49,7 +49,8 @@ def open_sweep(
     if say:
         repair.restore_draws(tree, scan, config, say)
     starts, used, other_commands = {}, Counter[tuple[str, str, str]](), Counter[str]()
-    passed_over = Counter[str]()
+    passed_over, reruns = Counter[str](), Counter[str]()
+    renamed = changes.stages_renamed(config, tree)
     pending, shelved, placed = tree.pending_redo().trials, [], []
     for number, draw in scan.draws.items():
         trial = sweep.trial(draw)
@@ -58,7 +59,9 @@ def open_sweep(
         sweep.update(trial)
         position = trial.state.position
         if start := _start_of(trial, sweep, forced, pending):
-            starts[number] = start
+            starts[number], attempts = start, trial.state.attempts
+            is_fresh = not attempts[start.stage] and start.stage not in forced
+            reruns[start.stage] += is_fresh and any(map(attempts.get, renamed))
         elif say and (stamp := trial.shelve()):
             shelved.append(line_of(trial.state, stamp))
         for stage, end in position.done.items():
@@ -73,6 +76,7 @@ def open_sweep(
             for stage, end in _evidence(position)
             if place_of(end) and end.submitted
         ]
+    changes.refuse_renamed(renamed, reruns, config)
     refuse_cleaned(sweep, starts)
     for end, number, stage in sorted(placed, key=lambda entry: entry[0].ended):
         sweep.places.add(number, stage, end)

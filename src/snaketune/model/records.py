@@ -224,6 +224,8 @@ class JobRecord(NamedTuple):
     """The size and time of each file that was there before this try, and so is not its result."""
     found: Sequence[str] = ()
     """What lay in the folder before this stage first ran. A redo moves the rest aside."""
+    shared: str = ""
+    """The folder of shared runs, from the trial's, if it has links into that."""
     shares_project: bool = False
     """Whether other trials may be writing in the project's folder meanwhile."""
     home: str = ""

@@ -13,6 +13,7 @@ from snaketune.model.records import (
     FILE_SYSTEM,
     OUT_OF_MEMORY,
     REJECTED,
+    SHARED_RESULTS,
     SILENCE,
     TIMEOUT,
     End,
@@ -113,6 +114,7 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
     home = os.path.join(files.folder.real_path, job.home) if job.home else env["PWD"]
     env["SNAKETUNE_PROJECT"] = os.path.normpath(home)
     errors_from = files.folder.log_size(files.stage, "err")
+    sealed = _sealed_files(files.folder, job)
     watch.start_clock(spent)
     try:
         if job.flows:
@@ -132,11 +134,27 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
         part = End("interrupted", FILE_SYSTEM, f"the file system failed: {error}")
     finally:
         watch.close()
+    for path, stamp in _sealed_files(files.folder, job).items():
+        if sealed.get(path, stamp) != stamp:
+            path, shared = os.path.realpath(path), f"{files.folder.real_path}/{job.shared}"
+            stage = os.path.relpath(path, shared).split("/")[0]
+            fix = f"Have it save under another name, then use '--forcerun {stage}'."
+            return End("interrupted", SHARED_RESULTS, f"the shared {path} was changed. {fix}")
     if part.outcome == "failed" or part.failed_flows:
         records.waits_for_space = False
         if verdict := _not_its_own_fault(files, part, errors_from):
             return part.judged(verdict)._replace(failed_flows={}, blamed=False, unsure=False)
     return part
+
+
+def _sealed_files(folder: TrialFolder, job: JobRecord) -> dict[str, tuple[int, int]]:
+    """Root, as in many containers, can write to them although they are read-only."""
+    if not job.shared or os.geteuid():
+        return {}
+    from snaketune.store.links import stamps
+
+    shared = os.path.normpath(f"{folder.path}/{job.shared}")
+    return faults.patiently(lambda: stamps(folder.path, shared))
 
 
 def _not_its_own_fault(files: AttemptFiles, part: End, errors_from: int) -> End | None:

@@ -56,6 +56,14 @@ def seal(folder: str, stage: str) -> None:
                 pass  # a container wrote it as another user
 
 
+def stamps(folder: str, shared: str) -> dict[str, tuple[int, int]]:
+    """The size and time of all that is sealed behind the folder's links."""
+    found = ((target, records.stat(target)) for _, target in _links_into(folder, shared))
+    return {
+        k: (own.st_size, own.st_mtime_ns) for k, own in found if own and not own.st_mode & 0o222
+    }
+
+
 def unlink_shared(folder: str, shared: str) -> None:
     for path, _ in _links_into(folder, shared):
         os.unlink(path)
