@@ -89,3 +89,42 @@ def test_a_renamed_stage_reruns_nothing_unasked(tmp_path):
     cluster.restart(["rate"])
     assert cluster.run() == ["done"] * 4
     assert [tasks[0].stage for tasks in cluster.scheduler.jobs.values()].count("fit") == 4
+
+
+def test_stages_in_another_order_rerun_nothing_unasked(tmp_path):
+    stages = {name: {"command": name} for name in ("a", "b", "score")}
+    (cluster := FakeCluster(tmp_path, stages)).run()
+    cluster.raw["stages"] = {name: stages[name] for name in ("b", "a", "score")}
+    with pytest.raises(SnaketuneError, match=r"4 trial\(s\) ran the stages in another order"):
+        cluster.restart()
+    cluster.restart(["a"])
+    assert cluster.run() == ["done"] * 4
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ({"extra_params": {"epochs": 50}}, "with other extra_params"),
+        ({"flag_style": {"bool": "switch"}}, "with other extra_params or flag_style"),
+        ({"results": {"csv": "log.csv", "take": "best"}}, "with another 'results'"),
+        ({"mem": "2GB", "retries": 1}, None),
+    ],
+)
+def test_an_edit_that_changes_what_the_numbers_mean_is_told_of(tmp_path, edit, words):
+    (cluster := FakeCluster(tmp_path, {"train": {"command": "x"}})).run()
+    cluster.raw["stages"]["train"] |= edit
+    cluster.said.clear()
+    cluster.restart()
+    assert [f"4 trial(s) ran {words}" in line for line in cluster.said] == [True] * bool(words)
+
+
+def test_a_grid_that_earlier_trials_cut_short_says_so(tmp_path):
+    (cluster := FakeCluster(tmp_path, space={"x": {"randint": [0, 3]}, "epochs": 2})).run()
+    del cluster.raw["search"]["trials"]
+    cluster.raw["space"] = {"x": {"randint": [0, 4]}, "epochs": 50}
+    cluster.restart()
+    assert "4 trial(s) of today's grid will not run" in cluster.said[-1]
+    assert "search.trials to 9 " in cluster.said[-1]
+    cluster.raw["search"]["trials"] = 9
+    cluster.restart()
+    assert cluster.run() == ["done"] * 9

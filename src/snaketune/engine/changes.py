@@ -27,27 +27,28 @@ def refuse_another_sweep(config: Config, tree: Tree, has_trials: bool) -> Mappin
     return saved.commands or before
 
 
-def stages_renamed(config: Config, tree: Tree) -> list[str]:
-    """Those of the last run that today's config lacks, if it has new ones in their place."""
+def stages_moved(config: Config, tree: Tree) -> tuple[list[str], bool]:
+    """The last run's stages that have made way for new ones, and whether the rest changed order."""
     last, today = _last_config(tree), config.stages.by_name
     if not last or (last.stages.is_classic and config.stages.is_classic):
-        return []
+        return [], False
     before = last.stages.by_name
-    return [name for name in before if name not in today] if today.keys() - before.keys() else []
+    gone = [name for name in before if name not in today] if today.keys() - before.keys() else []
+    return gone, [n for n in before if n in today] != [n for n in today if n in before]
 
 
-def refuse_renamed(old: Sequence[str], reruns: Mapping[str, int], config: Config) -> None:
-    """`reruns` counts, by the stage where they would start, the trials that ran an `old` one."""
+def refuse_reruns(gone: Sequence[str], reruns: Mapping[str, int], config: Config) -> None:
+    """`reruns` counts the trials that moved stages would send back to each stage."""
     if first := next((stage for stage in config.stages.by_name if reruns.get(stage)), None):
+        what = f"{', '.join(gone)}, which is gone" if gone else "the stages in another order"
         raise SnaketuneError(
-            f"{sum(reruns.values())} trial(s) ran {', '.join(old)}, which the config no longer "
-            f"has, and would now run {first}. If a stage was only renamed, give it its old name "
-            f"back. To run {first} for them, use '--forcerun {first}'."
+            f"{sum(reruns.values())} trial(s) ran {what}, and would now go back to {first}. "
+            f"Put the stages' names and order back, or use '--forcerun {first}'."
         )
 
 
 def tell_what_changed(
-    sweep: Sweep, other_commands: Mapping[str, int], has_new: bool, say: Callable[[str], None]
+    sweep: Sweep, edits: Mapping[tuple[str, str], int], has_new: bool, say: Callable[[str], None]
 ) -> None:
     config, outcomes = sweep.config, sweep.outcomes.values()
     saved = sweep.tree.saved_config()
@@ -59,16 +60,21 @@ def tell_what_changed(
             stage = config.stages.results_stage
             line += f"; {lacking} lack it, and count as failed until you force '{stage}'"
         say(f"{line}.")
-    for stage, count in other_commands.items():
+    for (stage, how), count in edits.items():
         reuse = " New trials reuse those runs too." * (stage in config.stages.shared)
         say(
-            f"Warning: {count} trial(s) ran another command in {stage}, and stay in the table."
+            f"Warning: {count} trial(s) ran {how} in {stage}, and stay in the table."
             f"{reuse} To redo them, use '--forcerun {stage}'. "
             "To start afresh, run 'snaketune archive'."
         )
     if not has_new and config.search.initial and (waiting := sweep.adviser.proposer.waiting):
         until = "search.stop lets it go on" if sweep.stop_reason else "search.trials is higher"
         say(f"{waiting} setting(s) of search.initial have not run, and wait until {until}.")
+    if left := _left_of_the_grid(sweep):
+        say(
+            f"Warning: {left} trial(s) of today's grid will not run, since those outside it count "
+            f"too. Set search.trials to {len(outcomes) + len(sweep.undrawn()) + left} for them."
+        )
     hashes = {outcome.draw.hash for outcome in outcomes}
     if owner := ResultFiles(Path(config.results_dir)).other_owner(sweep.tree, hashes):
         say(
@@ -79,6 +85,15 @@ def tell_what_changed(
         say(f"In force from 'snaketune set': {changes}.")
     if sweep.steering.paused and has_new:
         say("The drawing is paused. 'snaketune unpause' lets it go on.")
+
+
+def _left_of_the_grid(sweep: Sweep) -> int:
+    """Without `trials`, a user expects the whole grid."""
+    search, misfits = sweep.config.search, sweep.misfits()
+    if search.trials is not None or not misfits or sweep.stop_reason:
+        return 0
+    unseen = search.repeats * sweep.adviser.proposer.remaining(sweep.config.total)
+    return max(unseen - len(sweep.undrawn()), 0)
 
 
 def _last_config(tree: Tree) -> Config | None:

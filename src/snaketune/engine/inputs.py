@@ -1,4 +1,4 @@
-"""Notices that a stage's `input` has changed since trials used it."""
+"""Notices that a stage's `input`, or `params_base`, has changed since trials used it."""
 
 import hashlib
 import os
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from snaketune.engine.console import say
+from snaketune.engine.scripts import own_params_file
 from snaketune.model.config import Config
 
 _MOST_BYTES = 64_000_000
@@ -15,7 +16,8 @@ def fingerprints(config: Config) -> dict[str, dict[str, str]]:
     """By stage and path, for those that exist."""
     found: dict[str, dict[str, str]] = {}
     for stage, spec in config.stages.by_name.items():
-        for path in spec.input:
+        base = [config.params_base] if config.params_base and own_params_file(config, stage) else []
+        for path in (*spec.input, *base):
             with suppress(OSError):
                 found.setdefault(stage, {})[path] = _fingerprint(path)
     return found

@@ -13,6 +13,7 @@ from snaketune.engine.importing import refuse_unimported
 from snaketune.engine.sweep import Sweep
 from snaketune.jobs.tracker import FILE_DELAY
 from snaketune.model.records import End, Notices, Redo, Request
+from snaketune.model.stages import difference
 from snaketune.policy.places import place_of
 from snaketune.policy.plan import Start, start_of
 from snaketune.policy.position import Position
@@ -48,9 +49,9 @@ def open_sweep(
     sweep.lost.update(scan.lost)
     if say:
         repair.restore_draws(tree, scan, config, say)
-    starts, used, other_commands = {}, Counter[tuple[str, str, str]](), Counter[str]()
+    starts, used, edits = {}, Counter[tuple[str, str, str]](), Counter[tuple[str, str]]()
     passed_over, reruns = Counter[str](), Counter[str]()
-    renamed = changes.stages_renamed(config, tree)
+    renamed, is_reordered = changes.stages_moved(config, tree)
     pending, shelved, placed = tree.pending_redo().trials, [], []
     for number, draw in scan.draws.items():
         trial = sweep.trial(draw)
@@ -60,8 +61,9 @@ def open_sweep(
         position = trial.state.position
         if start := _start_of(trial, sweep, forced, pending):
             starts[number], attempts = start, trial.state.attempts
-            is_fresh = not attempts[start.stage] and start.stage not in forced
-            reruns[start.stage] += is_fresh and any(map(attempts.get, renamed))
+            if not start.redo and start.stage not in forced and not position.round:
+                own = attempts[start.stage]
+                reruns[start.stage] += is_reordered if own else any(map(attempts.get, renamed))
         elif say and (stamp := trial.shelve()):
             shelved.append(line_of(trial.state, stamp))
         for stage, end in position.done.items():
@@ -70,13 +72,14 @@ def open_sweep(
             passed_over[stage] += not end.attempt
             used.update((stage, *pair) for pair in end.used.items())
             if (ran := end.command or unsaid_commands.get(stage)) and (end.submitted or end.shared):
-                other_commands[stage] += ran != config.stages.by_name[stage].digest
+                how = difference(ran, config.stages.by_name[stage].digest)
+                edits[stage, how] += bool(how)
         placed += [
             (end, number, stage)
             for stage, end in _evidence(position)
             if place_of(end) and end.submitted
         ]
-    changes.refuse_renamed(renamed, reruns, config)
+    changes.refuse_reruns(renamed, reruns, config)
     refuse_cleaned(sweep, starts)
     for end, number, stage in sorted(placed, key=lambda entry: entry[0].ended):
         sweep.places.add(number, stage, end)
@@ -87,7 +90,7 @@ def open_sweep(
             f"Warning: {count} trial(s) began before {stage} was added, and have not run it. "
             f"To run it, and the later stages again, use '--forcerun {stage}'."
         )
-    changes.tell_what_changed(sweep, +other_commands, bool(plan.new), say or tell)
+    changes.tell_what_changed(sweep, +edits, bool(plan.new), say or tell)
     if say:
         for request, keys in sweep.steering.outdated.items():
             say(f"The config's own {', '.join(keys)} has changed, and replaces 'snaketune set'.")

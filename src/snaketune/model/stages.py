@@ -64,6 +64,19 @@ class Gate(Section):
         return -1 if higher_is_better else 1
 
 
+DEFINITIONS = {
+    "another command": ("command", "function", "submit_file", "range"),
+    "with other extra_params or flag_style": ("extra_params", "flag_style"),
+    "with another 'results'": ("results",),
+}
+"""The keys of a stage that decide what its numbers mean, by how a trial ran if they differ."""
+
+
+def difference(digest: str, other: str) -> str:
+    pairs = zip(DEFINITIONS, digest.split("."), other.split("."), strict=False)
+    return next((words for words, one, another in pairs if one != another), "")
+
+
 class Stage(Section):
     command: Text | None = Field(None, description="Run by bash.")
     cwd: Annotated[Literal["project", "trial"], AnyCase] = Field(
@@ -114,9 +127,10 @@ class Stage(Section):
 
     @cached_property
     def digest(self) -> str:
-        """Of what it runs, to tell later whether that has changed."""
-        what = {key: getattr(self, key, None) for key in ("command", "function", "submit_file")}
-        return params_hash(what)[:8]
+        """A part for each of `DEFINITIONS`, to tell later which has changed."""
+        given = self.model_dump(mode="json", exclude_defaults=True)
+        parts = ({key: given.get(key) for key in keys} for keys in DEFINITIONS.values())
+        return ".".join(params_hash(part)[:8] for part in parts)
 
     @model_validator(mode="after")
     def _sensible_needs(self) -> Self:
