@@ -1,6 +1,7 @@
 """A chain of stages with other names, some of them shared, through Snakemake."""
 
 import json
+import os
 import re
 import shutil
 
@@ -70,6 +71,7 @@ def test_links_stay_whole_through_a_copy_and_an_archive(project, tmp_path):
 
 
 @pytest.mark.root
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write to a read-only file")
 def test_root_cannot_change_a_shared_file_without_a_word(project):
     stages = {
         "prepare": {"command": "echo 1 > data", "uses": [], "cwd": "trial"},

@@ -7,6 +7,7 @@ from typing import Any
 from snaketune.errors import BadKey, KeyPath
 from snaketune.model import placeholders, templates
 from snaketune.model.config import Config
+from snaketune.model.stage_files import flag_of
 from snaketune.params import flatten
 from snaketune.search.entries import idle_skips
 from snaketune.search.syntax import ARGUMENTS
@@ -59,7 +60,7 @@ def _shared_by_repeats(config: Config) -> Iterator[BadKey]:
     """Prepared data may well be the same for every seed, but a training is not."""
     for name, uses in config.stages.shared.items() if config.search.repeats > 1 else ():
         spec = config.stages.by_name[name]
-        trains = "train" in name or spec.gpus or "progress" in spec.sources
+        trains = flag_of(name) or spec.gpus or "progress" in spec.sources
         if trains and "seed" not in uses:
             problem = "the repeats of a setting would share one run of it, and hide its noise"
             yield BadKey(("stages", name, "uses"), f"{problem}. Add 'seed'.")
