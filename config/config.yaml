@@ -7,7 +7,7 @@ search:
   algorithm: auto
   trials: 24                # a total: raise it to extend a finished sweep
   parallel: 2               # trials in flight
-  seed: 0
+  seed: 1
   initial:                  # an ordinary first guess: the defaults of train.py
     - {layers: 2, width: 64, activation: relu, batch_size: 64, learning_rate: 0.001, weight_decay: 0.0001}
 
