@@ -276,9 +276,10 @@ def test_ends_are_noticed_without_asking_the_scheduler(project, monkeypatch, bac
 
 @pytest.mark.parametrize("backend", CLUSTERS)
 def test_one_query_in_each_interval_covers_all_jobs(project, monkeypatch, backend):
-    project.wrap(
-        QUERY[backend], 'echo $EPOCHREALTIME >> "$HERE/times"; exec $REAL "$@"', monkeypatch
-    )
+    # HTCondor's analysis of whether a stage can match a slot is a condor_q too, but about no job.
+    note = '[ "$1" = -better-analyze ] && log=analyses || log=times; echo $EPOCHREALTIME'
+    project.wrap(QUERY[backend], f'{note} >> "$HERE/$log"; exec $REAL "$@"', monkeypatch)
+    analyses = project.write("analyses", "")
     driver = project.configure(HELD, trials=3, search={"parallel": 3}).start(
         *project.profile(backend)
     )
@@ -289,6 +290,7 @@ def test_one_query_in_each_interval_covers_all_jobs(project, monkeypatch, backen
     (project / "go").touch()
     project.finish(driver)
     assert min(later - earlier for earlier, later in pairwise(times)) >= 1
+    assert len(analyses.read_text().split()) == (backend == "htcondor")
 
 
 @pytest.mark.parametrize("backend", ["slurm", "htcondor"])

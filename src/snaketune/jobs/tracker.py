@@ -146,7 +146,8 @@ class Tracker:
 
     def _remembered(self, question: str, needs: Resources) -> Any:
         """One answer serves all the jobs with the same needs, for some minutes."""
-        key, now = (question, repr(needs._replace(timeout=None))), self._clock.elapsed()
+        alike = needs._replace(timeout=None, avoid=sorted(needs.avoid))
+        key, now = (question, repr(alike)), self._clock.elapsed()
         if key not in self._answers or now - self._answers[key][0] > _ANSWERS_LAST:
             try:
                 self._answers[key] = now, getattr(self.backends[needs.backend], question)(needs)
