@@ -231,6 +231,31 @@ def test_a_broken_script_stops_the_sweep_early(project):
     assert not (project / "results/best.json").exists() and (project / "mailed").exists()
 
 
+SLOW_TABLE_AND_HOOK = """
+import time
+from snaketune.report import files
+
+prompt = files.data_frame
+files.data_frame = lambda *table: time.sleep(3) or prompt(*table)
+
+onerror:
+    shell("cp results/trials.csv mailed")
+"""
+
+
+def test_a_failed_sweep_has_its_table_before_snakemake_tidies_up(project):
+    project.configure("false", trials=1)
+    project.write("Snakefile", (project / "Snakefile").read_text() + SLOW_TABLE_AND_HOOK)
+    project.run(code=1)
+    assert project.statuses() == ["failed"]
+    assert (project / "mailed").read_text() == (project / "results/trials.csv").read_text()
+
+
+def test_a_failed_sweep_also_says_that_its_table_could_not_be_written(project):
+    output = project.configure("rm -rf results; touch results; false", trials=1).run(code=1)
+    assert "No trial succeeded" in output and "Warning: Cannot write results" in output
+
+
 def test_users_text_stays_text(project):
     texts = ["a b; $(touch x) 'q' {y}", "=1+1", "line\nbreak \x1b[31m"]
     command = f"printf %s {{params.t}} > {{trial_dir}}/got; {RESULT}"

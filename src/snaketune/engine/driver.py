@@ -148,6 +148,8 @@ class Driver:
         try:
             self._last_words()
         except Exception as error:
+            if self.error and not self._collected and str(error) != str(self.error):
+                say(f"Warning: {error}")
             self.error = self.error or error
         self._release()
         with engine.ticked:

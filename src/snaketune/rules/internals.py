@@ -34,6 +34,11 @@ def hook(workflow: Any, **wrappers: Callable[..., Any]) -> None:
         wrap(workflow, methods[moment], wrapper)
 
 
+def before_tidying(workflow: Any, wrapper: Callable[..., Any]) -> None:
+    """When its last job has ended, Snakemake removes empty output folders and runs the hooks."""
+    wrap(workflow.dag, "cleanup_workdir", wrapper)
+
+
 def is_inside_job(workflow: Any) -> bool:
     return bool(workflow.exec_mode != ExecMode.DEFAULT)
 

@@ -4,7 +4,7 @@ import atexit
 import gc
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -140,6 +140,7 @@ class Invocation:
         with exiting_on_error():
             for sweep in self.sweeps.values():
                 sweep.check_dag()
+        internals.before_tidying(self.workflow, self._finish_drivers)
         jobs = list(self.workflow.dag.needrun_jobs())
         self._is_alone = all(self._is_ours(job) or job.rule.norun for job in jobs)
         banner, self._banner = self._banner, None
@@ -168,9 +169,13 @@ class Invocation:
             raise
         self._close()
 
-    def _close(self, quietly: bool = False) -> None:
+    def _finish_drivers(self, then: Callable[[], None] = lambda: None) -> None:
         for driver in self.drivers:
             driver.finish()
+        then()
+
+    def _close(self, quietly: bool = False) -> None:
+        self._finish_drivers()
         for sweep in self.sweeps.values():
             if sweep.unlisted and self.workflow.dag:
                 say(f"{sweep.config.name}: {sweep.unlisted:,} more trial(s) follow those listed.")
