@@ -154,7 +154,8 @@ class _Status:
         ranking, metric = self.view.ranking, self.view.config.objective[0].metric
         lines = [line(remark, "yellow") for remark in [beyond_the_best(ranking, metric)] if remark]
         if best := ranking.best:
-            later = sum(not o.is_open for o in self.view.outcomes if o.number > max(best.trials))
+            last = best.numbers[-1]
+            later = sum(not o.is_open for o in self.view.outcomes if o.number > last)
             said = f"Best so far: {trials_of(best)}, {metric} {measured(best, metric)}."
             lines.insert(
                 0, line(said + f" {counted(later, 'later trial')} did not beat it." * bool(later))

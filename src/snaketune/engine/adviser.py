@@ -52,5 +52,5 @@ class Adviser:
     def proposer(self) -> Proposer:
         proposer = new_proposer(self._config, self._earlier)
         for setting in self._ranking.settings:
-            proposer.tell(setting.params, setting.trials[min(setting.trials)].draw.origin)
+            proposer.tell(setting.params, setting.trials[0].draw.origin)
         return proposer

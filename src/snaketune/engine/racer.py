@@ -51,7 +51,7 @@ class Racer:
     def _why_beaten(self, number: int, stage: str, rivals: Mapping[int, Rival]) -> str | None:
         sweep, spec = self._sweep, self._raced[stage]
         # Repeats stand or fall together, or a setting's mean would be that of its luckier seeds.
-        repeats = sweep.ranking.setting_of(sweep.outcomes[number]).trials.values()
+        repeats = sweep.ranking.setting_of(sweep.outcomes[number]).trials
         if any(other.passed > sweep.stages.index(stage) for other in repeats):
             return None
         if other := next((own for own in repeats if own.reason.startswith(RACED)), None):

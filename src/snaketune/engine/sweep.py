@@ -154,7 +154,7 @@ class Sweep:
         if not (given or short) and (self._why_stop() or self._looks_broken(say)):
             return None
         number = next(iter(self._free_numbers()))
-        seeds = [o.draw.params.get("seed") for o in short.trials.values()] if short else []
+        seeds = [o.draw.params.get("seed") for o in short.trials] if short else []
         advice = (
             (lambda: (short.params, "repeat")) if short else self.adviser.chooser(number, given)
         )

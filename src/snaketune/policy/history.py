@@ -42,7 +42,7 @@ class History:
 
     def snapshot(self) -> Callable[[], list[Observation]]:
         """The work is left to what this returns, which another thread must call once."""
-        news = [(s, s.state, s.losses, s.violations, [*s.trials.values()]) for s in self._changed]
+        news = [(s, s.state, s.losses, s.violations, s.trials) for s in self._changed]
         self._changed.clear()
 
         def observations() -> list[Observation]:

@@ -24,7 +24,7 @@ def dispensable(ranking: Ranking, keep_top: int, several_objectives: bool) -> li
     return [
         outcome
         for setting in ended
-        for outcome in setting.trials.values()
+        for outcome in setting.trials
         if not outcome.activity and outcome.cause not in _ONLY_LOOK_FAILED
         if outcome.draw.origin != FROM_A_TABLE
     ]
@@ -35,4 +35,4 @@ def _top(ranked: Iterable[Setting], count: int) -> set[Setting]:
 
 
 def _by_loss(setting: Setting) -> tuple[tuple[float, ...], int]:
-    return setting.losses, min(setting.trials)
+    return setting.losses, setting.numbers[0]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
@@ -17,7 +17,8 @@ class Setting:
     params: Params
     repeats: int
     in_space: bool = True
-    trials: dict[int, Outcome] = field(default_factory=dict)
+    trials: tuple[Outcome, ...] = ()
+    """By number."""
     state: Literal["done", "failed", "pruned", "open"] = "open"
     """Done when all its repeats have ended and more than half of them succeeded."""
     losses: Losses = ()
@@ -25,17 +26,24 @@ class Setting:
     violations: tuple[float, ...] = ()
 
     def add(self, outcome: Outcome) -> None:
-        self.trials[outcome.number] = outcome
-        trials, done = self.trials.values(), self.succeeded
+        others = (trial for trial in self.trials if trial.number != outcome.number)
+        self.trials = trials = tuple(sorted([*others, outcome], key=lambda trial: trial.number))
+        done = self.succeeded
         self.losses = self.violations = ()
         if len(trials) < self.repeats or any(trial.is_open for trial in trials):
             self.state = "open"
+        elif len(done) == len(trials) == 1:
+            self.state, self.losses, self.violations = "done", outcome.losses, outcome.violations
         elif 2 * len(done) > len(trials):
             self.state = "done"
             self.losses = tuple(map(fmean, zip(*(trial.losses for trial in done), strict=True)))
             self.violations = tuple(map(fmean, zip(*(t.violations for t in done), strict=True)))
         else:
             self.state = "pruned" if any(t.status == "pruned" for t in trials) else "failed"
+
+    @property
+    def numbers(self) -> list[int]:
+        return [trial.number for trial in self.trials]
 
     @property
     def is_feasible(self) -> bool:
@@ -47,12 +55,12 @@ class Setting:
 
     @property
     def succeeded(self) -> list[Outcome]:
-        return [trial for trial in self.trials.values() if trial.status == "done"]
+        return [trial for trial in self.trials if trial.status == "done"]
 
     @property
     def first(self) -> Outcome:
         """The trial that stands for it: the first that succeeded."""
-        return min(self.succeeded or self.trials.values(), key=lambda trial: trial.number)
+        return (self.succeeded or self.trials)[0]
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -78,7 +86,7 @@ class Setting:
         entry = {"number": draw.number, "hash": draw.hash, "params": self.params}
         entry["metrics"] = self.metrics
         if self.repeats > 1:
-            entry.update(std=self.spread, trials=sorted(self.trials))
+            entry.update(std=self.spread, trials=self.numbers)
         return entry
 
 
@@ -151,4 +159,4 @@ def _deviation(values: list[float]) -> float:
 
 
 def _order(setting: Setting) -> tuple[Losses, int]:
-    return setting.losses, min(setting.trials)
+    return setting.losses, setting.trials[0].number

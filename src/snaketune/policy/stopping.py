@@ -31,9 +31,9 @@ def stop_reason(
             return f"the budget of {rules.gpu_hours:g} GPU-hours is spent"
     if rules.patience and best:
         # A tie is no progress: of equal results, the earliest counts.
-        firsts = {s.losses: min(s.trials) for s in reversed(ranking.pareto_front())}
+        firsts = {s.losses: s.numbers[0] for s in reversed(ranking.pareto_front())}
         latest = max(firsts.values())
-        since = sum(s.state != "open" and min(s.trials) > latest for s in ranking.settings)
+        since = sum(s.state != "open" and s.numbers[0] > latest for s in ranking.settings)
         if since >= rules.patience:
             return f"patience has run out after {since} settings with no new best"
     return None

@@ -38,7 +38,7 @@ def measured(setting: Setting, metric: str) -> str:
 
 
 def trials_of(setting: Setting) -> str:
-    return f"trial{'s' * (len(setting.trials) > 1)} {listed(sorted(setting.trials), 5)}"
+    return f"trial{'s' * (len(setting.trials) > 1)} {listed(setting.numbers, 5)}"
 
 
 def tally(outcomes: Iterable[Outcome]) -> str:

@@ -35,7 +35,7 @@ def lazy_table(view: View) -> tuple[list[str], Iterator[Row]]:
     extras += ["feasible"] * bool(config.constraints)
     last = ["in_space", *(f"{stage}_host" for stage in stages), "git_commit", "git_dirty"]
     front = view.ranking.pareto_front() if "pareto" in extras else []
-    on_front = {number for setting in front for number in setting.trials}
+    on_front = {number for setting in front for number in setting.numbers}
     taken = {*_FIRST, *times, *extras, *last}
 
     def column(metric: str) -> str:
@@ -85,7 +85,12 @@ def csv_text(columns: list[str], rows: Iterable[Row]) -> str:
 def data_frame(columns: list[str], rows: Iterable[Row]) -> "pandas.DataFrame":
     import pandas
 
-    return pandas.DataFrame([tuple(row.values()) for row in rows], columns=columns)
+    # Column by column, so that a long sweep's values are never held twice.
+    cells: dict[str, list[Any]] = {name: [] for name in columns}
+    for row in rows:
+        for name, value in row.items():
+            cells[name].append(value)
+    return pandas.DataFrame({name: pandas.Series(cells.pop(name)) for name in columns}, copy=False)
 
 
 def _times(spans: list[Span], stage: str) -> Row:

@@ -45,7 +45,7 @@ class Index:
 
     def replace(self, lines: Sequence[bytes]) -> None:
         with suppress(OSError, records.CannotWrite):
-            if sorted(self._lines()) != sorted(lines):
+            if sorted(map(hash, self._lines())) != sorted(map(hash, lines)):
                 records.write_file(self.path, b"".join(lines), sync=False)
 
     def _lines(self) -> Iterator[bytes]:

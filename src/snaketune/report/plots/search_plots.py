@@ -106,7 +106,7 @@ def _unranked(view: View, axes: Axes) -> list[Any]:
     }
     for setting in (own for own in view.ranking.settings if own.losses and not own.can_be_best):
         kinds.setdefault("infeasible" if setting.in_space else "outside the space", []).extend(
-            setting.trials
+            setting.numbers
         )
     for status, numbers in kinds.items():
         if numbers:
