@@ -151,6 +151,7 @@ def test_repeats_and_the_pareto_front(browser, tmp_path):
             sweep.add({"x": x, "seed": seed}, {"loss": loss, "speed": speed})
     shown(browser, sweep)
     assert browser.texts(".figures dd")[0] == f"{fmean([1, 2])} ± {stdev([1, 2]):.2g}"
+    assert browser.texts("#best h3 a") == browser.texts("tr.best td:first-child") == ["0", "1"]
     assert browser.texts("#leaders td") == [
         *("0, 1", "1.5 ± 0.71", "5 ± 0", "0"),
         *("2, 3", "4 ± 5.7", "9 ± 0", "1"),
