@@ -26,9 +26,8 @@ def run(*arguments, script=HERE / "testbed", **variables):
 def daemons():
     bed = Path(os.environ["SNAKETUNE_TESTBED"])
     files = [*bed.glob("slurm/*.pid"), bed / "condor/state/master.pid"]
-    return {
-        Path(f"/proc/{int(file.read_text())}/comm").read_text(): file.read_text() for file in files
-    }
+    pids = [int(file.read_text()) for file in files]
+    return {pid: Path(f"/proc/{pid}/comm").read_text() for pid in pids}
 
 
 @pytest.mark.parametrize("verb", [["start"], ["session", "echo", "ran"]])
