@@ -9,12 +9,12 @@ from snaketune.config.load import from_mapping
 from snaketune.model.records import Draw
 from snaketune.model.searching import new_proposer
 from snaketune.params import Params
-from snaketune.policy.history import History
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.pruning import Progress, Pruning, progress_of
-from snaketune.policy.ranking import Ranking
 from snaketune.search.curves import LossCurve
 from snaketune.search.samplers.base import Observation
+from snaketune.tuning.history import History
+from snaketune.tuning.pruning import Progress, Pruning, progress_of
+from snaketune.tuning.ranking import Ranking
 
 
 class Snaketune:

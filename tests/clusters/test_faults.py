@@ -13,9 +13,9 @@ from support.project import BIN, BLOCK, FLOW, METRIC, RESULT, TRAIN
 from support.schedulers import CLUSTERS
 from support.waiting import until
 
-from snaketune.jobs import commands
-from snaketune.jobs.backend import Handle, Unavailable
-from snaketune.jobs.registry import all_backends
+from snaketune.backends import commands
+from snaketune.backends.backend import Handle, Unavailable
+from snaketune.backends.registry import all_backends
 
 slurm, htcondor = pytest.mark.cluster("slurm"), pytest.mark.cluster("htcondor")
 

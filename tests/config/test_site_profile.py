@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from snaketune.backends.htcondor import description
+from snaketune.backends.slurm_options import options
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.htcondor import description
-from snaketune.jobs.slurm_options import options
 from snaketune.rules import profiles
 
 

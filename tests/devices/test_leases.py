@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from support.waiting import until
 
+from snaketune.backends.backend import Job, Rejected
+from snaketune.backends.local import LocalBackend
 from snaketune.devices import leases
 from snaketune.devices.gpus import Gpu, visible_gpus
 from snaketune.devices.leases import lease_cpus, lease_gpus
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Job, Rejected
-from snaketune.jobs.local import LocalBackend
 from snaketune.model.resources import Resources
 
 # Imports before it changes user, since that user may not be able to read this checkout.

@@ -4,8 +4,8 @@ import pytest
 from support.project import FLOW, METRIC, TRAIN
 
 from snaketune.config.load import load
-from snaketune.engine.opening import open_sweep
 from snaketune.store.tree import Tree
+from snaketune.sweeps.load_sweep import open_sweep
 
 
 def report(value):

@@ -7,11 +7,11 @@ from collections import Counter
 import pytest
 from support.fake_cluster import FakeCluster
 
-from snaketune.engine import console
+from snaketune.driver import console
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import DISK_FULL, End
-from snaketune.report.view import View
 from snaketune.store import records
+from snaketune.sweeps.view import View
 
 FAILED = End("failed", "exit code", "exit code 1")
 

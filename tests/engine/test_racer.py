@@ -8,7 +8,7 @@ from support.fake_cluster import FakeCluster
 from support.project import RESULT
 
 from snaketune.model.records import End, Todo
-from snaketune.policy.racing import margin_of
+from snaketune.tuning.racing import margin_of
 
 RACE = {"key": "out.cost", "mode": "min"}
 STAGES = {"train": {"command": "true"}, "flows": {"function": "a:b", "shards": 4, "race": RACE}}

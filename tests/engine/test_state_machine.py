@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from support.fake_cluster import FakeCluster
 
-from snaketune.jobs.backend import LOST
+from snaketune.backends.backend import LOST
 from snaketune.model.records import End
 from snaketune.model.resources import Status
 

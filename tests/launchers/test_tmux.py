@@ -11,7 +11,7 @@ import pytest
 from support.waiting import until
 
 from snaketune import SnaketuneError
-from snaketune.jobs import supervised
+from snaketune.backends import supervised
 from snaketune.launchers import Options, TmuxLauncher
 from snaketune.processes import identify, is_alive
 

@@ -11,8 +11,8 @@ from snaketune.config.load import validate
 from snaketune.model.records import Draw, End, FlowCounts, JobRecord
 from snaketune.model.resources import Resources
 from snaketune.params import params_hash
-from snaketune.report.view import open_view
 from snaketune.store.tree import Tree
+from snaketune.sweeps.view import open_view
 
 MARKUP = "</td><script>document.title='run'</script>[red]$\\frac$ \x1b[2J"
 SPACE = {

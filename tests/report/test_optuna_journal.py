@@ -12,7 +12,7 @@ from support.fake_cluster import FakeCluster
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import End
 from snaketune.report.optuna_journal import write_journal
-from snaketune.report.table_reader import read_table
+from snaketune.sweeps.table_reader import read_table
 
 SPACE = {
     "lr": {"loguniform": [1e-4, 1]},

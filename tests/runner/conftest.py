@@ -1,14 +1,14 @@
 import pytest
 
+from snaketune.backends.local import LocalBackend
+from snaketune.backends.registry import all_backends
+from snaketune.backends.tracker import Tracker
 from snaketune.config.load import load
 from snaketune.config.profile import Profile
 from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
-from snaketune.engine.opening import open_sweep
-from snaketune.jobs.local import LocalBackend
-from snaketune.jobs.registry import all_backends
-from snaketune.jobs.tracker import Tracker
 from snaketune.store.tree import Tree
+from snaketune.sweeps.load_sweep import open_sweep
 
 
 @pytest.fixture

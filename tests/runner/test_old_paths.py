@@ -6,7 +6,7 @@ import pytest
 from support.project import RESULT
 
 from snaketune.config.load import load
-from snaketune.engine.importing import import_trials
+from snaketune.sweeps.importing import import_trials
 
 WRITER = "#!/bin/bash\necho ran > out\n"
 SUBMIT_FILE = {"submit_file": "run_flow.cmd"}

@@ -7,8 +7,8 @@ import signal
 import pytest
 from support.project import RESULT
 
-from snaketune.engine import fan_out
 from snaketune.errors import SnaketuneError
+from snaketune.prepare import fan_out
 from snaketune.store import packed
 
 SOLVER = """

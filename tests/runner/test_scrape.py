@@ -6,10 +6,10 @@ import pytest
 from support.project import RESULT
 
 from snaketune.config.load import load
-from snaketune.engine.script_checks import progress_warning, refuse_unworkable
 from snaketune.errors import SnaketuneError
+from snaketune.prepare.script_checks import progress_warning, refuse_unworkable
+from snaketune.store.curves import reader_of
 from snaketune.store.folder import TrialFolder
-from snaketune.store.progress import reader_of
 
 LOGS = {"csv": "logs/version_*/metrics.csv"}
 

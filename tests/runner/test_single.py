@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from support.project import RESULT
 from support.waiting import until
 
-from snaketune.engine.scripts import LAUNCHER, _hydra
+from snaketune.prepare.scripts import LAUNCHER, _hydra
 from snaketune.processes import identify, is_alive
 
 ARGUMENTS = '{python} -c \'import json, sys; json.dump(sys.argv[1:], open("argv", "w"))\''

@@ -3,18 +3,18 @@
 import os
 from dataclasses import dataclass, field
 
+from snaketune.backends.backend import LOST, Backend, Unavailable, exited
+from snaketune.backends.tracker import Tracker
 from snaketune.config.load import from_mapping
 from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
-from snaketune.engine.opening import open_sweep, reopen
-from snaketune.jobs.backend import LOST, Backend, Unavailable, exited
-from snaketune.jobs.tracker import Tracker
 from snaketune.model.records import Draw, End, Holder, JobRecord, Request, Todo
 from snaketune.model.resources import Resources, Status
 from snaketune.processes import identify
 from snaketune.store import records
 from snaketune.store.folder import TrialFolder
 from snaketune.store.tree import Tree
+from snaketune.sweeps.load_sweep import open_sweep, reopen
 
 
 class FakeClock:

@@ -3,7 +3,7 @@
 import sys
 
 from snaketune import SnaketuneError
-from snaketune.engine.inline import run_inline
+from snaketune.driver.inline import run_inline
 
 if __name__ == "__main__":
     try:

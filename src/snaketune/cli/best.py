@@ -8,9 +8,9 @@ from rich.text import Text
 from snaketune.cli.terminal import console, fitting_width, line, show, table
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten, spell
-from snaketune.policy.ranking import Setting
 from snaketune.report.phrases import beyond_the_best, brief, measured, shortened, tally, trials_of
-from snaketune.report.view import View
+from snaketune.sweeps.view import View
+from snaketune.tuning.ranking import Setting
 
 
 def show_best(view: View, as_json: bool) -> None:

@@ -29,7 +29,7 @@ def import_(
 ) -> None:
     """Adopt existing trials as this sweep's history. Half-finished folders go on."""
     from snaketune.config.load import load
-    from snaketune.engine.importing import import_trials
+    from snaketune.sweeps.importing import import_trials
 
     source, files = source.absolute(), [file.absolute() for file in configfile or ()]
     os.chdir(directory)
@@ -46,7 +46,7 @@ def export(
 ) -> None:
     """Write the trials as a journal file that Optuna and optuna-dashboard open."""
     from snaketune.report.optuna_journal import write_journal
-    from snaketune.report.view import open_view
+    from snaketune.sweeps.view import open_view
 
     view = open_view(directory, configfile or ())
     metric = write_journal(view, file)
@@ -73,9 +73,9 @@ def clean(
     from rich.filesize import decimal
 
     from snaketune.engine.cleaner import carry_out, plan_cleaning
-    from snaketune.policy.keeping import dispensable
-    from snaketune.report.view import open_view
     from snaketune.store.cleaning import check_patterns
+    from snaketune.sweeps.view import open_view
+    from snaketune.tuning.keeping import dispensable
 
     view = open_view(directory, configfile or ())
     config, rule = view.config, view.config.clean

@@ -9,23 +9,23 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from snaketune.backends.backend import Rejected, Unavailable
+from snaketune.backends.local import LocalBackend
+from snaketune.backends.registry import all_backends
 from snaketune.cli.named_files import NamedFile, named_files
 from snaketune.cli.sample_commands import Shell, after_setup, sample_draw
 from snaketune.config import base_file
-from snaketune.engine.earlier import read_earlier
-from snaketune.engine.script_checks import refuse_unworkable
-from snaketune.engine.scripts import LAUNCHER, stage_script
 from snaketune.errors import SnaketuneError, nearest
-from snaketune.jobs.backend import Rejected, Unavailable
-from snaketune.jobs.local import LocalBackend
-from snaketune.jobs.registry import all_backends
 from snaketune.model import templates
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.model.searching import advice, new_proposer
 from snaketune.model.stages import Flows, Stage
 from snaketune.params import Params, flatten
+from snaketune.prepare.script_checks import refuse_unworkable
+from snaketune.prepare.scripts import LAUNCHER, stage_script
 from snaketune.store.records import listing
+from snaketune.sweeps.warm_start import read_earlier
 
 _IMPORT_SECONDS = 120
 _PROJECT = "/PROJECT_DIR"

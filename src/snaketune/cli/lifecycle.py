@@ -16,8 +16,8 @@ def stop(
     configfile: ConfigFiles = None,
 ) -> None:
     """End the driver and cancel this sweep's jobs. Run snakemake again to go on."""
-    from snaketune.engine import lifecycle
-    from snaketune.report.view import open_view
+    from snaketune.driver import lifecycle
+    from snaketune.sweeps.view import open_view
 
     jobs = lifecycle.stop(open_view(directory, configfile or ()), say, keep_jobs)
     if not jobs:
@@ -32,7 +32,7 @@ def stop(
 
 def archive(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:
     """Move all trials to tune/old/, so that the next run starts afresh. Nothing is deleted."""
-    from snaketune.report.view import open_view
+    from snaketune.sweeps.view import open_view
 
     view = open_view(directory, configfile or ())
     moved = view.tree.archive_all()

@@ -13,7 +13,7 @@ from snaketune.errors import SnaketuneError, alternatives
 from snaketune.policy.outcomes import Outcome, outcome_of
 from snaketune.policy.position import INTERRUPTED
 from snaketune.report.driver_job import driver_job
-from snaketune.report.view import View
+from snaketune.sweeps.view import View
 
 _KINDS = ("log", "out", "err")
 _CHUNK = 2**20

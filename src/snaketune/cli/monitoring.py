@@ -42,7 +42,7 @@ def best(
     objectives, the Pareto front follows. Exits with 1 if there is no best trial yet.
     """
     from snaketune.cli.best import show_best
-    from snaketune.report.view import open_view
+    from snaketune.sweeps.view import open_view
 
     _collect_seldom()
     show_best(open_view(directory, configfile or ()), as_json)
@@ -69,7 +69,7 @@ def logs(
 ) -> None:
     """Print a stage's job events, output and errors, or the output of a submitted driver."""
     from snaketune.cli.logs import show_driver_log, show_logs
-    from snaketune.report.view import open_view
+    from snaketune.sweeps.view import open_view
 
     _collect_seldom()
     view = open_view(directory, configfile or ())

@@ -10,12 +10,12 @@ import tempfile
 from contextlib import suppress
 from typing import NamedTuple
 
-from snaketune.engine.scripts import Places, command_values, stage_script
 from snaketune.model.config import Config
 from snaketune.model.records import Draw
 from snaketune.model.stages import Metric
 from snaketune.params import Params, params_hash
 from snaketune.policy.reasons import telling_line
+from snaketune.prepare.scripts import Places, command_values, stage_script
 from snaketune.shell_syntax import scan
 
 _SETUP_SECONDS = 120

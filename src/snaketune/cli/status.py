@@ -17,8 +17,6 @@ from snaketune.model.records import Holder
 from snaketune.model.searching import pruned_by
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.position import INTERRUPTED
-from snaketune.policy.steering import origin_of
-from snaketune.policy.stopping import failure_streak, stop_reason
 from snaketune.report.activity import expected_trials, seconds_left
 from snaketune.report.driver_job import driver_job
 from snaketune.report.phrases import (
@@ -33,8 +31,10 @@ from snaketune.report.phrases import (
 )
 from snaketune.report.running import Glance, glance_at
 from snaketune.report.table import columns_and_rows
-from snaketune.report.view import Reader, View, find_sweep
 from snaketune.store.records import listing
+from snaketune.sweeps.view import Reader, View, find_sweep
+from snaketune.tuning.steering import origin_of
+from snaketune.tuning.stopping import failure_streak, stop_reason
 from snaketune.units import format_duration
 
 _BAR = 30

@@ -11,7 +11,7 @@ from snaketune.errors import BadKey, SnaketuneError, alternatives, dotted
 from snaketune.model.records import Request
 
 if TYPE_CHECKING:
-    from snaketune.report.view import View
+    from snaketune.sweeps.view import View
 
 
 def kill(
@@ -99,7 +99,7 @@ def set_(
     """Change parallel, trials or a stopping rule, until the config's own value changes."""
     from snaketune.config import load
     from snaketune.model.search import Stop
-    from snaketune.policy.steering import changed, own_value
+    from snaketune.tuning.steering import changed, own_value
 
     view = _view(directory, configfile)
     given = {key.removeprefix("search."): value for key, value in _pairs(values).items()}
@@ -126,13 +126,13 @@ def _pairs(words: list[str]) -> dict[str, Any]:
 
 
 def _view(directory: Path, files: list[Path] | None) -> "View":
-    from snaketune.report.view import open_view
+    from snaketune.sweeps.view import open_view
 
     return open_view(directory, files or ())
 
 
 def _send(view: "View", request: Request) -> None:
-    from snaketune.engine.lifecycle import send
+    from snaketune.driver.lifecycle import send
 
     for line in send(view, request, say).split("\n"):
         say(line)

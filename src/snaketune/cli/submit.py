@@ -20,10 +20,10 @@ def submit(
 
     Further arguments go to snakemake. In the profile's set-resources, the job's name is 'driver'.
     """
+    from snaketune.backends.backend import new_token
     from snaketune.config.load import load
-    from snaketune.engine.chain import Chain
-    from snaketune.engine.lifecycle import live_driver
-    from snaketune.jobs.backend import new_token
+    from snaketune.driver.driver_job import Chain
+    from snaketune.driver.lifecycle import live_driver
     from snaketune.model.records import Submission
     from snaketune.rules.profiles import read_arguments
     from snaketune.store.tree import Tree

@@ -8,27 +8,27 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
+from snaketune.backends.local import LocalBackend
+from snaketune.backends.registry import all_backends
+from snaketune.backends.tracker import Tracker
 from snaketune.cli.findings import Finding
 from snaketune.config.load import Loaded, from_mapping
-from snaketune.engine.console import say
+from snaketune.driver.lifecycle import cancel_jobs
 from snaketune.engine.context import Context
-from snaketune.engine.environments import Builder
-from snaketune.engine.lifecycle import cancel_jobs
 from snaketune.engine.loop import Engine
-from snaketune.engine.opening import open_sweep
 from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.local import LocalBackend
-from snaketune.jobs.registry import all_backends
-from snaketune.jobs.tracker import Tracker
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.model.searching import pruned_by
 from snaketune.policy.outcomes import Outcome
+from snaketune.prepare.environments import Builder
 from snaketune.report.phrases import brief, counted
-from snaketune.store.progress import Curve, latest_job, reader_of
-from snaketune.store.sources import why_shared
+from snaketune.stderr import say
+from snaketune.store.curves import Curve, latest_job, reader_of
+from snaketune.store.source_files import why_shared
 from snaketune.store.tree import Tree
+from snaketune.sweeps.load_sweep import open_sweep
 
 _PARENT = ".snakemake"  # in the project, since a cluster's nodes must see it
 _MOST_FILES, _MOST_NAMES = 20_000, 12

@@ -5,14 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from snaketune.engine.curves import Curves
-from snaketune.engine.earlier import read_earlier
 from snaketune.model.config import Config
 from snaketune.model.searching import new_proposer
-from snaketune.policy.history import History
-from snaketune.policy.ranking import Ranking
 from snaketune.search.proposals import Proposal, Proposer
 from snaketune.search.samplers.base import Observation
 from snaketune.store.tree import Tree
+from snaketune.sweeps.warm_start import read_earlier
+from snaketune.tuning.history import History
+from snaketune.tuning.ranking import Ranking
 
 
 class Adviser:

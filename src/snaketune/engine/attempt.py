@@ -3,13 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
+from snaketune.backends.backend import Job, Rejected
 from snaketune.engine.context import Context
-from snaketune.engine.job_records import place_of
-from snaketune.engine.scripts import RUNNER
-from snaketune.jobs.backend import Job, Rejected
 from snaketune.model.records import OUT_OF_MEMORY, REJECTED, End, JobRecord, Wait
 from snaketune.model.resources import Status
 from snaketune.policy.endings import by_status
+from snaketune.prepare.job_records import place_of
+from snaketune.prepare.scripts import RUNNER
 from snaketune.store.folder import AttemptFiles
 from snaketune.store.records import CannotWrite
 from snaketune.units import format_duration

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
-from snaketune.policy.keeping import dispensable
 from snaketune.policy.plan import Start
 from snaketune.policy.position import Trial
 from snaketune.store import cleaning
 from snaketune.store.cleaning import Doomed
 from snaketune.store.trial import StoredTrial
+from snaketune.tuning.keeping import dispensable
 
 _SECONDS_A_LOOK = 0.05
 

@@ -7,13 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from snaketune.backends.backend import Rejected, Unavailable
+from snaketune.backends.local import LocalBackend
+from snaketune.backends.tracker import FILE_DELAY, Tracker
 from snaketune.clock import Clock
-from snaketune.engine.environments import Environment
-from snaketune.jobs.backend import Rejected, Unavailable
-from snaketune.jobs.local import LocalBackend
-from snaketune.jobs.tracker import FILE_DELAY, Tracker
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
+from snaketune.prepare.environments import Environment
 
 T = TypeVar("T")
 _LOCAL_FILE_DELAY = 2.0

@@ -7,10 +7,10 @@ from snaketune.model.config import Config
 from snaketune.model.search import Prune
 from snaketune.model.searching import pruning_direction
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.pruning import Key, Progress, key_of, progress_of, trainings_of
 from snaketune.search.curves import LossCurve
-from snaketune.store.progress import ProgressReader, reader_of
+from snaketune.store.curves import ProgressReader, reader_of
 from snaketune.store.tree import Tree
+from snaketune.tuning.pruning import Key, Progress, key_of, progress_of, trainings_of
 
 # More than the sampler's history holds, or every draw would read some again.
 _MOST_KEPT = 6000

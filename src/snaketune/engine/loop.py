@@ -10,7 +10,8 @@ from functools import partial
 from itertools import chain
 
 from snaketune import faults
-from snaketune.engine import commands, console
+from snaketune.driver import console
+from snaketune.engine import commands
 from snaketune.engine.cleaner import Cleaner, refusal
 from snaketune.engine.context import Context
 from snaketune.engine.pruner import Pruner

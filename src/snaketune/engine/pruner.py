@@ -10,9 +10,9 @@ from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
 from snaketune.model.search import Prune
 from snaketune.model.searching import gate_direction, pruning_direction
-from snaketune.policy.gating import Gating
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.pruning import Key, Pruning, key_of, trainings_of
+from snaketune.tuning.gating import Gating
+from snaketune.tuning.pruning import Key, Pruning, key_of, trainings_of
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _SECONDS_A_LOOK = 0.03

@@ -9,10 +9,10 @@ from snaketune.engine.trial import LiveTrial
 from snaketune.model.records import End, FlowCounts, Todo
 from snaketune.model.stages import Flows
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.racing import FAILED, RACED, Race, Rival, Turns, first_cases, why_beaten
 from snaketune.store import packed
 from snaketune.store.flow_losses import FlowLosses
 from snaketune.store.folder import AttemptFiles, TrialFolder
+from snaketune.tuning.racing import FAILED, RACED, Race, Rival, Turns, first_cases, why_beaten
 
 _MOST_RIVALS_TRIED = 20
 

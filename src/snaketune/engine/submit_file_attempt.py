@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from snaketune.backends.backend import Job
 from snaketune.engine.attempt import LiveAttempt
-from snaketune.jobs.backend import Job
 from snaketune.model.records import LOST, End, Todo
 from snaketune.model.resources import Status
 from snaketune.policy.endings import by_status

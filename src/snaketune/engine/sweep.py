@@ -7,22 +7,22 @@ from typing import Any
 
 from snaketune.clock import Clock
 from snaketune.config.load import validate
-from snaketune.engine import console
+from snaketune.driver import console
 from snaketune.engine.adviser import Adviser
 from snaketune.errors import BadKey
 from snaketune.model.config import Config
 from snaketune.model.records import KILLED, Draw, End, Request
 from snaketune.params import params_hash
-from snaketune.policy import stopping
+from snaketune.policy.node_health import Places
 from snaketune.policy.outcomes import Outcome, outcome_of
-from snaketune.policy.places import Places
-from snaketune.policy.ranking import Ranking, Setting
-from snaketune.policy.steering import Steering, changed, origin_of, steering_of
-from snaketune.report.view import View
 from snaketune.store.index import line_of
 from snaketune.store.shared import SharedRuns
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
+from snaketune.sweeps.view import View
+from snaketune.tuning import stopping
+from snaketune.tuning.ranking import Ranking, Setting
+from snaketune.tuning.steering import Steering, changed, origin_of, steering_of
 
 
 class Sweep:

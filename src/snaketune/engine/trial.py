@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING
 
 from snaketune.engine.attempt import LiveAttempt
 from snaketune.engine.context import Context
-from snaketune.engine.job_records import inputs_have_arrived, open_attempt
-from snaketune.engine.script_checks import progress_warning
 from snaketune.engine.submit_file_attempt import SubmitFileAttempt
 from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
@@ -19,6 +17,8 @@ from snaketune.faults import is_passing
 from snaketune.model.records import LOST, NOT_STARTED, UNRECORDED, End, JobRecord
 from snaketune.policy.position import Attempt
 from snaketune.policy.retries import MAY_BE_THE_NODE, MOST_LOST, STOPS_THE_SWEEP
+from snaketune.prepare.job_records import inputs_have_arrived, open_attempt
+from snaketune.prepare.script_checks import progress_warning
 from snaketune.store import records
 from snaketune.store.records import Damaged
 from snaketune.store.trial import StoredTrial

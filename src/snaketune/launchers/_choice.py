@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from snaketune.backends.backend import Backend
+from snaketune.backends.hosts import Host
+from snaketune.backends.local import LocalBackend
+from snaketune.backends.registry import all_backends
+from snaketune.backends.tmux import TmuxBackend
+from snaketune.backends.tsp import TspBackend
 from snaketune.config.profile import KNOWN_KEYS, with_profile
 from snaketune.errors import SnaketuneError, alternatives
-from snaketune.jobs.backend import Backend
-from snaketune.jobs.hosts import Host
-from snaketune.jobs.local import LocalBackend
-from snaketune.jobs.registry import all_backends
-from snaketune.jobs.tmux import TmuxBackend
-from snaketune.jobs.tsp import TspBackend
 from snaketune.model.resources import Resources
 
 CLUSTERS = ("slurm", "htcondor")

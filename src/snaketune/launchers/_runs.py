@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from snaketune.backends.backend import Backend, Handle, Job
+from snaketune.backends.tracker import Tracker
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Backend, Handle, Job
-from snaketune.jobs.tracker import Tracker
 from snaketune.model.resources import Status
 
 

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from snaketune.backends.backend import Backend, Job, Rejected
+from snaketune.backends.tracker import FILE_DELAY, Tracked, Tracker
 from snaketune.devices.gpus import visible_gpus
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Backend, Job, Rejected
-from snaketune.jobs.tracker import FILE_DELAY, Tracked, Tracker
 from snaketune.launchers._arguments import StrPath, words
 from snaketune.launchers._choice import CLUSTERS, BackendChoice, choose_backend
 from snaketune.launchers._logs import Follower, last_lines

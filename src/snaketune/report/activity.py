@@ -4,7 +4,7 @@ from statistics import fmean
 
 from snaketune.model.searching import count_settings
 from snaketune.policy.outcomes import Outcome
-from snaketune.report.view import View
+from snaketune.sweeps.view import View
 
 _RECENT_TRIALS = 50
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from snaketune.faults import patiently
 from snaketune.model.records import Owner
 from snaketune.report.table import csv_text, data_frame, lazy_table
-from snaketune.report.view import View
 from snaketune.store import records
 from snaketune.store.tree import Tree
+from snaketune.sweeps.view import View
 
 TABLE = "trials.csv"
 _OWNER = ".snaketune.json"

@@ -6,7 +6,7 @@ from typing import Any
 
 from snaketune.report.phrases import tally
 from snaketune.report.table import columns_and_rows, data_frame
-from snaketune.report.view import open_view
+from snaketune.sweeps.view import open_view
 
 
 class Results:

@@ -24,12 +24,12 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.searching import pruned_by
 from snaketune.params import flatten, identity, is_number, spell
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.pruning import trainings_of
-from snaketune.report.view import View
 from snaketune.search.distributions import Normal, Range
 from snaketune.search.space import Constant
 from snaketune.store import records
-from snaketune.store.progress import Curve, reader_of
+from snaketune.store.curves import Curve, reader_of
+from snaketune.sweeps.view import View
+from snaketune.tuning.pruning import trainings_of
 
 _MARK = "snaketune_config"
 _DIRECTIONS = {1: StudyDirection.MINIMIZE, -1: StudyDirection.MAXIMIZE}

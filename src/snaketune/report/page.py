@@ -23,7 +23,6 @@ from snaketune.decoding import printable
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten, is_number, spell
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.ranking import Setting
 from snaketune.report import phrases
 from snaketune.report.activity import expected_trials
 from snaketune.report.items import Item
@@ -31,8 +30,9 @@ from snaketune.report.plots import drawing, gallery
 from snaketune.report.plots.drawing import Plot
 from snaketune.report.plots.job_plots import hours
 from snaketune.report.table import columns_and_rows
-from snaketune.report.view import View
 from snaketune.store import records
+from snaketune.sweeps.view import View
+from snaketune.tuning.ranking import Setting
 from snaketune.units import format_duration
 
 _HERE = Path(__file__).parent

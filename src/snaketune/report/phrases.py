@@ -7,7 +7,7 @@ from typing import Any, get_args
 from snaketune.model.records import Request
 from snaketune.params import spell
 from snaketune.policy.outcomes import Outcome, Status
-from snaketune.policy.ranking import Ranking, Setting
+from snaketune.tuning.ranking import Ranking, Setting
 
 
 def brief(value: Any, digits: int = 4) -> str:

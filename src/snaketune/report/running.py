@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from snaketune.policy.outcomes import Outcome
-from snaketune.report.view import View
-from snaketune.store import progress, records
+from snaketune.store import curves, records
 from snaketune.store.locks import BEAT_SECONDS
+from snaketune.sweeps.view import View
 
 
 class Glance(NamedTuple):
@@ -31,10 +31,10 @@ def glance_at(view: View, outcome: Outcome) -> Glance:
         paths += [folder.flows(job.stage).results, folder.flows(job.stage).finished]
         paths += [p for kind in ("out", "err") for p in folder.shard_logs(job.stage, kind)[:20]]
     else:
-        paths += progress.files_of(folder, job)
+        paths += curves.files_of(folder, job)
     # The heartbeat has its time from the same clock as these files, which this host's may not be.
     now = start.seen + min(max(time.time() - start.seen, 0), 2 * BEAT_SECONDS)
     ages = [now - stat.st_mtime for stat in map(records.stat, paths) if stat]
     silence = max(min([*ages, start.seconds - start.spent + now - start.seen]), 0)
     host = start.node or start.host
-    return Glance({} if job.flows else progress.latest(folder, job), silence, host)
+    return Glance({} if job.flows else curves.latest(folder, job), silence, host)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from snaketune.params import flatten, spell
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.position import Span
-from snaketune.report.view import View
+from snaketune.sweeps.view import View
 
 if TYPE_CHECKING:
     import pandas

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from snaketune.engine.console import say
 from snaketune.engine.context import Context, Limits
-from snaketune.engine.environments import Builder
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
+from snaketune.prepare.environments import Builder
 from snaketune.rules import internals, profiles, scratch
 from snaketune.rules.wiring import Threads, Wiring
+from snaketune.stderr import say
 
 # By the name that Snakemake keeps each under: its own name, and what to use in its place.
 _REFUSED = {

@@ -9,15 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from snaketune.backends.local import LocalBackend
 from snaketune.config import load
-from snaketune.engine.console import say
-from snaketune.engine.driver import Driver
+from snaketune.driver.driver import Driver
 from snaketune.errors import SnaketuneError, exiting_on_error
-from snaketune.jobs.local import LocalBackend
 from snaketune.params import params_hash
 from snaketune.rules import directives, internals, profiles, scratch
 from snaketune.rules.signals import Signals
 from snaketune.rules.sweep_jobs import Explained, SweepJobs
+from snaketune.stderr import say
 
 
 class Invocation:

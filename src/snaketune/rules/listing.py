@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from snaketune.engine.opening import Plan
 from snaketune.engine.sweep import Sweep
+from snaketune.sweeps.load_sweep import Plan
 
 WINDOW = 200
 """How many trials are listed."""

@@ -8,11 +8,11 @@ from typing import Any
 
 from snakemake.exceptions import WorkflowError
 
-from snaketune.engine.console import say
 from snaketune.report.items import Item
 from snaketune.report.page import write_report
-from snaketune.report.view import View
 from snaketune.rules import internals
+from snaketune.stderr import say
+from snaketune.sweeps.view import View
 
 
 def write_page(

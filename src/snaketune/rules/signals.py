@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from snaketune.engine.driver import Driver
-from snaketune.engine.lifecycle import seconds_to_stop
+from snaketune.driver.driver import Driver
+from snaketune.driver.lifecycle import seconds_to_stop
 
 _PATIENCE = 15.0
 

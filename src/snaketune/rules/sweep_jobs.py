@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 from snakemake.io import ancient
 
 from snaketune.config.load import Loaded
-from snaketune.engine import console
-from snaketune.engine.console import say
+from snaketune.driver import console
+from snaketune.driver.driver import Driver
+from snaketune.driver.forks import Forks
 from snaketune.engine.context import Context
-from snaketune.engine.driver import Driver
-from snaketune.engine.forks import Forks
-from snaketune.engine.opening import open_sweep
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import Handover
 from snaketune.report.files import TABLE, ResultFiles
-from snaketune.report.view import View, open_view
 from snaketune.rules import directives, internals, listing, scratch
+from snaketune.stderr import say
 from snaketune.store.tree import Tree
+from snaketune.sweeps.load_sweep import open_sweep
+from snaketune.sweeps.view import View, open_view
 
 if TYPE_CHECKING:
     from snaketune.rules.invocation import Invocation

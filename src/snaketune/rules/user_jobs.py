@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from snaketune.engine.console import say
+from snaketune.backends.backend import Job, exited, new_token
+from snaketune.backends.local import LocalBackend
+from snaketune.backends.registry import all_backends
+from snaketune.backends.tracker import Tracked, Tracker
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Job, exited, new_token
-from snaketune.jobs.local import LocalBackend
-from snaketune.jobs.registry import all_backends
-from snaketune.jobs.tracker import Tracked, Tracker
 from snaketune.rules import internals, profiles, scratch
+from snaketune.stderr import say
 from snaketune.store.records import listing
 
 Ended = Callable[[str | None], None]

@@ -7,10 +7,10 @@ from snaketune.faults import patiently
 from snaketune.model.records import SHARED_RESULTS, End, JobRecord
 from snaketune.model.stage_files import PROGRESS, flag_of
 from snaketune.policy.endings import out_of_time
+from snaketune.readers.metrics import BadResults, as_values, read_results
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store import records
 from snaketune.store.folder import AttemptFiles, TrialFolder, results_among
-from snaketune.store.metrics import BadResults, as_values, read_results
 
 
 def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[str, str]) -> End:
@@ -27,11 +27,11 @@ def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[s
     end = End("done") if had_flag else _run_command(folder, job, watch, env)
     watch.command_ended()
     if job.progress:
-        from snaketune.store.progress import keep_if_shared
+        from snaketune.store.curves import keep_if_shared
 
         keep_if_shared(folder, job, watch.check if end.outcome == "done" else tuple)
     if end.outcome == "done" and (job.results or job.progress):
-        from snaketune.store.sources import why_shared
+        from snaketune.store.source_files import why_shared
 
         if reason := why_shared(folder, job):
             end = End("interrupted", SHARED_RESULTS, reason)
@@ -48,7 +48,7 @@ def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
     folder.raise_flag(stage)
     end = with_summary(end, folder, stage, job.feeds, list(job.stale.get(PROGRESS, ()))[:2])
     if job.progress:
-        from snaketune.store.progress import reader_of_job
+        from snaketune.store.curves import reader_of_job
 
         (reader := reader_of_job(folder, job)).update(True, watch.check)
         end = end._replace(progress=as_values(reader.last))
@@ -66,7 +66,7 @@ def with_summary(
     if feeds:
         end = end._replace(inputs=len(folder.flows(feeds).inputs()))
     if (stamp := stamp_of(folder.progress)) and (flag_of(stage) or stale not in (None, stamp)):
-        from snaketune.store.progress import last_values
+        from snaketune.store.curves import last_values
 
         end = end._replace(progress=as_values(last_values(folder.progress)))
     return end
@@ -119,7 +119,7 @@ def _results_file(folder: TrialFolder, job: JobRecord) -> str | None:
 def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> End:
     try:
         if job.results and not (had_flag and _results_file(folder, job)):
-            from snaketune.runner.scrape import scrape
+            from snaketune.runner.scraping import scrape
 
             values = scrape(folder, job, watch)
         elif job.gives_results and not watch.wait_for(lambda: _results_file(folder, job)):

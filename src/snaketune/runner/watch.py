@@ -181,7 +181,7 @@ class Watch:
         """Better now than when hours of trainings have been mixed up."""
         job = self._job
         if job.shares_project and (job.results or job.progress) and now >= self._next_search:
-            from snaketune.store.sources import why_shared
+            from snaketune.store.source_files import why_shared
 
             self._next_search = now + max(now - self._started, 5)
             if reason := why_shared(self._files.folder, job):
@@ -191,7 +191,7 @@ class Watch:
         limit = self._job.resources.silence_timeout
         if not limit or not self._group or now < self._silent_since:
             return
-        from snaketune.store.progress import files_of
+        from snaketune.store.curves import files_of
 
         stats = [
             os.fstat(1),

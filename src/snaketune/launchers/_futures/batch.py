@@ -5,9 +5,9 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from snaketune.backends.backend import Job, new_token
+from snaketune.backends.tracker import FILE_DELAY, Tracker
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Job, new_token
-from snaketune.jobs.tracker import FILE_DELAY, Tracker
 from snaketune.launchers._futures.base import Call
 from snaketune.launchers._futures.settings import Settings
 from snaketune.launchers._logs import Follower, last_lines

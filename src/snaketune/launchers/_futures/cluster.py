@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from snaketune.backends.backend import LOST, Backend, Rejected, Unavailable, new_token
+from snaketune.backends.htcondor import HTCondorBackend
+from snaketune.backends.slurm import SlurmBackend
+from snaketune.backends.tracker import Backoff, Tracker
 from snaketune.clock import Clock
-from snaketune.jobs.backend import LOST, Backend, Rejected, Unavailable, new_token
-from snaketune.jobs.htcondor import HTCondorBackend
-from snaketune.jobs.slurm import SlurmBackend
-from snaketune.jobs.tracker import Backoff, Tracker
 from snaketune.launchers._futures.base import Call, ProcessExecutor
 from snaketune.launchers._futures.batch import Batch
 from snaketune.launchers._futures.settings import Settings, condor_settings, slurm_settings

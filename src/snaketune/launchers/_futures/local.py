@@ -11,12 +11,12 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
+from snaketune.backends.backend import exited
 from snaketune.devices.gate import RETRY
 from snaketune.devices.gpus import visible_gpus
 from snaketune.devices.leases import Lease
 from snaketune.devices.nesting import lease_environment, take_gpus
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import exited
 from snaketune.launchers._futures.base import Call, ProcessExecutor, T, check_chunksize
 
 IDLE_SECONDS = 60.0

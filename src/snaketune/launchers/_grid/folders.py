@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from shlex import quote
 
-from snaketune.jobs.hosts import Host
+from snaketune.backends.hosts import Host
 
 OWN_FOLDER = ".snaketune"
 """In a run's folder, for the backend's files."""

@@ -12,10 +12,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from snaketune.backends.backend import Job
+from snaketune.backends.hosts import Host
 from snaketune.config.yaml12 import read_file
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Job
-from snaketune.jobs.hosts import Host
 from snaketune.launchers._arguments import StrPath, words
 from snaketune.launchers._choice import CLUSTERS, BackendChoice, choose_backend, choose_host
 from snaketune.launchers._grid.folders import OWN_FOLDER, folder_name, make_folders, usual_root

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from snaketune.backends.backend import exited
+from snaketune.backends.commands import safe_name
 from snaketune.devices.gate import gated
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import exited
-from snaketune.jobs.commands import safe_name
 from snaketune.launchers._runs import Run
 from snaketune.launchers._tmux import flags
 from snaketune.launchers._tmux.comparison import write_comparison

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from snaketune.backends.backend import Handle, Job
+from snaketune.backends.tmux import TmuxBackend
 from snaketune.errors import SnaketuneError
-from snaketune.jobs.backend import Handle, Job
-from snaketune.jobs.tmux import TmuxBackend
 from snaketune.launchers._runs import Run
 from snaketune.launchers._scratch import make_scratch, scratch_path
 from snaketune.model.resources import Resources

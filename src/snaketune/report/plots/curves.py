@@ -9,13 +9,13 @@ from matplotlib.lines import Line2D
 
 from snaketune.model.searching import pruned_by
 from snaketune.policy.outcomes import Outcome
-from snaketune.policy.pruning import key_of, trainings_of
 from snaketune.report.phrases import brief, counted
 from snaketune.report.plots import drawing
 from snaketune.report.plots.dimensions import Scale, floats
 from snaketune.report.plots.drawing import INK, STATUS_COLOURS, Floats, Plot
-from snaketune.report.view import View
-from snaketune.store.progress import Curve, reader_of
+from snaketune.store.curves import Curve, reader_of
+from snaketune.sweeps.view import View
+from snaketune.tuning.pruning import key_of, trainings_of
 
 _MOST_CURVES, _MOST_POINTS, _MOST_PANELS = 120, 200, 4
 _MOST_BYTES = 30_000_000

@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.axis import Axis
 
 from snaketune.params import flatten, identity, is_number, spell
-from snaketune.policy.ranking import Setting
 from snaketune.report.plots.drawing import Floats, label, tick
 from snaketune.search.distributions import Normal, Range
 from snaketune.search.space import Space
+from snaketune.tuning.ranking import Setting
 
 ABSENT = "(unused)"
 _LARGEST = 1e100  # matplotlib overflows, and underflows, well before a float does

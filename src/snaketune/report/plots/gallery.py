@@ -17,8 +17,8 @@ from snaketune.report.plots.parallel import parallel_plot
 from snaketune.report.plots.pareto import pareto_plot
 from snaketune.report.plots.search_plots import Scores, objective_plots
 from snaketune.report.plots.timeline import timeline_plot
-from snaketune.report.view import View
 from snaketune.store import records
+from snaketune.sweeps.view import View
 
 _MOST_OBJECTIVES = 4
 _OUR_FILES = re.compile(

@@ -10,7 +10,7 @@ from snaketune.policy.position import Span
 from snaketune.report.phrases import brief, counted
 from snaketune.report.plots import drawing
 from snaketune.report.plots.drawing import BLUE, PALE, RED, STAGE_COLOURS, Plot, boxes
-from snaketune.report.view import View
+from snaketune.sweeps.view import View
 
 
 def hours(seconds: float) -> str:

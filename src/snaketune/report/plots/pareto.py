@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from snaketune.policy.ranking import Setting
 from snaketune.report.phrases import brief, counted
 from snaketune.report.plots import drawing
 from snaketune.report.plots.dimensions import Scale
 from snaketune.report.plots.drawing import BLUE, GREY, Plot, dots
 from snaketune.report.plots.search_plots import Scores
+from snaketune.tuning.ranking import Setting
 
 _MOST_NAMED = 30
 

@@ -13,7 +13,7 @@ from snaketune.report.plots import drawing
 from snaketune.report.plots.dimensions import Parameter, Scale, floats, parameters
 from snaketune.report.plots.drawing import BLUE, INK, Floats, Plot, dots, label, panels, star
 from snaketune.report.plots.importance import FEWEST, METHOD, importances
-from snaketune.report.view import View
+from snaketune.sweeps.view import View
 
 _MOST_PANELS = 24
 _ROUGH_BELOW = 40

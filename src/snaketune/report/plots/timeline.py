@@ -11,7 +11,7 @@ from snaketune.policy.position import Span
 from snaketune.report.phrases import counted
 from snaketune.report.plots import drawing
 from snaketune.report.plots.drawing import GREY, PALE, RED, STAGE_COLOURS, Floats, Plot, boxes
-from snaketune.report.view import View
+from snaketune.sweeps.view import View
 from snaketune.units import format_duration
 
 _UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}

@@ -1,0 +1,100 @@
+"""Runs a scheduler's commands, each under a time limit."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from snaketune.backends.backend import Job, Rejected, Unavailable
+
+TIME_LIMIT = 60.0
+
+# These describe the submitter's own machine or job, and would mislead a job elsewhere.
+_NOT_INHERITED = re.compile(
+    r"(SLURM|SLURMD|SBATCH|SRUN|SALLOC|SQUEUE|SACCT|SCANCEL|SINFO|PMIX?)_.*|_CONDOR_(ANCESTOR_.*"
+    r"|JOB_.*|MACHINE_AD|SCRATCH_DIR|SLOT.*|CHIRP.*|BIN|Assigned.*)|BATCH_SYSTEM|HOSTNAME"
+    r"|(CUDA|ROCR|NVIDIA|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|SNAKETUNE_(TASK|JOB|LEASED_GPUS)"
+    r"|SNAKETUNE_GROUP_.*"
+)
+_INHERITED_ANYWAY = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+def inherited_environment() -> dict[str, str]:
+    """The submitter's environment, as a job on another machine should get it."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _INHERITED_ANYWAY or not _NOT_INHERITED.fullmatch(name)
+    }
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    install: str,
+    stdin: str = "",
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    limited: bool = True,
+) -> subprocess.CompletedProcess[str]:
+    """`install` says what to do if the program is missing."""
+    try:
+        return subprocess.run(
+            argv,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            cwd=cwd,
+            env=inherited_environment() if env is None else env,
+            timeout=TIME_LIMIT if limited else None,
+            start_new_session=True,  # Ctrl-C must not cut a submission or a cancellation short
+        )
+    except FileNotFoundError as error:
+        if error.filename != argv[0]:
+            raise
+        raise Rejected(f"'{argv[0]}' is not on PATH. {install}") from None
+    except BlockingIOError:
+        raise Unavailable(f"{argv[0]} cannot be started: raise 'ulimit -u'") from None
+    except subprocess.TimeoutExpired:
+        raise Unavailable(f"{argv[0]} gave no answer in {TIME_LIMIT:g} s") from None
+
+
+def words(result: subprocess.CompletedProcess[str]) -> str:
+    """What a failed command said, on one line."""
+    return " ".join((result.stderr.strip() or result.stdout).split())[:1000]
+
+
+def job_script(
+    job: Job, task: str, job_id: str, env: Mapping[str, str], unless_set: Collection[str] = ()
+) -> str:
+    """A bash script that runs `job`; `task` and `job_id` are shell expressions.
+
+    Users' text reaches every scheduler inside such a script, so only bash's quoting matters.
+    """
+    quote = shlex.quote
+    plain = {name for name in env if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)}
+    read_only = {"BASHOPTS", "SHELLOPTS", "UID", "EUID", "PPID", "BASH_VERSINFO"}
+    # Exported functions, such as `module`, have names that only env(1) can set.
+    others = [f"{name}={value}" for name, value in env.items() if name not in plain]
+    through_env = ["env", "--", *others, "bash", "-c", 'exec "$@"', "bash"] if others else []
+    lines = [
+        "#!/bin/bash",
+        f"exec </dev/null >>{quote(str(job.stdout))} 2>>{quote(str(job.stderr))} || exit 97",
+        *(
+            f'[ -n "${name}" ] || ' * (name in unless_set) + f"export {name}={quote(env[name])}"
+            for name in sorted(plain - read_only)
+        ),
+        f"export SNAKETUNE_TASK={task} SNAKETUNE_JOB={job_id}",
+        f"cd -- {quote(str(job.cwd))} || exit 97",
+        f"exec {shlex.join([*through_env, *job.argv])}",
+    ]
+    # sbatch refuses a script with DOS line ends. Any carriage return here is in single quotes.
+    return "\n".join(lines).replace("\r", r"'$'\r''") + "\n"
+
+
+def safe_name(name: str) -> str:
+    """`name` as any scheduler accepts it."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:60]

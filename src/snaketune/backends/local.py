@@ -1,0 +1,286 @@
+"""This machine. Tasks wait in the submitter for their leases, then run detached from it."""
+
+import errno
+import json
+import os
+import resource
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import count
+from typing import Protocol
+
+from snaketune.backends.backend import (
+    Backend,
+    Handle,
+    Job,
+    Rejected,
+    exited,
+    new_token,
+)
+from snaketune.devices.gpus import Gpu, visible_gpus
+from snaketune.devices.leases import Lease, lease_cpus
+from snaketune.devices.nesting import lease_environment, take_gpus
+from snaketune.errors import SnaketuneError
+from snaketune.faults import is_passing, patiently
+from snaketune.model.resources import Resources, Status
+from snaketune.processes import Process, hostname, identify, is_alive, threads_of_this_user
+
+_POLL, _LEASE_RETRY = 0.02, 0.2
+_BEYOND_GRACE = 5.0
+_PROCESSES_A_TASK, _SPARE_PROCESSES = 8, 20
+_LIMITS: dict[int | None, str] = {errno.EAGAIN: "ulimit -u", errno.EMFILE: "ulimit -n"}
+_GONE = Status("ended", "lost", "its process is gone")
+_CANCELLED = Status("ended", "cancelled", "cancelled")
+
+
+class Child(Protocol):
+    """One that also has a `pipe`, which can be read at its end, need not be polled."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+
+def spawn(job: Job, env: Mapping[str, str], descriptors: Sequence[int]) -> Child:
+    """`descriptors` are its stdout, its stderr and then its leases."""
+    return subprocess.Popen(
+        job.argv,
+        cwd=job.cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=descriptors[0],
+        stderr=descriptors[1],
+        pass_fds=descriptors[2:],
+        start_new_session=True,
+    )
+
+
+class LocalBackend(Backend):
+    """`pool` (hexadecimal) names the `cores` CPUs that jobs share, also with earlier submitters'.
+
+    With `lease_gpus` off, a scheduler has assigned the GPUs and they are left alone.
+    """
+
+    name = "local"
+    has_queue_elsewhere = False
+
+    def __init__(self, cores: int | None = None, pool: str = "", lease_gpus: bool = True) -> None:
+        self._cores = cores or len(os.sched_getaffinity(0))
+        self._pool = pool or new_token()
+        self._lease_gpus, self._most_tasks = lease_gpus, sys.maxsize
+        self.spawn: Callable[[Job, Mapping[str, str], Sequence[int]], Child] = spawn
+        self._lock = threading.RLock()
+        self._order = count()
+        self._waiting: list[tuple[int, int, int, Job]] = []
+        self._statuses: dict[str, list[Status]] = {}
+        self._cancelled: set[str] = set()
+        self._children: dict[Child, tuple[str, int]] = {}
+        self._doomed: list[tuple[float, list[Process]]] = []
+        self._selector: selectors.BaseSelector | None = None
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        return visible_gpus() if self._lease_gpus else []
+
+    def submit(self, job: Job, again: bool = False) -> Handle:
+        self.check(job.resources)
+        with self._lock:
+            if not (again and (job.token in self._statuses or _processes(job.handle()))):
+                self._statuses[job.token] = [Status("queued")] * job.tasks
+                order = next(self._order)
+                self._waiting += [(-job.priority, order, task, job) for task in range(job.tasks)]
+                self._waiting.sort(key=lambda entry: entry[:3])
+                self._start_what_fits()
+        return job.handle([job.token])
+
+    def peek(self, handle: Handle) -> list[Status]:
+        with self._lock:
+            if handle.token in self._statuses:
+                return list(self._statuses[handle.token])
+        processes = _processes(handle)
+        states = {True: Status("running"), False: _GONE, None: Status("unknown")}
+        return [
+            states[task in processes and is_alive(processes[task])] for task in range(handle.tasks)
+        ]
+
+    def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
+        return {handle.token: self.peek(handle) for handle in handles}
+
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        tokens = {handle.token for handle in handles}
+        with self._lock:
+            self._cancelled |= tokens & self._statuses.keys()
+            for _, _, task, job in self._waiting:
+                if job.token in tokens:
+                    self._statuses[job.token][task] = _CANCELLED
+            self._waiting = [entry for entry in self._waiting if entry[3].token not in tokens]
+        for handle in handles:
+            with self._lock:
+                ours = [
+                    identify(c.pid) for c, (of, _) in self._children.items() if of == handle.token
+                ]
+            _signal(processes := ours or list(_processes(handle).values()), signal.SIGTERM)
+            with self._lock:
+                self._doomed.append((time.monotonic() + handle.grace + _BEYOND_GRACE, processes))
+                self._doomed.sort(key=lambda entry: entry[0])
+                self._watch()
+
+    def can_avoid(self, resources: Resources) -> bool:
+        return len(self._usable(resources)) >= resources.gpus > 0
+
+    def keep_within_process_limit(self, tasks: int) -> str:
+        """Past `ulimit -u`, scripts would fail for no fault of theirs. Returns what to say."""
+        limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+        if limit == resource.RLIM_INFINITY or limit > 100_000 or not os.getuid():
+            return ""
+        room = (limit - threads_of_this_user() - _SPARE_PROCESSES) // _PROCESSES_A_TASK
+        if room < 1:
+            raise Rejected(f"'ulimit -u' is {limit}, which leaves no room for a job. Raise it.")
+        self._most_tasks = room
+        fewer = f"so at most {room} local jobs run at once. Raise it to run more."
+        return f"Warning: 'ulimit -u' is {limit}, {fewer}" * (room < min(tasks, self._cores))
+
+    def _usable(self, needs: Resources) -> list[Gpu]:
+        """A process can use one MIG slice only, however many it is given."""
+        gpus = [gpu for gpu in self.gpus if needs.gpus <= 1 or not gpu.id.startswith("MIG-")]
+        return [gpu for gpu in gpus if f"{hostname()}:{gpu.id}" not in needs.avoid]
+
+    def check(self, resources: Resources) -> None:
+        required = resources.site.get("must_have_gpu", "").lower() in ("true", "1", "yes")
+        if resources.gpus and resources.gpus > len(self.gpus) and (self.gpus or required):
+            shown = os.environ.get("CUDA_VISIBLE_DEVICES")
+            where = "on this machine" if shown is None else f"with CUDA_VISIBLE_DEVICES='{shown}'"
+            raise Rejected(
+                f"It needs {resources.gpus:g} GPU(s), and there are {len(self.gpus)} {where}. "
+                "Lower 'gpus', or run where nvidia-smi lists enough."
+            )
+
+        if self.gpus and resources.gpus > len(self._usable(resources._replace(avoid=()))):
+            raise Rejected(
+                f"It needs {resources.gpus:g} GPUs, and those here are MIG slices, of which a "
+                "process can use one only. Set 'gpus: 1', or run on whole GPUs."
+            )
+
+    def forget(self, handle: Handle) -> None:
+        with self._lock:
+            self._statuses.pop(handle.token, None)
+            self._cancelled.discard(handle.token)
+        (handle.folder / f"{handle.token}.pids").unlink(missing_ok=True)
+
+    def _start_what_fits(self) -> None:
+        """In order. A task that waits for a GPU holds back those for GPUs only."""
+        no_gpu = False
+        for entry in list(self._waiting):
+            _, _, task, job = entry
+            needs = job.resources
+            wants_gpu = bool(needs.gpus and self.gpus)
+            if wants_gpu and no_gpu:
+                continue
+            cpus = gpus = None
+            try:
+                if len(self._children) < self._most_tasks:
+                    cpus = lease_cpus(self._pool, self._cores, needs.cpus)
+                if cpus is None:
+                    self._statuses[job.token][task] = Status("queued", reason="waiting for CPUs")
+                    break
+                if (
+                    gpus := take_gpus(self._usable(needs), needs.gpus) if wants_gpu else Lease()
+                ) is None:
+                    self._statuses[job.token][task] = Status("queued", reason="waiting for a GPU")
+                    no_gpu = True
+                    continue
+                self._start(job, task, Lease(cpus.descriptors + gpus.descriptors, gpus.gpus))
+            except (OSError, SnaketuneError) as error:
+                code = getattr(error, "errno", None)
+                if is_passing(error) or (code in _LIMITS and self._children):
+                    self._statuses[job.token][task] = Status("queued", reason=str(error))
+                    break
+                advice = f". Raise '{_LIMITS[code]}'" if code in _LIMITS else ""
+                self._statuses[job.token][task] = Status("ended", "failed", f"{error}{advice}", 127)
+            finally:
+                for lease in filter(None, (cpus, gpus)):
+                    lease.release()
+            self._waiting.remove(entry)
+        if self._waiting:
+            self._watch()
+
+    def _start(self, job: Job, task: int, lease: Lease) -> None:
+        env = {**os.environ, **job.env, "SNAKETUNE_TASK": str(task), "SNAKETUNE_JOB": job.token}
+        env.update(lease_environment(lease))
+        with open(job.stdout, "ab") as stdout, open(job.stderr, "ab") as stderr:
+            child = self.spawn(job, env, [stdout.fileno(), stderr.fileno(), *lease.descriptors])
+        waited = self._statuses[job.token][task].reason
+        self._statuses[job.token][task] = Status("running")
+        if waited and self.on_change:
+            self.on_change(job.token)
+        self._children[child] = job.token, task
+        selector = self._watch()
+        if pipe := getattr(child, "pipe", None):
+            selector.register(pipe, selectors.EVENT_READ, child)
+
+        def note_its_process() -> None:
+            with open(job.folder / f"{job.token}.pids", "a") as file:
+                file.write(json.dumps([task, identify(child.pid)]) + "\n")
+
+        with suppress(OSError):
+            patiently(note_its_process, 1)
+
+    def _watch(self) -> selectors.BaseSelector:
+        """One thread sees to all the tasks, for as long as there are any."""
+        if self._selector is None:
+            self._selector = selectors.DefaultSelector()
+            threading.Thread(target=self._await_ends, args=[self._selector], daemon=True).start()
+        return self._selector
+
+    def _await_ends(self, selector: selectors.BaseSelector) -> None:
+        retry_at = 0.0
+        while True:
+            polled = [child for child in list(self._children) if not hasattr(child, "pipe")]
+            ready = selector.select(_POLL if polled or not self._children else _LEASE_RETRY)
+            with self._lock:
+                for key, _ in ready:
+                    selector.unregister(key.fileobj)
+                children = [*polled, *(key.data for key, _ in ready)]
+                ended = [self._ended(c, code) for c in children if (code := c.poll()) is not None]
+                now = time.monotonic()
+                while self._doomed and self._doomed[0][0] <= now:
+                    _signal(self._doomed.pop(0)[1], signal.SIGKILL)
+                # Leases are also freed by other processes, which send no word of it.
+                if ended or now >= retry_at:
+                    retry_at = now + _LEASE_RETRY
+                    self._start_what_fits()
+                if idle := not (self._children or self._waiting or self._doomed):
+                    self._selector = None
+            for token in ended if self.on_change else ():
+                self.on_change(token)  # type: ignore[misc]
+            if idle:
+                return selector.close()
+
+    def _ended(self, child: Child, code: int) -> str:
+        token, task = self._children.pop(child)
+        if token in self._statuses:
+            cancelled = code and token in self._cancelled
+            self._statuses[token][task] = _CANCELLED if cancelled else exited(code)
+        return token
+
+
+def _processes(handle: Handle) -> dict[int, Process]:
+    processes = {}
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for line in patiently((handle.folder / f"{handle.token}.pids").read_text, 0).splitlines():
+            with suppress(ValueError):
+                task, processes[task] = json.loads(line)
+    return processes
+
+
+def _signal(processes: Sequence[Process], number: int) -> None:
+    for process in filter(is_alive, processes):
+        with suppress(ProcessLookupError):
+            os.killpg(process["pid"], number)

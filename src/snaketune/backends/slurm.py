@@ -1,0 +1,321 @@
+"""SLURM, through sbatch, squeue, sacct and scancel."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from snaketune.backends import commands
+from snaketune.backends.backend import (
+    LOST,
+    Backend,
+    Handle,
+    Job,
+    Rejected,
+    Unavailable,
+    exited,
+)
+from snaketune.backends.slurm_options import options
+from snaketune.model.resources import Cause, Resources, Status
+from snaketune.units import format_duration, mebibytes, parse_duration
+
+_INSTALL = "Run this on a SLURM login node, or choose another backend."
+_ENDS: dict[str, Cause] = {
+    "TIMEOUT": "timeout",
+    "DEADLINE": "timeout",
+    "OUT_OF_MEMORY": "oom",
+    "CANCELLED": "cancelled",
+    "PREEMPTED": "preempted",
+    "NODE_FAIL": "preempted",
+    "BOOT_FAIL": "preempted",
+}
+_PASSING = re.compile(
+    r"(?i)MaxSubmit|SubmitJobs|unable to contact|timed out|temporarily|try again|connection "
+    r"|transport endpoint|zero bytes|standby mode|communication|munge|unexpected message"
+    r"|Required partition not available"
+)
+_QUEUE_FULL = re.compile(r"MaxSubmit|SubmitJobs")
+_OWN_QUEUE_FULL = re.compile(r"QOSMaxSubmitJobPerUserLimit|AssocMaxSubmitJobLimit")
+_NO_NODE = re.compile(r"node configuration is not available|Required node not available")
+_NEVER_STARTS = re.compile(
+    r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(Account|QOS)"
+    r"|DependencyNeverSatisfied|(QOS|Assoc)(Max\w*Per(Job|Node)|Min)\w*"
+)
+_NAME = re.compile(r"\.([0-9a-f]{12})\.(\d+)-(\d+)$")
+
+
+class _Row(NamedTuple):
+    token: str
+    chunk: range
+    tasks: Sequence[int]
+    job_id: str
+    """With `;CLUSTER` if that is not the one which the job's needs name."""
+    status: Status
+
+
+class SlurmBackend(Backend):
+    """A job's name ends in its token and its first and last task, which is how it is found."""
+
+    name = "slurm"
+
+    def __init__(self) -> None:
+        self._array_limits: dict[str, int] = {}
+        self._others: set[str] = set()
+        """Clusters that sbatch has sent jobs to of its own accord."""
+
+    def submit(self, job: Job, again: bool = False) -> Handle:
+        handle = job.handle()
+        found = {row.chunk: row.job_id for row in self._rows([handle])} if again else {}
+        size = most = self._array_limit(handle.cluster) if job.tasks > 1 else 1
+        ids = []
+        first, crowded = 0, False
+        while first < job.tasks:
+            stop = min(first + size, job.tasks, *(c.start for c in found if c.start > first))
+            chunk = next((known for known in found if known.start == first), range(first, stop))
+            try:
+                ids.append(found.get(chunk) or self._submit_chunk(job, chunk))
+            except Unavailable as error:
+                # Each task counts against the queue's limit, so the whole array may never fit.
+                if len(chunk) == 1 and _OWN_QUEUE_FULL.search(str(error)):
+                    self._refuse_if_hopeless(job.resources)
+                if crowded or len(chunk) == 1 or not _QUEUE_FULL.search(str(error)):
+                    raise
+                size, crowded = 1, True
+            else:
+                first, size = chunk.stop, min(2 * size, most)
+        return job.handle(ids)
+
+    def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
+        statuses = {handle.token: [LOST] * handle.tasks for handle in handles}
+        for row in self._rows(handles):
+            for task in row.tasks:
+                statuses[row.token][task] = row.status
+        for handle in handles:
+            if any(s.cause in ("failed", "cancelled") for s in statuses[handle.token]):
+                statuses[handle.token] = _with_memory_kills(handle, statuses[handle.token])
+        return statuses
+
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        for cluster, group in self._by_cluster(handles):
+            rows = [row for row in self._queue(cluster, group) if row.status.state != "ended"]
+            if ids := {row.job_id.partition(";")[0] for row in rows}:
+                result = _run("scancel", cluster, *sorted(ids))
+                if result.returncode and _PASSING.search(result.stderr):
+                    raise Unavailable(commands.words(result))
+
+    def check(self, resources: Resources) -> None:
+        result = _test(resources)
+        if result.returncode and _OWN_QUEUE_FULL.search(result.stderr):
+            self._refuse_if_hopeless(resources)
+        if result.returncode and not (
+            _NO_NODE.search(result.stderr) and _out_of_service(resources)
+        ):
+            raise _refusal(result)
+        if chosen := re.search(r"in partition (\S+)", result.stderr):
+            _check_time(resources, chosen.group(1))
+
+    def doubt(self, resources: Resources) -> str:
+        return _out_of_service(resources) if _NO_NODE.search(_test(resources).stderr) else ""
+
+    def can_avoid(self, resources: Resources) -> bool:
+        return not _test(resources).returncode
+
+    def _refuse_if_hopeless(self, needs: Resources) -> None:
+        """A queue that is full with nothing in it will not clear."""
+        qos = re.findall(r"--qos[= ](\S+)", " ".join(options(needs)))[-1:]
+        query = ["--noheader", f"--user={os.getuid()}", *(f"--qos={name}" for name in qos)]
+        queued = _run("squeue", needs.site.get("clusters", ""), *query, "--format=%A")
+        if not queued.returncode and not re.search(r"(?m)^\d", queued.stdout):
+            if _OWN_QUEUE_FULL.search((result := _test(needs)).stderr):
+                said = commands.words(result)
+                raise Rejected(f"SLURM refused it, though you have no other job queued: {said}")
+
+    def _by_cluster(self, handles: Sequence[Handle]) -> list[tuple[str, list[Handle]]]:
+        groups: dict[str, list[Handle]] = {}
+        for handle in handles:
+            named = {job_id.partition(";")[2] or handle.cluster for job_id in handle.ids}
+            self._others |= named - {handle.cluster}
+            for own in named or {handle.cluster, *self._others}:
+                for cluster in own.split(","):
+                    groups.setdefault(cluster, []).append(handle)
+        return list(groups.items())
+
+    def _submit_chunk(self, job: Job, chunk: range) -> str:
+        name = f"{commands.safe_name(job.name)}.{job.token}.{chunk.start}-{chunk[-1]}"
+        # SLURM expands % in this path, and drops backslashes from it.
+        log = str(job.folder / job.token).replace("%", "%%") + f".{chunk.start}.%a.slurm"
+        argv = [
+            *("sbatch", "--parsable", "--export=ALL", "--open-mode=append"),
+            *options(job.resources),
+            f"--job-name={name}",
+            f"--output={os.devnull if chr(92) in log else log}",
+            f"--chdir={job.cwd}",
+            *([f"--array=0-{len(chunk) - 1}"] if len(chunk) > 1 else []),
+        ]
+        task = f"$(({chunk.start} + ${{SLURM_ARRAY_TASK_ID:-0}}))"
+        script = commands.job_script(job, task, "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}", job.env)
+        result = commands.run(argv, install=_INSTALL, stdin=script)
+        if result.returncode:
+            raise _refusal(result)
+        # Sites wrap sbatch and print banners.
+        ids = re.findall(
+            r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*$", result.stdout
+        ) or re.findall(r"Submitted batch job (\d+)()", result.stdout)
+        if not ids:
+            raise Unavailable(f"sbatch printed no job id: {commands.words(result)}")
+        job_id, cluster = ids[-1]
+        if cluster in ("", job.handle().cluster):
+            return str(job_id)
+        self._others.add(cluster)
+        return f"{job_id};{cluster}"
+
+    def _array_limit(self, cluster: str) -> int:
+        if cluster not in self._array_limits:
+            try:
+                result = _run("scontrol", cluster, "show", "config")
+            except Rejected:
+                return 1000
+            if result.returncode and _PASSING.search(result.stderr):
+                raise Unavailable(commands.words(result))
+            limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", result.stdout)
+            self._array_limits[cluster] = max(1, min(map(int, limits), default=1000))
+        return self._array_limits[cluster]
+
+    def _rows(self, handles: Sequence[Handle]) -> Iterator[_Row]:
+        """The queue has the last word; the accounts are asked only for what has left it."""
+        for cluster, group in self._by_cluster(handles):
+            queued = self._queue(cluster, group)
+            seen = {(row.token, task) for row in queued for task in row.tasks}
+            gone = [h for h in group if any((h.token, t) not in seen for t in range(h.tasks))]
+            named = {handle.token: handle.cluster for handle in group}
+            for row in (*self._accounts(cluster, gone), *queued):
+                elsewhere = f";{cluster}" * (cluster != named[row.token])
+                yield row._replace(job_id=row.job_id + elsewhere)
+
+    def _queue(self, cluster: str, handles: Sequence[Handle]) -> list[_Row]:
+        fields = "ArrayJobID:|,ArrayTaskID:|,State:|,exit_code:|,NodeList:|,Reason:|,Name:|"
+        query = ["--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}"]
+        result = _run("squeue", cluster, *query, f"--Format={fields}")
+        if result.returncode:
+            raise Unavailable(commands.words(result))
+        tokens = {handle.token for handle in handles}
+        rows = []
+        for line in result.stdout.splitlines():
+            if len(cells := [cell.strip() for cell in line.split("|")]) >= 8:
+                job_id, index, state, wait_status, node, *reason, name, _ = cells
+                raw = int(wait_status) if wait_status.isdigit() else 0
+                status = _status(state, "|".join(reason), -(raw & 127) or raw >> 8)
+                status = status._replace(node=node if re.fullmatch(r"[\w.-]+", node) else "")
+                rows += _row(name, tokens, job_id, index, status)
+        return rows
+
+    def _accounts(self, cluster: str, handles: Sequence[Handle]) -> list[_Row]:
+        ids = sorted({job_id.partition(";")[0] for handle in handles for job_id in handle.ids})
+        if not ids:
+            return []
+        query = ["--noheader", "--parsable2", "--allocations", f"--jobs={','.join(ids)}"]
+        try:
+            result = _run("sacct", cluster, *query, "--format=JobID,State,ExitCode,JobName")
+        except (Rejected, Unavailable):
+            return []  # many sites keep no accounts
+        tokens = {handle.token for handle in handles}
+        rows = []
+        for line in result.stdout.splitlines():
+            if match := re.fullmatch(r"(\d+)_?([^|]*)\|(\w+)([^|]*)\|(\d+):(\d+)\|(.*)", line):
+                job_id, index, state, by, code, signal, name = match.groups()
+                status = _status(state, by.strip(), -int(signal) or int(code))
+                # The accounts lag: a job that has left the queue has ended, whatever they say.
+                if status.state == "ended":
+                    rows += _row(name, tokens, job_id, index, status)
+        return rows
+
+
+def _check_time(resources: Resources, partition: str) -> None:
+    """sbatch takes a job that is over its partition's limit, and leaves it pending for ever."""
+    site, wanted = resources.site, resources.time_limit
+    chosen_by_hand = re.search(r"(^|\s)(--time\b|-t)", site.get("slurm_extra", ""))
+    if not wanted or chosen_by_hand or "," in site.get("slurm_partition", ""):
+        return
+    try:
+        shown = _run("scontrol", site.get("clusters", ""), "show", "partition", partition).stdout
+        limit = re.search(r"MaxTime=(\d[-\d:]+)", shown)
+        if not limit or parse_duration(limit.group(1)) >= wanted:
+            return
+        flags = _run("sacctmgr", "", "--noheader", "--parsable2", "show", "qos", "format=flags")
+    except (Rejected, ValueError):
+        return
+    if "PartitionTimeLimit" not in flags.stdout:  # such a QOS lifts the limit
+        raise Rejected(
+            f"It needs {format_duration(wanted)}, and partition '{partition}' allows "
+            f"{limit.group(1)}. Set 'walltime' to that in the profile, and it goes on in new jobs."
+        )
+
+
+def _run(program: str, cluster: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    where = [f"--clusters={cluster}"] if cluster else []
+    return commands.run([program, *where, *arguments], install=_INSTALL)
+
+
+def _refusal(result: subprocess.CompletedProcess[str]) -> Exception:
+    said = commands.words(result)
+    if "configuration source" in said:
+        return Rejected(f"SLURM is not set up on this machine. {_INSTALL} It said: {said}")
+    return Unavailable(said) if _PASSING.search(said) else Rejected(f"SLURM refused it: {said}")
+
+
+def _test(resources: Resources) -> subprocess.CompletedProcess[str]:
+    return _run("sbatch", "", "--test-only", *options(resources), "--wrap=true")
+
+
+def _out_of_service(needs: Resources) -> str:
+    """sbatch --test-only says the same of drained nodes as of needs that no node can meet."""
+    where = re.findall(r"(?:--partition[= ]|(?<!\S)-p ?)(\S+)", " ".join(options(needs)))[-1:]
+    query = ["--noheader", "--Node", *(f"--partition={name}" for name in where)]
+    nodes = _run("sinfo", needs.site.get("clusters", ""), *query, "--format=%P|%a|%T|%c|%m|%G|%E")
+    for cells in (line.split("|", 6) for line in nodes.stdout.splitlines() if line.count("|") > 5):
+        partition, available, state, cpus, memory, gres, reason = cells
+        fits = int(cpus) >= needs.cpus and int(memory) >= mebibytes(needs.mem or 0)
+        if fits and (where or partition[-1:] == "*") and (not needs.gpus or "gpu" in gres):
+            if available != "up":
+                return f"the partition {partition} is {available}"
+            if re.match(r"dr|down|maint|fail|reserved|reboot", state):
+                return f"the nodes of {partition} that could run it are {state}: {reason}"
+    return ""
+
+
+def _row(name: str, tokens: set[str], job_id: str, index: str, status: Status) -> list[_Row]:
+    match = _NAME.search(name)
+    if not match or match.group(1) not in tokens:
+        return []
+    chunk = range(int(match.group(2)), int(match.group(3)) + 1)
+    spans = re.findall(r"(\d+)(?:-(\d+))?", index.partition("%")[0])
+    tasks = [task for low, high in spans for task in chunk[int(low) : int(high or low) + 1]]
+    return [_Row(match.group(1), chunk, tasks or chunk, job_id, status)]
+
+
+def _status(state: str, reason: str, code: int) -> Status:
+    reason = "" if reason == "None" else reason
+    if state in ("COMPLETED", "FAILED"):
+        return exited(code or int(state == "FAILED"))
+    if state in _ENDS:
+        by = f" {reason}" if reason.startswith("by ") else ""
+        return Status("ended", _ENDS[state], f"SLURM says {state}{by}")
+    if re.search(r"(?i)launch[ _]failed", reason):  # as after a prolog that failed
+        return Status("held", "preempted", f"SLURM could not launch it: {reason}")
+    if state in ("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD") or "held" in reason.lower():
+        return Status("held", reason=reason or state)
+    if state in ("PENDING", "REQUEUED", "REQUEUE_FED", "CONFIGURING"):
+        return Status("stuck" if _NEVER_STARTS.fullmatch(reason) else "queued", reason=reason)
+    return Status("running")
+
+
+def _with_memory_kills(handle: Handle, statuses: list[Status]) -> list[Status]:
+    """Without cgroups, SLURM names a kill for memory only in the job's log."""
+    for log in handle.folder.glob(f"{handle.token}.*.slurm"):
+        _, first, index, _ = log.name.split(".")
+        task = int(first) + (int(index) if int(index) < handle.tasks else 0)
+        if said := re.search(rb"(?i)exceeded (job )?memory limit|oom[-_]kill", log.read_bytes()):
+            if statuses[task].cause in ("failed", "cancelled"):
+                statuses[task] = Status("ended", "oom", f"SLURM says {said.group().decode()}")
+    return statuses

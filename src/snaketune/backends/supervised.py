@@ -1,0 +1,182 @@
+"""What task-spooler and tmux have in common: each only starts a command on one host.
+
+That command is a small bash supervisor, which notes the task's pid and its exit code in files.
+So a result outlasts `tsp -C` and a closed window, and the host needs no snaketune of its own.
+"""
+
+import shlex
+import sys
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from shlex import quote
+
+from snaketune.backends import commands
+from snaketune.backends.backend import (
+    LOST,
+    Backend,
+    Handle,
+    Job,
+    Rejected,
+    Unavailable,
+    exited,
+)
+from snaketune.backends.hosts import Host
+from snaketune.devices.gate import gated
+from snaketune.devices.nesting import LEASED
+from snaketune.model.resources import Resources, Status
+
+KILL_AFTER = 15
+
+# In these scripts, $at is the start of the names of one task's files.
+_SUPERVISE = """\
+job=${0%.run} at=${0%.run}.$1
+# Not HUP: a closed window ends the command only if it ends this script.
+trap : INT TERM
+echo $$ >"$at.pid"
+[ -e "$at.cancelled" ] && exit 130
+for log in "${logs[@]}"; do
+  touch -- "$log" && [ -f "$log" ] || continue
+  # For 'tsp -t' and for the window. It ends when this script does.
+  tail -f -s 0.2 --pid=$$ -c +$(($(wc -c <"$log") + 1)) -- "$log" 2>/dev/null &
+done
+"${clean[@]}" "$BASH" "$job.sh" "$1"
+code=$?
+echo $code >"$at.exit"
+exit $code
+"""
+_ALIVE = """\
+alive() { pid=$(cat "$at.pid" 2>/dev/null) && grep -qsa "$token" "/proc/$pid/cmdline"; }
+"""
+_REPORT = """\
+visit() {
+  state=gone
+  if [ -e "$at.id" ] && [ ! -s "$at.exit" ]; then
+    # In this order, so that a task that starts meanwhile is seen in one of its states.
+    [ ! -s "$at.pid" ] && waiting "$(<"$at.id")" && state=queued
+    alive && state=running
+  fi
+  [ -s "$at.exit" ] && state=$(<"$at.exit")
+  [ -e "$at.cancelled" ] && [[ $state != running && $state != 0 ]] && state=cancelled
+  echo "$state"
+}
+"""
+_CANCEL = """\
+visit() {
+  [ -e "$at.id" ] && [ ! -s "$at.exit" ] || return 0
+  : >"$at.cancelled"
+  if alive; then
+    kill -$signal -- -$pid
+    (
+      for ((tick = 0; tick < grace * 5; tick++)); do
+        alive || kill -TERM -- -$pid || exit
+        sleep 0.2
+      done
+      kill -KILL -- -$pid
+    ) &>/dev/null &
+  elif waiting "$(<"$at.id")"; then
+    withdraw "$(<"$at.id")"
+  fi
+}
+"""
+
+
+class SupervisedBackend(Backend):
+    """A job on another host starts from that host's environment, not from the submitter's."""
+
+    shortest_poll = 0.2
+    _signal = "TERM"
+
+    def __init__(self, host: Host | None = None) -> None:
+        self.host = host or Host()
+        self._pythons: dict[float, str] = {}
+
+    @abstractmethod
+    def _functions(self) -> str:
+        """Defines `waiting ID`, true if the queue still holds that task, and `withdraw ID`."""
+
+    @abstractmethod
+    def _enqueue(self, job: Job, command: str) -> str:
+        """A line that queues `command` and prints its id."""
+
+    def _prepare(self, job: Job) -> tuple[Job, str]:
+        """The job as it will run, and lines to put at the top of its supervisor."""
+        if gpus := job.resources.gpus:
+            job = replace(job, argv=gated(job.argv, gpus, self._python(gpus)))
+        return job, ""
+
+    def check(self, resources: Resources) -> None:
+        if resources.gpus:
+            self._python(resources.gpus)
+
+    def submit(self, job: Job, again: bool = False) -> Handle:
+        self.check(job.resources)
+        job, preamble = self._prepare(job)
+        logs = shlex.join(map(str, dict.fromkeys((job.stdout, job.stderr))))
+        files = {
+            "sh": commands.job_script(job, '"$1"', job.token, job.env),
+            # The job may outlive a lease that its submitter has.
+            "run": f"unset {LEASED}\nlogs=({logs})\n{preamble}\n{_SUPERVISE}",
+        }
+        stem = quote(str(job.folder / job.token))
+        lines = ["set -e"]
+        for suffix, text in files.items():
+            file = f"{stem}.{suffix}"
+            lines.append(f"[ -e {file} ] || (umask 077; printf %s {quote(text)} >{file})")
+        for task in range(job.tasks):
+            enqueue = self._enqueue(job, f"bash {stem}.run {task}")
+            record = f"{stem}.{task}.id"
+            lines.append(f'[ -e {record} ] || {{ id=$({enqueue}); echo "$id" >{record}; }}')
+            lines.append(f"cat {record}")
+        result = self.host.run("\n".join(lines))
+        if result.returncode:
+            said = commands.words(result)
+            if "queue full" in said:
+                raise Unavailable(f"The queue on {self.host} is full. Let some jobs end first.")
+            raise Rejected(f"{self.name} on {self.host} refused it: {said}")
+        return job.handle(result.stdout.split())
+
+    def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
+        states = iter(self._visit(handles, _REPORT).split())
+        return {h.token: [_status(next(states)) for _ in range(h.tasks)] for h in handles}
+
+    def cancel(self, handles: Sequence[Handle]) -> None:
+        self._visit(handles, f"signal={self._signal} grace={KILL_AFTER}\n{_CANCEL}")
+
+    def forget(self, handle: Handle) -> None:
+        self.host.run(f"rm -f -- {quote(str(handle.folder / handle.token))}.*")
+
+    def _visit(self, handles: Sequence[Handle], definition: str) -> str:
+        """Call the function `visit` for each task, all in one script."""
+        if not handles:
+            return ""
+        calls = [
+            f"token={h.token} at={quote(str(h.folder / h.token))}.{task}; visit"
+            for h in handles
+            for task in range(h.tasks)
+        ]
+        return self.host.run("\n".join([self._functions(), _ALIVE, definition, *calls])).stdout
+
+    def _python(self, gpus: float) -> str:
+        """One on the host that can run the gate, which also says if there are GPUs enough."""
+        if gpus not in self._pythons:
+            script = f"""
+                for python in {quote(sys.executable)} python3 python; do
+                  "$python" -P -c 'import snaketune.devices.gate' &>/dev/null || continue
+                  command -v "$python"
+                  exec "$python" {shlex.join(gated([], gpus)[1:])}
+                done
+                echo "GPU leases need snaketune there. Install it for that host's python3." >&2
+                false"""
+            self._pythons[gpus] = self.host.output(script, "lease GPUs").rstrip("\n")
+        return self._pythons[gpus]
+
+
+def _status(state: str) -> Status:
+    if state.isdigit():
+        return exited(int(state))
+    return {
+        "queued": Status("queued"),
+        "running": Status("running"),
+        "cancelled": Status("ended", "cancelled", "cancelled"),
+    }.get(state, LOST)

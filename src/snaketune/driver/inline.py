@@ -1,0 +1,53 @@
+"""Runs a stage inside a job that another Snakemake executor submitted."""
+
+import os
+import signal
+
+from snaketune.backends.local import LocalBackend
+from snaketune.backends.registry import all_backends
+from snaketune.backends.tracker import Tracker
+from snaketune.clock import Clock
+from snaketune.config.load import validate
+from snaketune.engine.context import Context
+from snaketune.engine.loop import Engine
+from snaketune.engine.sweep import Sweep
+from snaketune.errors import SnaketuneError
+from snaketune.model.records import Handover
+from snaketune.model.resources import Resources
+from snaketune.prepare.environments import Environment
+from snaketune.stderr import say
+from snaketune.store import records
+from snaketune.store.tree import Tree
+
+
+def run_inline(run_file: str, stage: str, number: str, cores: str) -> None:
+    # The scheduler signals the runners too. Do not answer their end with a new attempt.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
+    if (run := records.read(run_file, Handover)) is None:
+        raise SnaketuneError(f"{run_file} is gone: a later driver has taken over.")
+    config, tree = validate(run.config, {}), Tree(run.tree)
+    if (draw := tree.read_draw(int(number))) is None:
+        raise SnaketuneError(f"{tree.draw_path(int(number))} cannot be read on this node.")
+    needs = {name: spec.needs for name, spec in config.stages.by_name.items()}
+    # The job's size may come from set-threads, and not from the config.
+    most = needs[stage].get("cpus", 1) if stage in config.stages.fan_outs else int(cores)
+    needs[stage]["cpus"] = min(most, int(cores))
+    context = Context(
+        config,
+        Tracker(all_backends(LocalBackend(int(cores), lease_gpus=False)), say),
+        say,
+        resources={
+            name: Resources(**own)._replace(queue_timeout=None) for name, own in needs.items()
+        },
+        stages=[stage],
+        workdir=os.path.realpath(run.workdir),
+        environments={name: Environment(*own) for name, own in run.environments.items()},
+        inputs=run.inputs,
+        code=lambda: run.code,
+        inside_job=True,
+    )
+    sweep = Sweep(config, run.config, tree, Clock())
+    sweep.update(sweep.trial(draw))
+    engine = Engine(sweep, context)
+    engine.begin(context, [draw.number], draw=False)
+    engine.run(until=lambda: engine.is_idle)

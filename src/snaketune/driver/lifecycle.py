@@ -1,0 +1,95 @@
+"""What a user does to a sweep from outside its driver."""
+
+import time
+from collections.abc import Callable
+
+from snaketune.backends.registry import all_backends
+from snaketune.backends.tracker import Tracker
+from snaketune.clock import Clock
+from snaketune.driver.driver_job import Chain
+from snaketune.engine.context import Context
+from snaketune.engine.loop import Engine
+from snaketune.engine.sweep import Sweep
+from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.model.records import Holder, Request
+from snaketune.report.phrases import prospect
+from snaketune.store.locks import second_look
+from snaketune.store.tree import Tree
+from snaketune.sweeps.view import View
+from snaketune.tuning.steering import steering_of
+
+_STOP_SECONDS, _ANSWER_SECONDS = 45.0, 25.0
+
+
+def stop(view: View, say: Callable[[str], None], keep_jobs: bool = False) -> int:
+    """End the driver, and cancel every job unless they are kept. Returns how many there were."""
+    tree, lock = view.tree, view.tree.driver_lock
+    if chain := Chain.of(tree):
+        chain.end("it was stopped")
+    if (driver := live_driver(tree)) and not driver.brief:
+        say(f"Stopping the driver on {driver.host}, pid {driver.pid}.")
+        tree.request_stop(driver, keep_jobs)
+        deadline = time.monotonic() + 2 * seconds_to_stop(view.config)
+        while (holder := lock.holder()) and holder.key == driver.key:
+            if time.monotonic() > deadline:
+                raise SnaketuneError(f"The driver does not answer. Kill pid {driver.pid} first.")
+            time.sleep(0.1)
+    if chain:
+        chain.cancel()
+        say("The driver's job is cancelled, and no other follows.")
+    if not keep_jobs:
+        cancel_jobs(_engine(view, say))
+    return len({view.tree.folder_of(o, o.stage).path for o in view.outcomes if o.activity})
+
+
+def seconds_to_stop(config: Config) -> float:
+    return _STOP_SECONDS + max(stage.kill_grace for stage in config.stages.by_name.values())
+
+
+def cancel_jobs(engine: Engine) -> None:
+    deadline = time.monotonic() + seconds_to_stop(engine.sweep.config)
+    engine.cancel()
+    engine.run(until=lambda: engine.is_idle or time.monotonic() > deadline)
+    if not engine.is_idle:
+        raise SnaketuneError("Some jobs have not ended yet. Run 'snaketune stop' to see to them.")
+
+
+def live_driver(tree: Tree) -> Holder | None:
+    lock = tree.driver_lock
+    return lock.holder() or (lock.holder() if second_look() else None)
+
+
+def send(view: View, request: Request, say: Callable[[str], None]) -> str:
+    """Returns what became of it. With no driver, this process sees to a kill or a retry."""
+    tree, deadline = view.tree, time.monotonic() + _ANSWER_SECONDS
+    number = tree.requests.send(request)
+    while (answer := tree.requests.answer_to(number)) is None and time.monotonic() < deadline:
+        if live_driver(tree):
+            time.sleep(0.1)
+        elif request.kind not in ("kill", "retry"):
+            paused = steering_of(tree.requests.all, view.raw_config).paused
+            return prospect(request, paused, has_driver=False)
+        elif tree.driver_lock.acquire(brief=True):
+            try:
+                _obey(_engine(view, say), deadline)
+            finally:
+                tree.driver_lock.release()
+        else:
+            time.sleep(0.1)
+    return answer or "It is on record, and has yet to take effect. 'snaketune status' will show it."
+
+
+def _obey(engine: Engine, deadline: float) -> None:
+    requests = engine.sweep.tree.requests
+    engine.context.tracker.soonest_poll = 0.5
+    engine.run(lambda: (engine.is_idle and not requests.unanswered) or time.monotonic() > deadline)
+
+
+def _engine(view: View, say: Callable[[str], None]) -> Engine:
+    """One that starts nothing."""
+    now = View.read(view.config, view.raw_config, view.tree)
+    sweep = Sweep(view.config, view.raw_config, view.tree, Clock())
+    for outcome in now.outcomes:
+        sweep.take(outcome)
+    return Engine(sweep, Context(view.config, Tracker(all_backends(), say), say))

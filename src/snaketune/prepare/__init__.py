@@ -1,0 +1,3 @@
+"""What a job needs before it is submitted: its record, script, flows and environment."""
+
+__all__: list[str] = []

@@ -1,0 +1,154 @@
+"""Which of a trial's flows are still to run, and which shard runs each."""
+
+import os
+import re
+from array import array
+from collections.abc import Mapping
+from pathlib import Path
+
+from snaketune.backends.backend import Backend
+from snaketune.backends.htcondor import HTCondorBackend
+from snaketune.backends.submit_files import item_scripts
+from snaketune.errors import SnaketuneError
+from snaketune.model import placeholders
+from snaketune.model.records import FlowCounts, Todo
+from snaketune.model.stage_files import submit_record_of
+from snaketune.model.stages import Flows
+from snaketune.prepare.old_paths import why_misdirected
+from snaketune.ranges import split_range
+from snaketune.store import packed, records
+from snaketune.store.folder import MAX_FLOWS, TrialFolder
+from snaketune.tuning.racing import shuffled
+
+
+class NoFlows(SnaketuneError):
+    """The training left nothing that can be run. That fails its trial, not the sweep."""
+
+
+def plan_shards(
+    spec: Flows, stage: str, folder: TrialFolder, backend: Backend, failed: Mapping[str, str]
+) -> tuple[FlowCounts, list[Todo]]:
+    """The counts so far, and each shard's flows. Those in `failed` have had their turn."""
+    if spec.inputs:
+        return _plan_packed(spec, stage, folder, failed)
+    own = folder.flows(stage)
+    native = bool(spec.submit_file) and isinstance(backend, HTCondorBackend)
+    kept = set(records.listing(own.finished if spec.submit_file else own.results))
+    if spec.submit_file:
+        flows = _queue_items(Path(folder.path, spec.submit_file), folder, backend)
+    elif spec.range:
+        # A command that is not told where to end does one number, or most would be left out.
+        pieces = spec.shards if "end" in placeholders.names_in(spec.command or "") else spec.range
+        _check_count(min(pieces, spec.range), "")
+        flows = dict.fromkeys(_ranges(spec.range, pieces, kept), "")
+    else:
+        flows = dict.fromkeys(sorted(own.inputs(), key=shuffled) if spec.race else own.inputs(), "")
+    _check_count(len(flows), spec.submit_file or f"{own.path}/*.json")
+    failed = {name: why for name, why in failed.items() if name in flows and name not in kept}
+    todo = [item for item in flows.items() if item[0] not in kept and item[0] not in failed]
+    count = min(1 if native else spec.shards, len(todo))
+    counts = _counts(spec, len(flows), len(flows) - len(todo) - len(failed), failed)
+    shards = [Todo(dict(todo[index::count])) for index in range(count)]
+    return counts._replace(form="native") if native else counts, shards
+
+
+def flows_have_arrived(spec: Flows, stage: str, folder: TrialFolder, expected: int | None) -> bool:
+    """Whether this host sees what the stage before left. That counted `expected` input files."""
+    if name := spec.submit_file or spec.inputs:
+        parent, name = os.path.split(os.path.join(folder.path, name))
+        return name in records.listing(parent)
+    return bool(spec.range) or len(folder.flows(stage).inputs()) >= (expected or 1)
+
+
+def _plan_packed(
+    spec: Flows, stage: str, folder: TrialFolder, failed: Mapping[str, str]
+) -> tuple[FlowCounts, list[Todo]]:
+    """A shard with anything left is given all its flows, and passes over the finished ones."""
+    path, results = os.path.join(folder.path, spec.inputs or ""), folder.flows(stage).results
+    try:
+        starts = packed.line_starts(path, MAX_FLOWS + 1)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        raise NoFlows(f"missing file: the training did not write {path}") from None
+    except ValueError as error:
+        raise NoFlows(f"{path}: {error}") from None
+    _check_count(total := len(starts), path)
+    layout = packed.layout_in(results) or packed.Layout(min(spec.shards, total), bool(spec.race))
+    order = array("Q", sorted(range(total), key=shuffled) if layout.shuffled else range(total))
+    failed = {name: why for name, why in failed.items() if name.isdigit() and int(name) < total}
+    given_up, size = set(map(int, failed)), os.path.getsize(path)
+    shards, succeeded, finished = [], 0, bytearray(total)
+    for shard in range(layout.shards):
+        indexes = array("Q", (i for i in order[shard :: layout.shards] if i not in given_up))
+        lines = 0
+        for index, _ in packed.lines_of(f"{results}/{layout.file_of(shard)}"):
+            lines += 1
+            if index is not None and index < total:
+                finished[index] = 1
+        if lines == len(indexes) and all(finished[index] for index in indexes):
+            succeeded += len(indexes)
+            continue
+        places = {"indexes": indexes, "starts": (starts[index] for index in indexes)}
+        texts = {key: packed.as_text(numbers) for key, numbers in places.items()}
+        shards.append(Todo({}, {**texts, "file": layout.file_of(shard), "size": size}))
+    return _counts(spec, total, succeeded, failed), shards
+
+
+def _check_count(count: int, where: str) -> None:
+    if not count:
+        raise NoFlows(f"missing file: the training left no flows in {where}")
+    if count > MAX_FLOWS:
+        raise NoFlows(f"there are more than {MAX_FLOWS:,} flows. Put several in each")
+
+
+def _counts(spec: Flows, total: int, succeeded: int, failed: Mapping[str, str]) -> FlowCounts:
+    return FlowCounts(
+        total,
+        succeeded,
+        failed,
+        tolerated=spec.tolerated(total),
+        form=spec.form,
+        submit_file=spec.submit_file,
+        takes_output=bool(spec.function) or "output" in placeholders.names_in(spec.command or ""),
+        packed=spec.inputs,
+    )
+
+
+def record_what_runs(spec: Flows, stage: str, folder: TrialFolder, flows: int, shards: int) -> None:
+    what = spec.function or spec.command or f"the queue items of {spec.submit_file}"
+    lines = [
+        "Written by snaketune as a record of what was run. This is not a submit file.",
+        f"{flows} flows in {shards} shards, in {spec.form} form:",
+        *f"{spec.setup}\n{what}".strip().splitlines(),
+    ]
+    if (name := submit_record_of(stage)) and name not in records.listing(folder.path):
+        text = "".join(f"# {line}\n" for line in lines)
+        records.write_file(f"{folder.path}/{name}", text.encode(), replace=False, sync=False)
+
+
+def _queue_items(file: Path, folder: TrialFolder, backend: Backend) -> dict[str, str]:
+    if not records.stat(str(file)) or file.is_dir():
+        raise NoFlows(f"missing file: the training did not write {file}")
+    try:
+        if isinstance(backend, HTCondorBackend):
+            scripts = [""] * backend.count_items(file, Path(folder.path))
+        else:
+            scripts = item_scripts(file, Path(folder.path), MAX_FLOWS + 1)
+    except SnaketuneError as error:
+        raise NoFlows(str(error)) from None
+    if why := why_misdirected(file, folder, scripts[:100]):
+        raise NoFlows(f"{why}, then run 'snaketune retry'")
+    return {str(process): script for process, script in enumerate(scripts)}
+
+
+def _ranges(total: int, shards: int, kept: set[str]) -> list[str]:
+    """Named START-END.json. Finished ranges stand, even if `shards` has changed since."""
+    names = (re.fullmatch(r"(\d+)-(\d+)\.json", name) for name in kept)
+    finished = {int(name[1]): int(name[2]) for name in names if name and int(name[2]) <= total}
+    edges = sorted({*finished, *(end for _, end in split_range(total, shards))})
+    ranges, start = [], 0
+    for edge in edges:
+        while start < edge:
+            end = max(finished.get(start, edge), start + 1)
+            ranges.append(f"{start}-{end}.json")
+            start = end
+    return ranges

@@ -1,0 +1,205 @@
+"""Opens the next attempt at a stage, by writing the job record that its runner reads."""
+
+import hashlib
+import math
+import os
+from typing import Any
+
+from snaketune.backends.backend import new_token
+from snaketune.engine.context import Context
+from snaketune.model.config import Config
+from snaketune.model.records import End, JobRecord
+from snaketune.model.searching import pruned_by
+from snaketune.model.stage_files import PROGRESS, flag_of
+from snaketune.model.stages import Flows, Metric
+from snaketune.policy.retries import Try, next_try
+from snaketune.prepare.fan_out import NoFlows, flows_have_arrived, plan_shards, record_what_runs
+from snaketune.prepare.scripts import Places, own_params_file, params_text, stage_script
+from snaketune.runner.single import stamp_of
+from snaketune.store import records, source_files
+from snaketune.store.folder import KEPT, TrialFolder, results_among
+from snaketune.store.trial import StoredTrial
+
+
+def place_of(folder: TrialFolder) -> str:
+    """Differs in a copy of the project, whose records name jobs that are not its own."""
+    return hashlib.sha256(os.fsencode(folder.real_path)).hexdigest()[:12]
+
+
+def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
+    """Whether this host sees what the stage before left for a fan-out."""
+    position, folder = trial.state.position, trial.folder
+    spec = config.stages.fan_outs.get(position.stage)
+    if not spec or not position.done:
+        return True
+    expected = list(position.done.values())[-1].inputs
+    return flows_have_arrived(spec, position.stage, folder, expected)
+
+
+def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
+    """None if it needs no job, or if another process has opened it first."""
+    position, folder, config = trial.state.position, trial.folder, context.config
+    stage, spec = position.stage, config.stages.by_name[position.stage]
+    _clear_the_way(trial, config)
+    if trial.state.attempts[stage]:
+        folder.part_empty_logs(stage)
+    this = next_try(position.ends, spec.retries, context.resources[stage])
+    needs, environment = this.needs, context.environments.get(stage)
+    gpus = needs.gpus if needs.backend == "local" else math.ceil(needs.gpus)
+    places = Places(folder.path, os.path.abspath(context.workdir))
+    project = os.path.relpath(context.workdir, folder.real_path)
+    if name := own_params_file(config, stage):
+        text = params_text(config, stage, trial.draw, this.number, places)
+        records.write_file(f"{folder.path}/{name}", text.encode(errors="surrogateescape"))
+    parallel = min(config.search.parallel, context.most_in_flight)
+    job = JobRecord(
+        stage=stage,
+        attempt=trial.state.next_number(stage),
+        upstream=position.upstream,
+        name=f"{config.name}-{stage}-{trial.draw.number}",
+        token=new_token(),
+        place=place_of(folder),
+        submitted=context.clock.now(),
+        resources=needs,
+        script=stage_script(config, stage, trial.draw, this.number, places, environment),
+        cwd="." if spec.cwd == "trial" else project,
+        home=project if spec.cwd == "trial" else "",
+        shares_project=min(parallel, config.total) > 1,
+        file_timeout=context.file_timeout,
+        more_memory=needs.mem != context.resources[stage].mem,
+        gpus_held=0 if context.ignores_gpus(stage) else gpus,
+        hide_gpus=not gpus and any(map(context.leases_gpus, context.resources)),
+        retries_left=this.retries_left,
+        timeout=needs.timeout or needs.walltime,
+        limit=this.limit,
+        continues=this.continues,
+        inputs=context.inputs.get(stage, {}),
+        command=spec.digest,
+        code=context.code(),
+        bell=folder.bell if needs.backend != "local" else None,
+    )
+    if position.done and (folder.is_shared or not config.stages.is_classic):
+        job = job._replace(found=_found(trial))
+    if any(end.shared for end in position.done.values()):
+        job = job._replace(shared="../.." if folder.is_shared else "../../shared")
+    if isinstance(spec, Metric):
+        job = _as_one_task(job, spec, trial, config, this)
+    elif (
+        isinstance(spec, Flows) and not (job := _as_shards(job, spec, folder, context, this)).tasks
+    ):
+        return None
+    return job if folder.attempt(stage, job.attempt).write("job", job, replace=False) else None
+
+
+def _as_one_task(
+    job: JobRecord, spec: Metric, trial: StoredTrial, config: Config, this: Try
+) -> JobRecord:
+    stage, folder, stages = job.stage, trial.folder, config.stages
+    given = _sources(spec, trial, config, this)
+    # What a failed try printed is not this one's result.
+    first = folder.attempt(stage, this.so_far[0].attempt).job_if_whole() if this.so_far else None
+    sizes = {kind: folder.log_size(stage, kind) for kind in ("out", "err") if given}
+    after, before = stages.after(stage), stages.before(stage)
+    job = job._replace(
+        require_flag=getattr(spec, "require_flag", False),
+        gives_results=stage == stages.results_stage,
+        results=given.get("results", {}),
+        progress=given.get("progress", {}),
+        output_from=first.output_from if first and first.output_from else sizes,
+        feeds=after if after in stages.fan_outs else "",
+    )
+    job = job._replace(stale=_stale(folder, job, first))
+    if before in stages.fan_outs and not stages.fan_outs[before].submit_file:
+        flows = trial.state.position.done[before].flows
+        job = job._replace(folds=before, flow_results=flows.succeeded if flows else 0)
+    return job
+
+
+def _sources(
+    spec: Metric, trial: StoredTrial, config: Config, this: Try
+) -> dict[str, dict[str, Any]]:
+    """With the names that a table's header is known by, the objective first."""
+    names = [own.metric for own in config.objective] + [own.metric for own in config.constraints]
+    names += [pruned_by(config)[0], *(gate.metric for _, gate in config.stages.gates)]
+    names += [spec.progress.step] if spec.progress and spec.progress.step else []
+    return {
+        key: {
+            **source.for_job(trial.draw, this.number if key == "results" else None),
+            "own": config.is_per_trial(source),
+            "names": list(dict.fromkeys(names)),
+            "sign": config.objective[0].sign,
+        }
+        for key, source in spec.sources.items()
+    }
+
+
+def _stale(folder: TrialFolder, job: JobRecord, first: JobRecord | None) -> dict[str, Any]:
+    """What an interrupted attempt wrote in the trial's folder is this try's. Elsewhere, another
+    trial may have written since."""
+    found: dict[str, Any] = {}
+    for source in filter(None, (job.results, job.progress)):
+        found |= source_files.stamps(folder, job, source)
+    if first:
+        outside = {key: stamp for key, stamp in found.items() if source_files.is_outside(key)}
+        return {**first.stale, **outside}
+    names = records.listing(folder.path)
+    for name in [*results_among(names), *({PROGRESS} & set(names))]:
+        found.setdefault(name, stamp_of(f"{folder.path}/{name}"))
+    return found
+
+
+def _as_shards(
+    job: JobRecord, spec: Flows, folder: TrialFolder, context: Context, this: Try
+) -> JobRecord:
+    """With no tasks if it has ended here."""
+    files, backend = folder.attempt(job.stage, job.attempt), job.resources.backend
+    earlier = [end.flows for end in this.so_far if end.flows]
+    failed = earlier[-1].failed if earlier else {}
+    try:
+        counts, shards = plan_shards(
+            spec, job.stage, folder, context.tracker.backends[backend], failed
+        )
+    except NoFlows as error:
+        end = End("failed", "no flows", str(error))
+        files.conclude(job._replace(retries_left=0), [end], context.clock.now())
+        return job._replace(tasks=0)
+    job = job._replace(flows=counts, tasks=len(shards))
+    if not shards:
+        files.conclude(job, [End("done")], context.clock.now())
+        return job
+    record_what_runs(spec, job.stage, folder, counts.total, len(shards))
+    for task, todo in enumerate(shards):
+        files.write(f"todo-{task}", todo)
+    return job._replace(tasks=counts.total, bell=None) if job.is_native else job
+
+
+def _found(trial: StoredTrial) -> list[str]:
+    position = trial.state.position
+    job = _last_job(trial, position.stage)
+    if job and job.found and job.upstream == position.upstream:
+        return list(job.found)
+    return sorted(records.listing(trial.folder.path))
+
+
+def _last_job(trial: StoredTrial, stage: str) -> JobRecord | None:
+    files = (trial.folder.attempt(stage, own.number) for own in trial.state.attempts[stage][::-1])
+    return next(filter(None, (own.job_if_whole() for own in files)), None)
+
+
+def _clear_the_way(trial: StoredTrial, config: Config) -> None:
+    """Move aside the files that would be taken for the new attempt's."""
+    state, folder, names = trial.state, trial.folder, list(config.stages.by_name)
+    stage, ends, fan_outs = state.position.stage, state.position.ends, config.stages.fan_outs
+    if not state.attempts[stage]:
+        return
+    last = ends[-1].outcome if ends else "outdated"
+    old: list[str] = []
+    if last == "redo" and (job := _last_job(trial, stage)) and job.found:
+        old = [name for name in records.listing(folder.path) if name not in (*job.found, *KEPT)]
+    if last == "redo" or (last == "outdated" and stage in fan_outs):
+        later = names[names.index(stage) :] if last == "redo" else [stage]
+        for name in filter(state.attempts.get, later):
+            old += folder.files_of(name, name == names[0], name in fan_outs)
+    elif last in ("failed", "retry", "outdated") and stage not in fan_outs:
+        old = [*results_among(records.listing(folder.path)), *filter(None, [flag_of(stage)])]
+    folder.move_aside(old, f"{stage}.{state.attempts[stage][-1].number}")

@@ -1,0 +1,43 @@
+"""What can be told of a config's scripts before the first job, and after it."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.model.records import Draw
+from snaketune.model.source_kinds import UNSHARE
+from snaketune.prepare.scripts import Places, params_text
+from snaketune.readers.events import INSTALL
+from snaketune.store.curves import reader_of
+from snaketune.store.folder import TrialFolder
+
+
+def refuse_unworkable(config: Config, parallel: int, project: str = ".") -> None:
+    for name, stage in config.stages.by_name.items():
+        for key, source in stage.sources.items():
+            where = f"stages.{name}.{key}.{source.kind}"
+            if source.tensorboard and not find_spec("tensorboard"):
+                raise SnaketuneError(f"{where}: it needs the tensorboard package. {INSTALL}")
+            path = os.path.normpath(source.path.replace("{trial_dir}", "."))
+            elsewhere = path.startswith(("/", "~", "../", "{project_dir}"))
+            if elsewhere and min(parallel, config.total) > 1 and not config.is_per_trial(source):
+                problem = f"the trials in flight would all write to {source.path}"
+                raise SnaketuneError(f"{where}: {problem}. {UNSHARE}")
+        if config.params_base:
+            places = Places("", str(Path(project).absolute()))
+            params_text(config, name, Draw(0, "", {}, ""), 1, places)
+
+
+def progress_warning(config: Config, stage: str, folder: TrialFolder, draw: Draw) -> str | None:
+    """For the first trial that finishes a stage, if its `progress` has not found what is needed."""
+    spec = config.stages.by_name[stage]
+    if "progress" not in spec.sources:
+        return None
+    reader = reader_of(folder, spec, draw)
+    if not reader.update() or reader.complaint():  # the first megabyte mostly tells
+        reader.update(final=True)
+    if complaint := reader.complaint():
+        return f"Warning: stages.{stage}.progress in trial {draw.number}: {complaint.rstrip('.')}."
+    return None

@@ -1,0 +1,177 @@
+"""The bash script of a stage: its placeholders' values, its setup and its command."""
+
+import json
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from snaketune.config.base_file import merged_text
+from snaketune.model import params_files, placeholders, templates
+from snaketune.model.config import Config
+from snaketune.model.flag_style import FlagStyle, argument, flags
+from snaketune.model.records import Draw
+from snaketune.model.stages import Flows
+from snaketune.params import Params, flatten, spell
+from snaketune.prepare.environments import Environment
+
+LAUNCHER = str(Path(__file__).parent.parent / "runner" / "launch.py")
+RUNNER = (sys.executable, "-IS", LAUNCHER)
+
+_AT_RUN_TIME = {
+    "python": "SNAKETUNE_PYTHON",
+    "trial_dir": "TRIAL_DIR",
+    "cluster": "SNAKETUNE_JOB",
+    "process": "SNAKETUNE_TASK",
+    "input": "_st_first",
+    "start": "_st_first",
+    "end": "_st_second",
+    "output": "_st_output",
+}
+
+# These are shell functions, which only an interactive shell's start-up files define.
+_HOOKS = {
+    r"\bconda\b": 'declare -F conda >/dev/null || eval "$("${CONDA_EXE:-conda}" shell.bash hook)"',
+    r"\bmicromamba\b": 'eval "$("${MAMBA_EXE:-micromamba}" shell hook --shell bash)"',
+    r"\bmamba\b": 'eval "$("${MAMBA_EXE:-mamba}" shell hook --shell bash 2>/dev/null)"',
+    r"\b(module|ml) ": (
+        'for _st_init in "${MODULESHOME:-}/init/bash" /etc/profile.d/{lmod,*_lmod,modules}.sh; do\n'
+        '  type module &>/dev/null || [[ ! -r $_st_init ]] || source "$_st_init"\ndone'
+    ),
+}
+
+_EACH_FLOW = """\
+echo ready >&8
+while IFS= read -r -d '' -u 7 _st_first && IFS= read -r -d '' -u 7 _st_second &&
+    IFS= read -r -d '' -u 7 _st_output; do
+(
+exec 7<&- 8>&-
+%s
+)
+echo $? >&8
+done"""
+
+
+class Places(NamedTuple):
+    """Absolute paths. With a snapshot, `project` is the copy."""
+
+    trial: str
+    project: str
+
+
+def stage_script(
+    config: Config,
+    stage: str,
+    draw: Draw,
+    attempt: int,
+    places: Places,
+    environment: Environment | None = None,
+) -> str:
+    spec = config.stages.by_name[stage]
+    values = command_values(config, stage, draw, attempt, places)
+    named = {*config.search_space.names, *flatten(spec.extra_params)}
+    assignments: dict[str, str] = {}
+
+    def variable(name: str) -> str | None:
+        if name in placeholders.FLOW_ONLY and name not in getattr(spec, "placeholders", ()):
+            return None
+        if name in _AT_RUN_TIME:
+            return _AT_RUN_TIME[name]
+        if name in ("flags", "overrides"):
+            text = f"({shlex.join(values[name])})"
+        elif name in values or (name.startswith("params.") and name[7:] in named):
+            text = shlex.quote(values.get(name, ""))
+        else:
+            return None
+        own = assignments.setdefault(name, f"_st_{len(assignments)}={text}").partition("=")[0]
+        return f"{own}[@]" if name in ("flags", "overrides") else own
+
+    setup = placeholders.substitute(spec.setup, variable)
+    body = placeholders.substitute(spec.command or "", variable).strip()
+    before = []
+    if isinstance(spec, Flows) and spec.function:
+        # Use the setup's Python if it put another one first on PATH.
+        before.append("_st_python=$(command -v python3)")
+        body = (
+            '[[ $(command -v python3) == "$_st_python" ]] || SNAKETUNE_PYTHON=python3\n'
+            f'exec "$SNAKETUNE_PYTHON" {shlex.join([LAUNCHER, "function_worker", spec.function])}'
+        )
+    elif isinstance(spec, Flows):
+        body = _EACH_FLOW % (body or 'eval "$_st_first"')
+    if setup:
+        hooks = [hook for word, hook in _HOOKS.items() if re.search(word, setup)]
+        # Unlike set -e, the trap does not reach into conda's and module's own functions.
+        before += [*(f"{{ {hook}; }} 2>/dev/null" for hook in hooks), "trap exit ERR", setup]
+        before.append("trap - ERR")
+    script = "\n".join([*assignments.values(), *before, "set -o pipefail", body])
+    return environment.around(script) if environment else script
+
+
+def command_values(
+    config: Config, stage: str, draw: Draw, attempt: int, places: Places
+) -> dict[str, Any]:
+    """Of the placeholders that are known before the job starts. Two are lists of words."""
+    params = _passed(config, stage, draw, attempt, places)
+    name = own_params_file(config, stage) or f"params.{config.params_format}"
+    return {
+        **{key: argument(value) for key, value in templates.dotted_values(params).items()},
+        "trial_dir": places.trial,
+        "project_dir": places.project,
+        "params_file": f"{places.trial}/{name}",
+        "hash": draw.hash,
+        "number": str(draw.number),
+        "attempt": str(attempt),
+        "flags": flags(params, config.stages.by_name[stage].flag_style or FlagStyle()),
+        "overrides": [f"{name}={_hydra(value)}" for name, value in flatten(params).items()],
+    }
+
+
+def own_params_file(config: Config, stage: str) -> str | None:
+    """The name of the stage's `{params_file}`, unless that is the one that every stage shares."""
+    spec = config.stages.by_name[stage]
+    if "params_file" not in placeholders.names_in(f"{spec.setup}\n{spec.command or ''}"):
+        return None
+    if config.params_base:
+        return f"{stage}.params{Path(config.params_base).suffix}"
+    return f"{stage}.params.{config.params_format}" if spec.extra_params else None
+
+
+def params_text(config: Config, stage: str, draw: Draw, attempt: int, places: Places) -> str:
+    params = _passed(config, stage, draw, attempt, places)
+    if config.params_base:
+        return merged_text(Path(places.project, config.params_base), params)
+    if config.params_format == "gin":
+        return params_files.gin_text(params)
+    params = {**params, "hash": draw.hash}
+    if config.params_format == "yaml":
+        return params_files.yaml_text(params)
+    return json.dumps(params, indent=2) + "\n"
+
+
+def _passed(config: Config, stage: str, draw: Draw, attempt: int, places: Places) -> Params:
+    values = {"trial_dir": places.trial, "project_dir": places.project, "attempt": attempt}
+    extra = config.stages.by_name[stage].extra_params
+    return _merged(draw.params, templates.fill(extra, templates.values_of(draw) | values))
+
+
+def _merged(params: Params, extra: Params) -> Params:
+    both = [key for key in extra if isinstance(params.get(key), dict) and extra[key]]
+    inner = {key: _merged(params[key], extra[key]) for key in both if isinstance(extra[key], dict)}
+    return params | extra | inner
+
+
+def _hydra(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_hydra, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_hydra(item)}' for key, item in value.items())}}}"
+    if not isinstance(value, str):
+        return repr(value) if isinstance(value, float) else spell(value)
+    keyword = value.lower() in ("null", "true", "false", "inf", "nan")
+    if re.fullmatch(r"[A-Za-z_/][A-Za-z0-9_./-]*", value) and not keyword:
+        return value
+    # Backslashes count only before an interpolation, a quote or the end.
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    text = re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + m[2].replace("'", "\\'"), text)
+    return f"'{text}'"

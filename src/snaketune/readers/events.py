@@ -1,0 +1,91 @@
+"""Records from a TensorBoard event file: one for each event that has scalars."""
+
+import json
+import os
+import re
+import struct
+import sys
+from functools import cache
+from importlib import import_module
+from typing import Any, BinaryIO
+
+from snaketune.readers.growing import STEP_BYTES, Reader, Record
+from snaketune.readers.metrics import BadResults
+
+INSTALL = "Run: pip install tensorboard"
+_SPLIT = r"(?i)train(ing)?|val(id(ation)?)?|eval|test"
+_FRAME = struct.Struct("<QI")  # the length and its checksum; another checksum follows the event
+
+
+class EventReader(Reader):
+    def __init__(self, path: str, start: int, with_folder: bool) -> None:
+        """`with_folder` if the file lies below the folder that the config names."""
+        super().__init__(path, 0)
+        self._from = start
+        self._folder = os.path.basename(os.path.dirname(path)) if with_folder else ""
+
+    def contents(self) -> str:
+        return "it has no scalars"
+
+    def _next(self, file: BinaryIO, final: bool) -> list[Record]:
+        event_of, damage, as_array = _library()
+        size, until = os.fstat(file.fileno()).st_size, max(self._offset, self._from) + STEP_BYTES
+        records: list[Record] = []
+        while self._offset + _FRAME.size <= size and self._offset < until:
+            file.seek(self._offset)
+            length = _FRAME.unpack(file.read(_FRAME.size))[0]
+            if not length or (end := self._offset + _FRAME.size + length + 4) > size:
+                return records
+            if self._offset >= self._from:
+                try:
+                    event = event_of(file.read(length))
+                except damage:
+                    return records
+                if values := self._scalars(event, as_array):
+                    records.append({"step": event.step, **values})
+            self._offset = end
+        self.behind = self._offset >= until
+        return records
+
+    def _scalars(self, event: Any, as_array: Any) -> Record:
+        values = {}
+        for value in event.summary.value:
+            if value.HasField("simple_value"):
+                values[self._name(value.tag)] = _shortest(value.simple_value)
+            elif value.HasField("tensor") and not value.tensor.tensor_shape.dim:
+                if (array := as_array(value.tensor)).dtype.kind in "fiu":
+                    values[self._name(value.tag)] = float(str(array))
+        return values
+
+    def _name(self, tag: str) -> str:
+        """Keras and `add_scalars` write one tag in several folders."""
+        if self._folder.startswith(stem := f"{tag.replace('/', '_')}_"):
+            return f"{tag}/{self._folder.removeprefix(stem)}"
+        return f"{self._folder}/{tag}" if re.fullmatch(_SPLIT, self._folder) else tag
+
+
+def _shortest(value: float) -> float:
+    """0.1 and not 0.10000000149, since the file holds 32 bits."""
+    short = float(f"{value:.7g}")
+    return (
+        short if abs(short) < 3e38 and struct.pack("f", short) == struct.pack("f", value) else value
+    )
+
+
+@cache
+def _library() -> tuple[Any, Any, Any]:
+    if sys.flags.no_site:  # the runner starts without its installed packages
+        import subprocess
+
+        code = "import json, sys; print(json.dumps(sys.path))"
+        sys.path += json.loads(
+            subprocess.check_output([sys.executable, "-Pc", code]).splitlines()[-1]
+        )
+    try:
+        return (
+            import_module("tensorboard.compat.proto.event_pb2").Event.FromString,
+            import_module("google.protobuf.message").DecodeError,
+            import_module("tensorboard.util.tensor_util").make_ndarray,
+        )
+    except ImportError as error:
+        raise BadResults(f"event files cannot be read: {error}. {INSTALL}") from None

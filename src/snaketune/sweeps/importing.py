@@ -1,0 +1,225 @@
+"""Adopts trials that ran elsewhere: their folders, or their rows in a table."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from snaketune.config.load import Loaded
+from snaketune.decoding import parse_json
+from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.model.records import Draw, End, Ending
+from snaketune.model.stage_files import flag_of
+from snaketune.params import Params, identity, params_hash
+from snaketune.policy.position import Position, Trial
+from snaketune.prepare.old_paths import why_misdirected
+from snaketune.readers.metrics import as_values
+from snaketune.store import cleaning, records
+from snaketune.store.folder import TrialFolder, results_among
+from snaketune.store.tree import Scan, Tree
+from snaketune.store.trial import StoredTrial
+from snaketune.sweeps.changes import refuse_another_sweep
+from snaketune.sweeps.repair import end_from_files
+from snaketune.sweeps.table_reader import Row, Table, read_table
+from snaketune.tuning.keeping import FROM_A_TABLE
+
+
+class _Sweep:
+    """The sweep that takes the trials in. Its lock is held."""
+
+    def __init__(self, tree: Tree, config: Config, say: Callable[[str], None]) -> None:
+        self.tree, self.config, self.say = tree, config, say
+        self.stages, self.scan = list(config.stages.by_name), tree.scan()
+        self.known = {identity(draw.params): draw for draw in self.scan.draws.values()}
+        self._numbers = (n for n in count() if n not in self.scan.draws and n not in self.scan.lost)
+
+    def new_draw(self, name: str, params: Params, origin: str) -> Draw:
+        return self.known.setdefault(
+            identity(params), Draw(next(self._numbers), name, params, origin)
+        )
+
+    @contextmanager
+    def building(self, draw: Draw) -> Iterator[TrialFolder]:
+        """A crash must not leave half a trial under its name."""
+        scratch, target = self.tree.folder(f".{draw.hash}"), self.tree.folder(draw.hash)
+        shutil.rmtree(scratch.path, ignore_errors=True)
+        yield scratch
+        if os.path.exists(target.path):
+            self.tree.archive(draw.hash)
+        os.rename(scratch.path, target.path)
+
+
+def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> list[Trial]:
+    """Folders elsewhere are copied, and left as they are. Those in the sweep's tree stay put."""
+    config, tree = loaded.config, Tree(Path(loaded.config.tune_dir))
+    if not source.exists():
+        raise SnaketuneError(f"There is no {source}. Name a tune folder or a CSV file.")
+    table = read_table(source, config) if source.is_file() else None
+    places = (source / "tune" / "trials", source / "trials", source)
+    found = (sorted(place.glob("[!.]*/params.json")) for place in places)
+    if not (files := next(filter(None, found), [])) and not table:
+        raise SnaketuneError(f"{source} has no trials/*/params.json. Name a tune folder.")
+    tree.take_lock()
+    try:
+        sweep = _Sweep(tree, config, say)
+        commands = refuse_another_sweep(config, tree, bool(sweep.scan.draws))
+        adopted = list(_from_table(table, sweep) if table else _from_folders(files, sweep))
+        tree.save_config(loaded.raw, commands)
+        if misfits := [t for t in adopted if not config.fits(t.draw.params)]:
+            say(f"{len(misfits)} setting(s) lie outside the space, and will not inform the search.")
+        return adopted
+    finally:
+        tree.driver_lock.release()
+
+
+def refuse_unimported(tree: Tree, scan: Scan, config: Config) -> None:
+    """A search that ignored trials lying in its own tree would silently run them again."""
+    if not scan.foreign:
+        return
+    known = {identity(draw.params) for draw in scan.draws.values()}
+    folders = map(tree.folder, scan.foreign)
+    files = (Path(f.path, "params.json") for f in folders if not os.path.isdir(f.records))
+    found = (_read_params(file, lambda _: None) for file in files)
+    if new := sum(params is not None and identity(params) not in known for params in found):
+        raise SnaketuneError(
+            f"{tree.trials} holds {new} trial(s) that this sweep did not draw. Adopt them "
+            f"with 'snaketune import {config.tune_dir}', or move them away with "
+            "'snaketune archive'."
+        )
+
+
+def _read_params(file: Path, say: Callable[[str], None]) -> Params | None:
+    try:
+        params = parse_json(file.read_bytes())
+        if not isinstance(params, dict):
+            raise ValueError("it holds no mapping")
+    except (FileNotFoundError, IsADirectoryError, PermissionError, ValueError) as error:
+        say(f"Passed over {file}: {error}.")
+        return None
+    return {name: value for name, value in params.items() if name != "hash"}
+
+
+def _from_table(table: Table, sweep: _Sweep) -> Iterator[Trial]:
+    refuse_unimported(sweep.tree, sweep.scan, sweep.config)
+    for note in table.notes:
+        sweep.say(note)
+    passed_over: dict[str, list[int]] = {}
+    # Of rows with one setting, one that has a result is worth the most.
+    done = {identity(row.params) for row in table.rows if row.state == "done"}
+    for row in table.rows:
+        key = identity(row.params)
+        if row.state == "open" or not row.params:
+            passed_over.setdefault("have not ended, or have no parameters", []).append(row.line)
+        elif key in sweep.known or (key in done and row.state != "done"):
+            passed_over.setdefault("repeat another trial's parameters", []).append(row.line)
+        else:
+            yield _add_row(row, sweep)
+    for why, lines in passed_over.items():
+        some = ", ".join(map(str, lines[:10]))
+        sweep.say(f"Passed over {len(lines)} row(s) that {why}: line {some}.")
+
+
+def _add_row(row: Row, sweep: _Sweep) -> Trial:
+    draw, stages = sweep.new_draw(params_hash(row.params), row.params, FROM_A_TABLE), sweep.stages
+    with sweep.building(draw) as folder:
+        records.make_folder(folder.records)
+        trial = StoredTrial(draw, folder, stages)
+        for stage in stages:
+            if row.state != "done" and (stage == row.stage or row.stage not in stages):
+                reason = row.reason or f"{row.state} in the imported table"
+                outcome: Ending = "pruned" if row.state == "pruned" else "failed"
+                trial.close(stage, End(outcome, "imported", reason), time.time())
+                break
+            # Without these files, the next run would take the stage to be deleted, and redo it.
+            folder.raise_flag(stage)
+            end = End("done")
+            if stage == sweep.config.stages.results_stage:
+                records.write_file(f"{folder.path}/results.json", json.dumps(row.metrics).encode())
+                end = End("done", **as_values(row.metrics)._asdict())
+            trial.close(stage, end, time.time())
+        cleaning.write_record(folder, cleaning.Cleaned(stages[0], 1, []))
+    sweep.tree.add(draw, sweep.config.params_format)
+    return trial.state
+
+
+def _from_folders(files: list[Path], sweep: _Sweep) -> Iterator[Trial]:
+    saved = Tree(files[0].parents[2]).saved_config() or {}
+    old_stages = [name for name, keys in saved.get("stages", {}).items() if keys] or [*sweep.stages]
+    if set(old_stages) <= set(sweep.stages):
+        old_stages.sort(key=sweep.stages.index)
+    for file in sorted(files, key=lambda file: file.stat().st_mtime):
+        if (params := _read_params(file, sweep.say)) is None:
+            continue
+        if twin := sweep.known.get(identity(params)):
+            if not file.parent.samefile(sweep.tree.folder(twin.hash).path):
+                sweep.say(f"Passed over {file.parent}: trial {twin.number} has its parameters.")
+        elif any(draw.hash == file.parent.name for draw in sweep.known.values()):
+            sweep.say(f"Passed over {file.parent}: another trial has its name. Rename it.")
+        else:
+            draw = sweep.new_draw(file.parent.name, params, "import")
+            old = StoredTrial(draw, TrialFolder(str(file.parent)), old_stages).state
+            yield _adopt(file.parent, old, sweep)
+
+
+def _adopt(source: Path, old: Trial, sweep: _Sweep) -> Trial:
+    draw, config = old.draw, sweep.config
+    target = sweep.tree.folder(draw.hash)
+    if not (os.path.exists(target.path) and source.samefile(target.path)):
+        with sweep.building(draw) as scratch:
+            _copy(source, scratch.path)
+    target.move_aside(["records"], "imported")
+    records.make_folder(target.records)
+    trial = StoredTrial(draw, target, sweep.stages)
+    position = _close_finished_stages(trial, old, config)
+    if cleaned := cleaning.cleaned_record(target, old.position):
+        cleaning.write_record(target, cleaned._replace(attempt=1))
+    sweep.tree.add(draw, config.params_format)
+    for stage, flows in config.stages.fan_outs.items():
+        file = Path(target.path, flows.submit_file or "")
+        if stage not in position.done and file.is_file() and (why := why_misdirected(file, target)):
+            sweep.say(f"Warning: {why}. Until then, trial {draw.number} cannot run it.")
+    return trial.state
+
+
+def _close_finished_stages(trial: StoredTrial, old: Trial, config: Config) -> Position:
+    folder, stages = trial.folder, list(config.stages.by_name)
+    # A results file proves nothing where the old sweep's records say that it did not finish.
+    unfinished = old.position if old.every_attempt and old.position.state != "done" else None
+    has_results = folder.results_file() and not unfinished
+    proven = stages[: stages.index(config.stages.results_stage) + 1] if has_results else []
+    while (position := trial.state.position).state == "open":
+        stage, end = position.stage, None
+        before = old.position.done.get(stage) if old.every_attempt else None
+        if stage in proven:
+            folder.raise_flag(stage)  # its absence would mean a redo
+        if not unfinished or (before and stage != stages[-1]):
+            end = end_from_files(folder, stage, config, stage in proven or bool(before))
+        if end and before and stage != config.stages.results_stage:
+            end = end._replace(metrics=before.metrics, flows=before.flows or end.flows)
+        if not end and unfinished and unfinished.state != "open":
+            end = End("failed").judged(unfinished.ends[-1])
+        if not end:
+            break
+        trial.close(stage, end, time.time())
+    if unfinished and position.state == "open":
+        is_kept = any(end.metrics is not None for end in unfinished.done.values())
+        stale = [] if is_kept else results_among(records.listing(folder.path))
+        folder.move_aside([*stale, *filter(None, [flag_of(position.stage)])], "imported")
+    return position
+
+
+def _copy(source: Path, target: str) -> None:
+    """With the files behind its links to shared stages, whose folders stay behind."""
+    shutil.copytree(source, target, symlinks=True)
+    shared = source.resolve().parent.parent / "shared"
+    links = [path for path in source.rglob("*") if path.is_symlink()] if shared.is_dir() else []
+    for link in (own for own in links if own.exists() and own.resolve().is_relative_to(shared)):
+        (copy := Path(target, link.relative_to(source))).unlink()
+        (shutil.copytree if link.is_dir() else shutil.copy2)(link, copy)
+        for sealed in [copy, *copy.rglob("*")]:
+            sealed.chmod(sealed.stat().st_mode | 0o200)

@@ -1,0 +1,67 @@
+"""Rebuilds records from a trial's own files: after damage, and for imported trials."""
+
+import os
+import time
+from collections.abc import Callable
+
+from snaketune.model.config import Config
+from snaketune.model.records import DAMAGED, End, FlowCounts
+from snaketune.readers.metrics import BadResults, read_results
+from snaketune.runner.single import with_summary
+from snaketune.store import packed, records
+from snaketune.store.folder import TrialFolder
+from snaketune.store.tree import Scan, Tree
+from snaketune.store.trial import StoredTrial
+
+
+def restore_draws(tree: Tree, scan: Scan, config: Config, say: Callable[[str], None]) -> None:
+    for draw in scan.restorable:
+        path = tree.folder(draw.hash).path
+        if os.path.isdir(path):
+            say(f"Warning: {tree.draw_path(draw.number)} was damaged or gone, and is restored.")
+        else:
+            say(f"Warning: {path} is gone, so trial {draw.number} runs from its start.")
+        tree.add(draw, config.params_format)
+    for number, path in scan.lost.items():
+        say(f"Warning: {path} is damaged and its trial is gone. Delete it to draw {number} anew.")
+    for name in scan.foreign[:10]:
+        say(f"Warning: {tree.folder(name).path} is not a trial of this sweep, and is left alone.")
+
+
+def mend_records(trial: StoredTrial, config: Config, say: Callable[[str], None]) -> None:
+    if not trial.state.live:
+        trial.folder.remove_backend_files(trial.names)
+    for stage, number, end, _ in trial.state.every_attempt:
+        if end and end.cause == DAMAGED:
+            last = number + 1 == trial.state.next_number(stage) and stage in config.stages.by_name
+            ends = (other.end for other in trial.state.every_attempt if other.end)
+            is_built_on = any((other.upstream or {}).get(stage) == number for other in ends)
+            end = end_from_files(trial.folder, stage, config, is_built_on) if last else None
+            result = "is rebuilt from the trial's files" if end else "counts as interrupted"
+            path = trial.folder.attempt(stage, number).path("end")
+            say(f"Warning: {path} is damaged, and {result}.")
+            trial.close(stage, end or End("interrupted", "damaged", "damaged"), time.time(), number)
+
+
+def end_from_files(folder: TrialFolder, stage: str, config: Config, is_proven: bool) -> End | None:
+    """The end that the folder's files vouch for. `is_proven` if other evidence says it finished."""
+    stages, results = config.stages, folder.results_file()
+    if stage in stages.fan_outs:
+        flows = folder.flows(stage)
+        inputs, kept = flows.inputs(), packed.count_results(flows.results)
+        # Packed ones that have all finished are found to be so when they are planned.
+        is_whole = inputs and set(records.listing(flows.results)).issuperset(inputs)
+        if is_proven or is_whole:
+            return End("done", flows=FlowCounts(max(len(inputs), kept), kept))
+        return None
+    after = stages.after(stage)
+    end = with_summary(End("done"), folder, stage, after if after in stages.fan_outs else "")
+    if stage != stages.results_stage:
+        return end if is_proven or folder.has_flag(stage) else None
+    if not results:
+        missing = End("failed", "missing file", f"missing file: no results in {folder.path}")
+        return missing if folder.has_flag(stage) else None
+    try:
+        return end._replace(**read_results(results)._asdict())
+    except BadResults as error:
+        return End("failed", "bad results", str(error))

@@ -1,0 +1,164 @@
+"""A sweep as it stands at one moment, read without any lock."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from snaketune.config import load
+from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.model.records import Draw
+from snaketune.policy.outcomes import Outcome, outcome_of
+from snaketune.store import locks
+from snaketune.store.folder import TrialFolder
+from snaketune.store.shared import SharedRuns
+from snaketune.store.tree import Tree
+from snaketune.store.trial import StoredTrial
+from snaketune.tuning.ranking import Ranking
+from snaketune.tuning.steering import Steering, changed, steering_of
+
+
+@dataclass(frozen=True)
+class View:
+    config: Config
+    raw_config: dict[str, Any]
+    tree: Tree
+    outcomes: Sequence[Outcome]
+    """By trial number."""
+    ranking: Ranking
+    lost: Mapping[int, str] = field(default_factory=dict)
+    """Trials whose draw is damaged, and the file to name."""
+    steering: Steering = field(default_factory=Steering)
+
+    @classmethod
+    def read(cls, config: Config, raw_config: dict[str, Any], tree: Tree) -> "View":
+        return Reader(config, raw_config, tree).view()
+
+    def folder(self, outcome: Outcome) -> TrialFolder:
+        return self.tree.folder(outcome.draw.hash)
+
+    def trial(self, outcome: Outcome) -> StoredTrial:
+        return self.tree.trial(outcome.draw, list(self.config.stages.by_name))
+
+    def worker(self, outcome: Outcome) -> StoredTrial:
+        """The trial, or the shared run that it waits for."""
+        return SharedRuns(self.tree, self.config).awaited_by(trial := self.trial(outcome)) or trial
+
+    def find(self, name: str) -> Outcome:
+        """By number, or else by a prefix of the hash."""
+        found = [outcome for outcome in self.outcomes if str(outcome.number) == name]
+        # A short number is not taken for a hash that happens to start with it.
+        if not found and name and not (name.isdigit() and len(name) < 6):
+            found = [o for o in self.outcomes if o.draw.hash.startswith(name.lower())]
+        if not found:
+            raise SnaketuneError(f"There is no trial {name!r}. 'snaketune status' lists them.")
+        if len(found) > 1:
+            raise SnaketuneError(f"{len(found)} trials start with {name!r}. Give more of the hash.")
+        return found[0]
+
+
+class Reader:
+    """Reads a sweep again and again, with few calls to the file system."""
+
+    def __init__(self, config: Config, raw_config: dict[str, Any], tree: Tree) -> None:
+        self._raw, self._tree, self._stages = raw_config, tree, list(config.stages.by_name)
+        tree.requests.refresh()
+        self._steering = steering_of(tree.requests.all, raw_config)
+        changes = self._steering.changes
+        self._config = load.validate(changed(raw_config, changes), {}) if changes else config
+        self._shared = SharedRuns(tree, config)
+        self._outcomes: dict[int, Outcome] = {}
+        self._read_at: dict[int, tuple[int, float]] = {}
+        """For each open trial, its folder's stamp and the time."""
+        self._lost: Mapping[int, str] = {}
+
+    def view(self) -> View:
+        (self._update if self._outcomes else self._read_all)()
+        if locks.second_look():
+            self._update(everything=True)
+        outcomes = [self._outcomes[number] for number in sorted(self._outcomes)]
+        ranking = Ranking(self._config, outcomes)
+        return View(
+            self._config, self._raw, self._tree, outcomes, ranking, self._lost, self._steering
+        )
+
+    def _read_all(self) -> None:
+        tree, entries = self._tree, self._tree.index.read().values()
+        ended = {
+            entry.draw.number: entry
+            for entry in entries
+            if entry.stamp and entry.stamp == tree.folder(entry.draw.hash).stamp()
+        }
+        scan = tree.scan({number: entry.draw for number, entry in ended.items()})
+        self._lost = scan.lost
+        for number, draw in scan.draws.items():
+            if number in ended:
+                outcome = outcome_of(ended[number].trial(self._stages), self._config)
+                self._outcomes[number] = outcome
+            if number not in ended or outcome.is_open:
+                self._read(draw)
+
+    def _update(self, everything: bool = False) -> None:
+        """A heartbeat leaves the stamp alone, so a few running trials are read again each time."""
+        by_age = sorted(self._read_at, key=lambda number: self._read_at[number][1])
+        running = [number for number in by_age if _changes_unseen(self._outcomes[number])]
+        for number in by_age:
+            draw = self._outcomes[number].draw
+            is_due = everything or number in running[:2]
+            if is_due or self._tree.folder(draw.hash).stamp() != self._read_at[number][0]:
+                self._read(draw)
+        for number in set(self._tree.drawn_numbers()) - self._outcomes.keys() - self._lost.keys():
+            if new := self._tree.read_draw(number):
+                self._read(new)
+
+    def _read(self, draw: Draw) -> None:
+        stamp = self._tree.folder(draw.hash).stamp()
+        trial = self._tree.trial(draw, self._stages)
+        outcome = outcome_of(trial.state, self._config, self._shared.activity(trial, time.time()))
+        self._outcomes[draw.number] = outcome
+        self._read_at[draw.number] = stamp, time.monotonic()
+        if not outcome.is_open:
+            del self._read_at[draw.number]
+
+
+def _changes_unseen(outcome: Outcome) -> bool:
+    return outcome.status == "running" or outcome.stage in outcome.keys
+
+
+def find_sweep(
+    path: Path, config_files: Sequence[Path] = ()
+) -> tuple[Config, dict[str, Any], Tree]:
+    """The sweep of a project's folder, a tune folder or a config file.
+
+    Its config is the one that the last driver ran, which has that run's `--config` in it.
+    """
+    if path.is_file():
+        config_files = [path]
+        path = path.parent.parent if path.parent.name == "config" else Path()
+    if not config_files and (path / load.DEFAULT_FILE).exists():
+        config_files = [path / load.DEFAULT_FILE]
+    for tree in [] if config_files else [Tree(path), Tree(path / "tune")]:
+        if saved := tree.saved_config():
+            return load.validate(saved, {}), saved, tree
+    if not config_files:
+        raise SnaketuneError(
+            f"{path.absolute()} is not a snaketune project: it has no {load.DEFAULT_FILE}. "
+            "Go to one, or make one with 'snaketune init DIR'."
+        )
+    try:
+        raw, places = load.read(config_files)
+    except SnaketuneError:
+        # A config that is being edited must not keep anyone from seeing or stopping the sweep.
+        raw, places = {}, {}
+        if not Tree(path / "tune").saved_config():
+            raise
+    tree = Tree(path / Path(str(raw.get("tune_dir") or "tune")).expanduser())
+    if saved := tree.saved_config():
+        return load.validate(saved, {}), saved, tree
+    return load.validate(raw, places), raw, tree
+
+
+def open_view(path: Path, config_files: Sequence[Path] = ()) -> View:
+    return View.read(*find_sweep(path, config_files))

@@ -1,0 +1,81 @@
+"""Reads the sweeps and tables that `search.learn_from` names."""
+
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.params import Params, is_number
+from snaketune.report.phrases import counted
+from snaketune.search.earlier import place
+from snaketune.search.samplers.base import Observation
+from snaketune.sweeps.table_reader import read_table
+from snaketune.sweeps.view import open_view
+
+Result = tuple[Params, dict[str, Any]]
+
+
+def read_earlier(config: Config, say: Callable[[str], None]) -> list[list[Observation]]:
+    """Each one's finished trials, judged by today's objectives and constraints."""
+    sweeps = []
+    for name in config.search.learn_from:
+        try:
+            results = _results(Path(name), config, say)
+            sweeps.append(_observations(results, config))
+        except SnaketuneError as error:
+            raise SnaketuneError(f"search.learn_from: {name}: {error}") from None
+        rest = len(results) - len(sweeps[-1])
+        unused = f"; {rest} more lie outside the space or lack a metric" if rest else ""
+        say(f"Learning from {counted(len(sweeps[-1]), 'result')} in {name}{unused}.")
+    return sweeps
+
+
+def _results(path: Path, config: Config, say: Callable[[str], None]) -> list[Result]:
+    try:
+        path.stat()
+    except FileNotFoundError:
+        raise SnaketuneError(f"there is no {path.absolute()}. Mend or remove the entry.") from None
+    if path.is_file() and path.suffix.lower() not in (".yaml", ".yml", ".json"):
+        table = read_table(path, config)
+        for note in table.notes:
+            say(f"{path}: {note}")
+        return [(row.params, dict(row.metrics)) for row in table.rows if row.state == "done"]
+    view = open_view(path)
+    if Path(view.tree.path).resolve() == Path(config.tune_dir).resolve():
+        raise SnaketuneError("that is this sweep, which learns from itself anyway. Remove it.")
+    return [
+        (setting.params, setting.metrics) for setting in view.ranking.settings if setting.losses
+    ]
+
+
+def _observations(results: list[Result], config: Config) -> list[Observation]:
+    # Not at the top: a sweep without learn_from should not wait for NumPy.
+    from snaketune.search.samplers.history import penalised, ranks
+
+    if not results:
+        raise SnaketuneError("it has no finished trial. Remove the entry.")
+    needed = [*(o.metric for o in config.objective), *(c.metric for c in config.constraints)]
+    for metric in needed:
+        if not any(is_number(metrics.get(metric)) for _, metrics in results):
+            known = ", ".join(list(results[0][1])[:10])
+            raise SnaketuneError(f"its trials have no '{metric}', only: {known}. Remove the entry.")
+    seen = [
+        Observation(
+            point,
+            "done",
+            tuple(own.sign * metrics[own.metric] for own in config.objective),
+            tuple(own.violation(metrics[own.metric]) for own in config.constraints),
+        )
+        for params, metrics in results
+        if all(is_number(metrics.get(metric)) for metric in needed)
+        and (point := place(config.search_space, params))
+    ]
+    if not seen:
+        fix = "Give the parameters the same names, widen their ranges, or remove the entry."
+        raise SnaketuneError(f"none of its trials lies in this space. {fix}")
+    if len(config.objective) == 1 and not config.constraints:
+        return seen
+    merits = ranks(penalised(seen), Random(0))
+    return [Observation(own.point, "done", (m,)) for own, m in zip(seen, merits, strict=True)]

@@ -1,0 +1,38 @@
+"""Which trials may lose their flows and large files."""
+
+from collections.abc import Iterable
+
+from snaketune.model.records import DAMAGED
+from snaketune.policy.outcomes import Outcome
+from snaketune.tuning.ranking import Ranking, Setting
+
+FROM_A_TABLE = "table"
+"""The origin of trials that have no files."""
+# These have finished, and are done again once the config or the record is mended.
+_ONLY_LOOK_FAILED = ("missing objective", "missing constraint", DAMAGED)
+
+
+def dispensable(ranking: Ranking, keep_top: int, several_objectives: bool) -> list[Outcome]:
+    """The ended trials outside the top. A setting's repeats stand or fall together."""
+    settings = ranking.settings
+    # A better one outside today's space is the best again once the space is widened.
+    feasible = [s for s in settings if s.losses and s.is_feasible]
+    kept = _top(ranking.ranked(), keep_top) | _top(sorted(feasible, key=_by_loss), keep_top)
+    if several_objectives and keep_top:
+        kept.update(ranking.pareto_front())
+    ended = (s for s in settings if s.state != "open" and s not in kept)
+    return [
+        outcome
+        for setting in ended
+        for outcome in setting.trials
+        if not outcome.activity and outcome.cause not in _ONLY_LOOK_FAILED
+        if outcome.draw.origin != FROM_A_TABLE
+    ]
+
+
+def _top(ranked: Iterable[Setting], count: int) -> set[Setting]:
+    return set([s for s in ranked if s.first.draw.origin != FROM_A_TABLE][:count])
+
+
+def _by_loss(setting: Setting) -> tuple[tuple[float, ...], int]:
+    return setting.losses, setting.numbers[0]

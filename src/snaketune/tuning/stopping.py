@@ -1,0 +1,82 @@
+"""The reasons to draw no more trials."""
+
+import math
+from collections.abc import Collection, Iterable
+from itertools import takewhile
+
+from snaketune.model.config import Config
+from snaketune.policy.outcomes import Outcome
+from snaketune.tuning.ranking import Ranking
+from snaketune.units import format_duration
+
+_SHORTEST_STREAK, _FALSE_ALARM = 10, 0.01
+
+
+def stop_reason(
+    config: Config, ranking: Ranking, outcomes: Collection[Outcome], seconds: float | None = None
+) -> str | None:
+    """`seconds` is what the time budget has had, if that is more than the records show."""
+    rules, objective, best = config.search.stop, config.objective[0], ranking.best
+    if ranking.lacking_repeats:
+        return None
+    if rules.target is not None and best and best.losses[0] <= objective.sign * rules.target:
+        return f"{objective.metric} has reached the target of {rules.target:g}"
+    if rules.time and (busy_seconds(outcomes) if seconds is None else seconds) >= rules.time:
+        return f"the time budget of {format_duration(rules.time)} is spent"
+    if rules.gpu_hours:
+        if (
+            sum(span.gpu_seconds for o in outcomes for span in o.all_spans)
+            >= rules.gpu_hours * 3600
+        ):
+            return f"the budget of {rules.gpu_hours:g} GPU-hours is spent"
+    if rules.patience and best:
+        # A tie is no progress: of equal results, the earliest counts.
+        firsts = {s.losses: s.numbers[0] for s in reversed(ranking.pareto_front())}
+        latest = max(firsts.values())
+        since = sum(s.state != "open" and s.numbers[0] > latest for s in ranking.settings)
+        if since >= rules.patience:
+            return f"patience has run out after {since} settings with no new best"
+    return None
+
+
+def busy_seconds(outcomes: Iterable[Outcome]) -> float:
+    """How long any job was queued or running, so that a pause between drivers is free."""
+    total = covered = 0.0
+    for start, stop in sorted((s.submitted, s.ended) for o in outcomes for s in o.spans):
+        total += max(stop - max(start, covered), 0)
+        covered = max(covered, stop)
+    return total
+
+
+def began_badly(first: Collection[Outcome], limit: int, everything: Iterable[Outcome]) -> bool:
+    """Whether the `first` trials of this run have all failed, and nothing has ever succeeded."""
+    return (
+        0 < len(first) == limit
+        and all(outcome.status == "failed" for outcome in first)
+        and not any(outcome.status == "done" for outcome in everything)
+    )
+
+
+def failure_streak(
+    config: Config, newest_first: Iterable[Outcome], failed: int, succeeded: int
+) -> list[Outcome]:
+    """The trials that failed in a row with no success since, if they are too many for chance.
+
+    An open trial breaks a row: failures end sooner than successes, and so only seem to be many.
+    """
+    limit = config.search.max_failure_streak
+    if not limit or (limit == "auto" and (failed < _SHORTEST_STREAK or not succeeded)):
+        return []
+    rows: list[list[Outcome]] = [[]]
+    for outcome in takewhile(lambda own: own.status != "done", newest_first):
+        if outcome.is_open and rows[-1]:
+            rows.append([])
+        elif outcome.status == "failed" and not outcome.is_echo:
+            rows[-1].append(outcome)
+    if limit == "auto":
+        before = failed - sum(map(len, rows))
+        rate = (before + 0.5) / (before + succeeded + 1)
+        explained = math.log(_FALSE_ALARM / max(config.total, 1)) / math.log(rate)
+        limit = max(_SHORTEST_STREAK, math.ceil(explained))
+    longest = max(rows, key=len)
+    return longest if len(longest) >= limit else []

@@ -1,0 +1,130 @@
+"""When today's config and the trials on disk part ways, the user is told."""
+
+import json
+
+import pytest
+from support.fake_cluster import FakeCluster
+
+from snaketune.driver import console
+from snaketune.errors import SnaketuneError
+from snaketune.model.records import End
+from snaketune.report.files import ResultFiles
+from snaketune.report.table import columns_and_rows
+
+
+def collect(cluster):
+    folder = cluster.folder / "results"
+    ResultFiles(folder).write(view := cluster.sweep.fresh_view())
+    best = json.loads(path.read_text()) if (path := folder / "best.json").exists() else None
+    return best, columns_and_rows(view)[1], console.summary(view)
+
+
+def test_the_best_trial_fits_todays_space(tmp_path):
+    cluster = FakeCluster(tmp_path, space={"x": {"randint": [0, 99]}, "epochs": 2})
+    cluster.run()
+    assert collect(cluster)[0]["number"] == 0
+    cluster.raw["space"]["epochs"] = 50
+    cluster.restart()
+    best, rows, said = collect(cluster)
+    assert best is None and "Raise search.trials" in said and not any(r["in_space"] for r in rows)
+    cluster.raw["search"]["trials"] = 6
+    cluster.restart()
+    cluster.run(lambda task: End("done", metrics={"loss": 5 - cluster.params(task)["x"]}))
+    best, rows, said = collect(cluster)
+    assert (best["number"], best["better_outside_space"]["number"]) == (5, 0)
+    assert [row["in_space"] for row in rows] == [False] * 4 + [True] * 2 and "outside" in said
+
+
+def test_a_trial_that_breaks_a_constraint_is_done_and_never_the_best(tmp_path):
+    cluster = FakeCluster(tmp_path, constraints=[{"metric": "loss", "above": 2}])
+    assert cluster.run() == ["done"] * 4
+    best, rows, _ = collect(cluster)
+    assert best["number"] == 2 and [row["feasible"] for row in rows] == [False, False, True, True]
+    cluster.raw["constraints"] = [{"metric": "loss", "above": 9}]
+    cluster.restart()
+    best, _, said = collect(cluster)
+    assert best is None and "No trial meets the constraints" in said
+
+
+def test_another_command_is_told_of_and_with_another_name_refused(tmp_path):
+    (cluster := FakeCluster(tmp_path)).run()
+    cluster.raw["name"] = "renamed"
+    cluster.restart()
+    cluster.raw["stages"]["train"]["command"] = "edited"
+    for _ in range(2):
+        cluster.said.clear()
+        cluster.restart()
+        assert "4 trial(s) ran another command in train" in cluster.said[0]
+    cluster.raw.update(name="second", stages={"train": {"command": "other"}})
+    with pytest.raises(SnaketuneError, match=r"'renamed'.*tune_dir.*snaketune archive"):
+        cluster.restart()
+
+
+def test_an_initial_setting_that_has_to_wait_is_told_of(tmp_path):
+    (cluster := FakeCluster(tmp_path)).run()
+    cluster.raw["search"]["initial"] = [{"x": 1}, {"x": 500}]
+    cluster.restart()
+    assert cluster.said[-1].startswith("1 setting(s) of search.initial have not run, and wait")
+
+
+@pytest.mark.parametrize("release", ["this", "0.1.0"])
+def test_the_results_of_another_sweep_are_not_overwritten_without_a_word(tmp_path, release):
+    (first := FakeCluster(tmp_path)).run()
+    collect(first)
+    if release == "0.1.0":
+        (tmp_path / "results/.snaketune.json").unlink()
+    first.restart()
+    assert not any("results_dir" in line for line in first.said)
+    second = FakeCluster(tmp_path / "second", results_dir=str(tmp_path / "results"))
+    assert "results_dir" in second.said[0]
+
+
+def test_a_renamed_stage_reruns_nothing_unasked(tmp_path):
+    stages = {"fit": {"command": "fit"}, "score": {"command": "score"}}
+    (cluster := FakeCluster(tmp_path, stages)).run()
+    cluster.raw["stages"] = {"fit": stages["fit"], "rate": stages["score"]}
+    for _ in range(2):
+        with pytest.raises(SnaketuneError, match=r"4 trial\(s\) ran score.*'--forcerun rate'"):
+            cluster.restart()
+    cluster.restart(["rate"])
+    assert cluster.run() == ["done"] * 4
+    assert [tasks[0].stage for tasks in cluster.scheduler.jobs.values()].count("fit") == 4
+
+
+def test_stages_in_another_order_rerun_nothing_unasked(tmp_path):
+    stages = {name: {"command": name} for name in ("a", "b", "score")}
+    (cluster := FakeCluster(tmp_path, stages)).run()
+    cluster.raw["stages"] = {name: stages[name] for name in ("b", "a", "score")}
+    with pytest.raises(SnaketuneError, match=r"4 trial\(s\) ran the stages in another order"):
+        cluster.restart()
+    cluster.restart(["a"])
+    assert cluster.run() == ["done"] * 4
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ({"extra_params": {"epochs": 50}}, "with other extra_params"),
+        ({"flag_style": {"bool": "switch"}}, "with other extra_params or flag_style"),
+        ({"results": {"csv": "log.csv", "take": "best"}}, "with another 'results'"),
+        ({"mem": "2GB", "retries": 1}, None),
+    ],
+)
+def test_an_edit_that_changes_what_the_numbers_mean_is_told_of(tmp_path, edit, words):
+    (cluster := FakeCluster(tmp_path, {"train": {"command": "x"}})).run()
+    cluster.raw["stages"]["train"] |= edit
+    cluster.said.clear()
+    cluster.restart()
+    assert [f"4 trial(s) ran {words}" in line for line in cluster.said] == [True] * bool(words)
+
+
+def test_a_grid_that_earlier_trials_cut_short_says_so(tmp_path):
+    (cluster := FakeCluster(tmp_path, space={"x": {"randint": [0, 3]}, "epochs": 2})).run()
+    del cluster.raw["search"]["trials"]
+    cluster.raw["space"] = {"x": {"randint": [0, 4]}, "epochs": 50}
+    cluster.restart()
+    assert "4 trial(s) of today's grid will not run" in cluster.said[-1]
+    assert "search.trials to 9 " in cluster.said[-1]
+    cluster.raw["search"]["trials"] = 9
+    cluster.restart()
+    assert cluster.run() == ["done"] * 9
