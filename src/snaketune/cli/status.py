@@ -32,7 +32,8 @@ from snaketune.report.phrases import (
 from snaketune.report.running import Glance, glance_at
 from snaketune.report.table import columns_and_rows
 from snaketune.store.records import listing
-from snaketune.sweeps.view import Reader, View, find_sweep
+from snaketune.sweeps.finding import find_sweep
+from snaketune.sweeps.view import Reader, View
 from snaketune.tuning.steering import origin_of
 from snaketune.tuning.stopping import failure_streak, stop_reason
 from snaketune.units import format_duration

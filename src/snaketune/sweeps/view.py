@@ -16,6 +16,7 @@ from snaketune.store.folder import TrialFolder
 from snaketune.store.shared import SharedRuns
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
+from snaketune.sweeps.finding import find_sweep
 from snaketune.tuning.ranking import Ranking
 from snaketune.tuning.steering import Steering, changed, steering_of
 
@@ -125,39 +126,6 @@ class Reader:
 
 def _changes_unseen(outcome: Outcome) -> bool:
     return outcome.status == "running" or outcome.stage in outcome.keys
-
-
-def find_sweep(
-    path: Path, config_files: Sequence[Path] = ()
-) -> tuple[Config, dict[str, Any], Tree]:
-    """The sweep of a project's folder, a tune folder or a config file.
-
-    Its config is the one that the last driver ran, which has that run's `--config` in it.
-    """
-    if path.is_file():
-        config_files = [path]
-        path = path.parent.parent if path.parent.name == "config" else Path()
-    if not config_files and (path / load.DEFAULT_FILE).exists():
-        config_files = [path / load.DEFAULT_FILE]
-    for tree in [] if config_files else [Tree(path), Tree(path / "tune")]:
-        if saved := tree.saved_config():
-            return load.validate(saved, {}), saved, tree
-    if not config_files:
-        raise SnaketuneError(
-            f"{path.absolute()} is not a snaketune project: it has no {load.DEFAULT_FILE}. "
-            "Go to one, or make one with 'snaketune init DIR'."
-        )
-    try:
-        raw, places = load.read(config_files)
-    except SnaketuneError:
-        # A config that is being edited must not keep anyone from seeing or stopping the sweep.
-        raw, places = {}, {}
-        if not Tree(path / "tune").saved_config():
-            raise
-    tree = Tree(path / Path(str(raw.get("tune_dir") or "tune")).expanduser())
-    if saved := tree.saved_config():
-        return load.validate(saved, {}), saved, tree
-    return load.validate(raw, places), raw, tree
 
 
 def open_view(path: Path, config_files: Sequence[Path] = ()) -> View:
