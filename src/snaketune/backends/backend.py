@@ -4,9 +4,12 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from snaketune.devices.gpus import Gpu
 from snaketune.errors import SnaketuneError
+from snaketune.model.capabilities import Capabilities, capabilities_of
 from snaketune.model.resources import Resources, Status
 
 
@@ -70,6 +73,7 @@ def exited(code: int, seconds: float | None = None) -> Status:
     return Status("ended", "failed" if code else "completed", reason, code, seconds)
 
 
+EXIT_RERUN = 75
 LOST = Status("ended", "lost", "the scheduler no longer knows the job")
 
 
@@ -77,11 +81,20 @@ class Backend(ABC):
     """All methods that talk to a scheduler may raise Unavailable, and none hangs."""
 
     name: str
-    has_queue_elsewhere = True
-    """If not, `peek` knows all that `poll` does."""
+    log_suffix = ""
+    """Ends the names of the files, TOKEN.*.SUFFIX, in which the scheduler writes about a job."""
     shortest_poll = 2.0
     on_change: Callable[[str], None] | None = None
     """Called from any thread with a job's token, by backends that learn of its end at once."""
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return capabilities_of(self.name)
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        """The GPUs that it leases to jobs itself. A scheduler assigns its own."""
+        return []
 
     @abstractmethod
     def submit(self, job: Job, again: bool = False) -> Handle:
@@ -108,13 +121,28 @@ class Backend(ABC):
         return False
 
     def peek(self, handle: Handle) -> list[Status] | None:
-        """What can be known without asking the scheduler, if anything."""
+        """What can be known without asking the scheduler. Without one, that is everything."""
         return None
+
+    def count_items(self, file: Path, cwd: Path) -> int:
+        """Return how many jobs a user's submit file queues, if it `runs_submit_files`."""
+        raise Rejected(f"The {self.name} backend does not run submit files.")
+
+    def keep_within_process_limit(self, tasks: int) -> str:
+        """Run no more of `tasks` at once than this machine allows. Return a warning, if any."""
+        return ""
+
+    def for_driver(self, resources: Resources, after: str) -> Resources:
+        """Return `resources` with what a driver's own job needs of this scheduler.
+
+        If it `has_dependencies`, the job waits for the end of the job `after`, if one is named.
+        If not, the job runs again when it is killed or exits with `EXIT_RERUN`.
+        """
+        return resources
 
     def remarks(self, handle: Handle) -> str:
         """What the scheduler itself wrote about an ended job."""
-        logs = [*handle.folder.glob(f"{handle.token}.*.slurm")]
-        logs += handle.folder.glob(f"{handle.token}.*.condor")
+        logs = handle.folder.glob(f"{handle.token}.*.{self.log_suffix}") if self.log_suffix else ()
         return " ".join(" ".join(log.read_text(errors="replace") for log in logs).split())[:2000]
 
     def forget(self, handle: Handle) -> None:

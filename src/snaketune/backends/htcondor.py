@@ -13,6 +13,7 @@ from typing import Any
 
 from snaketune.backends import commands
 from snaketune.backends.backend import (
+    EXIT_RERUN,
     LOST,
     Backend,
     Handle,
@@ -56,6 +57,7 @@ class HTCondorBackend(Backend):
     """Jobs carry their token as a ClassAd attribute. A shared file system is required."""
 
     name = "htcondor"
+    log_suffix = "condor"
 
     def submit(self, job: Job, again: bool = False) -> Handle:
         if again and (cluster := self._find(job.handle())):
@@ -162,6 +164,11 @@ class HTCondorBackend(Backend):
     def can_avoid(self, resources: Resources) -> bool:
         machines = _run("condor_status", "-af", "Machine").stdout.split()
         return bool(set(machines) - set(resources.avoid)) and not self.doubt(resources)
+
+    def for_driver(self, resources: Resources, after: str) -> Resources:
+        rerun = f"on_exit_remove = ExitBySignal =!= true && ExitCode =!= {EXIT_RERUN}"
+        extra = f"{resources.site.get('htcondor_extra', '')}\n{rerun}"
+        return resources._replace(site={**resources.site, "htcondor_extra": extra})
 
     def _find(self, handle: Handle) -> str | None:
         try:

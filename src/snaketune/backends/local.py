@@ -69,7 +69,6 @@ class LocalBackend(Backend):
     """
 
     name = "local"
-    has_queue_elsewhere = False
 
     def __init__(self, cores: int | None = None, pool: str = "", lease_gpus: bool = True) -> None:
         self._cores = cores or len(os.sched_getaffinity(0))

@@ -58,6 +58,7 @@ class SlurmBackend(Backend):
     """A job's name ends in its token and its first and last task, which is how it is found."""
 
     name = "slurm"
+    log_suffix = "slurm"
 
     def __init__(self) -> None:
         self._array_limits: dict[str, int] = {}
@@ -120,6 +121,12 @@ class SlurmBackend(Backend):
 
     def can_avoid(self, resources: Resources) -> bool:
         return not _test(resources).returncode
+
+    def for_driver(self, resources: Resources, after: str) -> Resources:
+        extra = f"{resources.site.get('slurm_extra', '')} --no-requeue"
+        if after:
+            extra += f" --dependency=afterany:{after}"
+        return resources._replace(site={**resources.site, "slurm_extra": extra})
 
     def _refuse_if_hopeless(self, needs: Resources) -> None:
         """A queue that is full with nothing in it will not clear."""

@@ -24,6 +24,7 @@ from snaketune.backends.backend import (
 from snaketune.backends.hosts import Host
 from snaketune.devices.gate import gated
 from snaketune.devices.nesting import LEASED
+from snaketune.model.capabilities import Capabilities
 from snaketune.model.resources import Resources, Status
 
 KILL_AFTER = 15
@@ -90,6 +91,10 @@ class SupervisedBackend(Backend):
     def __init__(self, host: Host | None = None) -> None:
         self.host = host or Host()
         self._pythons: dict[float, str] = {}
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(is_cluster=False, splits_gpus=True)
 
     @abstractmethod
     def _functions(self) -> str:

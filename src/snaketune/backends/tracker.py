@@ -209,7 +209,7 @@ class Tracker:
 
     def _poll(self, backend: Backend) -> None:
         site, now = self._sites[backend], self._clock.elapsed()
-        if not backend.has_queue_elsewhere or not site.asking.due():
+        if not backend.capabilities.has_scheduler or not site.asking.due():
             return
         jobs = [t for t in self._jobs.values() if t.backend is backend and t.handle]
         interval = min((tracked.job.resources.poll_interval for tracked in jobs), default=0)

@@ -164,7 +164,7 @@ def schedulers(resources: Mapping[str, Resources]) -> Iterator[Finding]:
         else:
             if doubt := backends[needs.backend].doubt(needs):
                 yield Finding("warning", stage, f"its jobs would wait, since {doubt}")
-            elif needs.backend != "local":
+            elif needs.capabilities.is_cluster:
                 yield Finding("ok", stage, f"{needs.backend} would take its jobs")
             elif needs.gpus and local.gpus:
                 has = f"it needs {needs.gpus:g} of this machine's {len(local.gpus)} GPU(s)"

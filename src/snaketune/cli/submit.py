@@ -9,7 +9,8 @@ from snaketune.cli.options import say
 from snaketune.errors import SnaketuneError
 
 SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
-_MEMORY, _CONDOR_WALLTIME = 2 * 10**9, 86400.0
+_MEMORY = 2 * 10**9
+_DEFAULT_WALLTIME = 86400.0
 
 
 def submit(
@@ -31,7 +32,7 @@ def submit(
     arguments = read_arguments(profile, context.args)
     config = load(arguments.config_files, arguments.overrides).config
     stages = arguments.resources(config)
-    clusters = [needs.backend for needs in stages.values() if needs.backend != "local"]
+    clusters = [needs.backend for needs in stages.values() if needs.capabilities.is_cluster]
     if arguments.executor != "snaketune" or not clusters:
         raise SnaketuneError(
             f"The profile {profile} sends no stage to a cluster through 'executor: snaketune'. "
@@ -39,10 +40,10 @@ def submit(
         )
     needs = arguments.profile.for_rule("driver", {"cpus": 1, "gpus": 0, "mem": _MEMORY})
     needs = needs._replace(timeout=None, warn_signal=None)
-    if needs.backend == "local":
+    if not needs.capabilities.is_cluster:
         needs = needs._replace(backend=clusters[0])
-    if needs.backend == "htcondor":  # SLURM tells a job its limit, and HTCondor does not
-        needs = needs._replace(walltime=needs.walltime or _CONDOR_WALLTIME)
+    if not needs.capabilities.tells_time_left:
+        needs = needs._replace(walltime=needs.walltime or _DEFAULT_WALLTIME)
     tree = Tree(config.tune_dir)
     if driver := live_driver(tree):
         where = f"host {driver.host}, pid {driver.pid}"
@@ -51,6 +52,6 @@ def submit(
         raise SnaketuneError(f"The driver is queued already, as job {jobs[0]}. Wait for it.")
     words = ["--profile", profile, *context.args]
     job = Chain(tree, Submission(new_token(), words, os.getcwd(), needs, config.name)).begin()
-    if here := [stage for stage, own in stages.items() if own.backend == "local"]:
+    if here := [stage for stage in stages if not stages[stage].capabilities.is_cluster]:
         say(f"Warning: {', '.join(here)} will run inside that job, and start again at a hand-over.")
     say(f"The driver is {needs.backend} job {job}. See 'snaketune status' and 'snaketune logs'.")

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from snaketune.errors import SnaketuneError, alternatives, nearest
+from snaketune.model.capabilities import BACKENDS
 from snaketune.model.resources import Resources
 from snaketune.units import parse_duration, parse_size
 
@@ -233,8 +234,8 @@ def _with(needs: Resources, key: str, text: str) -> Resources:
     elif key == "warn_signal":
         change[key] = _warning(text)
     elif key == "backend":
-        if text.lower() not in (known := ("local", "slurm", "htcondor")):
-            raise ValueError(f"there is no backend '{text}'. {alternatives(text, known)}")
+        if text.lower() not in BACKENDS:
+            raise ValueError(f"there is no backend '{text}'. {alternatives(text, BACKENDS)}")
         change[key] = text.lower()
     elif guess := nearest(key, KNOWN_KEYS, cutoff=0.88):
         raise ValueError(f"unknown resource. Did you mean '{guess}'?")

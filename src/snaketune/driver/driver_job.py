@@ -15,12 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from snaketune import faults
-from snaketune.backends.backend import Backend, Job, Rejected, Unavailable, new_token
-from snaketune.backends.registry import all_backends
+from snaketune.backends.backend import EXIT_RERUN, Backend, Job, Rejected, Unavailable, new_token
+from snaketune.backends.registry import all_backends, node_of
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import DriverJob, Submission
 from snaketune.processes import hostname
-from snaketune.runner import node
 from snaketune.stderr import say
 from snaketune.store import records
 from snaketune.store.tree import Tree
@@ -28,7 +27,6 @@ from snaketune.store.tree import Tree
 _MOST_SHORT_LIVES, _LONG_LIFE = 5, 600.0
 _MODULE = "snaketune.driver.driver_job"
 _LONGEST_LEAD = 180.0
-_RERUN = "on_exit_remove = ExitBySignal =!= true && ExitCode =!= 75"
 
 
 class Chain:
@@ -77,18 +75,18 @@ class Chain:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_is_leaving", True))
         began, jobs = time.monotonic(), self._files.jobs(self._key)
-        has_queue = self._backend.name == "slurm"
-        if place + 1 in jobs and not has_queue:
+        has_dependencies = self._backend.capabilities.has_dependencies
+        if place + 1 in jobs and not has_dependencies:
             return 0  # it was evicted, and has a successor
         own = jobs.get(place) or DriverJob(new_token())
         self._files.write(self._key, place, own := own._replace(starts=own.starts + 1))
         if own.starts > _MOST_SHORT_LIVES:
             return self._finish(place, f"its job was killed {_MOST_SHORT_LIVES} times in a row")
         limit = self._submission.resources.walltime or math.inf
-        limit = min(limit, node.seconds_left() or math.inf) if has_queue else limit
+        limit = min(limit, node_of(self._backend.name).seconds_left() or math.inf)
         leaves_at = began + limit - min(limit / 4, _LONGEST_LEAD)
-        if has_queue:
-            self._submit(place + 1, own.starts, after=os.environ["SLURM_JOB_ID"], until=leaves_at)
+        if has_dependencies:
+            self._submit(place + 1, own.starts, after=os.environ["SNAKETUNE_JOB"], until=leaves_at)
         code = self._drive(leaves_at, lambda: self._count_afresh(place))
         if code is not None and code not in (
             -signal.SIGKILL,
@@ -101,11 +99,11 @@ class Chain:
         if self._files.ending(self._key):
             return self._finish(place, "")
         _note("Handing over to the next job." if handed_over else "The driver was killed.")
-        if not has_queue and (handed_over or self._is_leaving):
+        if not has_dependencies and (handed_over or self._is_leaving):
             self._submit(place + 1, own.starts, until=time.monotonic() + faults.PATIENCE)
         if handed_over:
             self._count_afresh(place)
-        return 0 if has_queue or handed_over or self._is_leaving else 75
+        return 0 if has_dependencies or handed_over or self._is_leaving else EXIT_RERUN
 
     def _drive(self, leaves_at: float, has_lasted: Callable[[], None]) -> int | None:
         """The driver's exit code, or None if this job is ending first."""
@@ -164,17 +162,12 @@ class Chain:
         return job
 
     def _job(self, place: int, job: DriverJob, after: str = "") -> Job:
-        needs, log = self._submission.resources, Path(self._files.log)
-        site = dict(needs.site)
-        site["htcondor_extra"] = f"{site.get('htcondor_extra', '')}\n{_RERUN}"
-        waits = f" --dependency=afterany:{after}" * bool(after)
-        site["slurm_extra"] = f"{site.get('slurm_extra', '')} --no-requeue{waits}"
+        needs = self._backend.for_driver(self._submission.resources, after)
+        log = Path(self._files.log)
         argv = [sys.executable, "-P", "-m", _MODULE, self._tree.path, self._key, str(place)]
         cwd, name = Path(self._submission.cwd), f"{self._submission.name}-driver"
         folder = Path(self._files.folder)
-        return Job(
-            argv, cwd, folder, log, log, name, job.token, resources=needs._replace(site=site)
-        )
+        return Job(argv, cwd, folder, log, log, name, job.token, resources=needs)
 
 
 def _note(text: str) -> None:

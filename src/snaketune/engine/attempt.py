@@ -114,7 +114,7 @@ class LiveAttempt:
 
     def _is_to_be_cancelled(self, kinds: set[str]) -> bool:
         """A scheduler would send a second signal, and cut the stage's `kill_grace` short."""
-        if not self._tracked.backend.has_queue_elsewhere or self.job.is_native:
+        if not self.job.resources.capabilities.has_scheduler or self.job.is_native:
             return True
         started = [kind[6:] for kind in kinds if kind.startswith("start-")]
         if all(f"part-{task}" in kinds for task in started):
@@ -174,7 +174,7 @@ class LiveAttempt:
             return None
         # The runner has written its record, which may take a while to show here.
         recorded = status.cause == "completed" or (status.cause == "lost" and lock.read())
-        if recorded and self.job.resources.backend != "local" and not halt:
+        if recorded and self.job.resources.capabilities.is_cluster and not halt:
             if self._age(("ended", task)) < self.job.file_timeout:
                 return None
         unsure = self.files.read_if_whole(f"guess-{task}", End)
@@ -234,7 +234,7 @@ class LiveAttempt:
 
     def _pause(self, quiet_for: float) -> float:
         """A job that will say when it ends needs few looks. Large ones are costly to look at."""
-        is_child = not self._tracked.backend.has_queue_elsewhere and not self.adopted
+        is_child = not self.job.resources.capabilities.has_scheduler and not self.adopted
         if (self.job.bell or is_child) and not self._is_busy:
             soon = None if self.has_started else self.job.resources.queue_timeout
             return min(max(quiet_for / 2, 0.25), 60, (soon or 600) / 10)

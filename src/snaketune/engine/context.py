@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from snaketune.backends.backend import Rejected, Unavailable
-from snaketune.backends.local import LocalBackend
 from snaketune.backends.tracker import FILE_DELAY, Tracker
 from snaketune.clock import Clock
 from snaketune.model.config import Config
@@ -69,8 +68,8 @@ class Context:
 
     @property
     def file_timeout(self) -> float:
-        backends = {needs.backend for needs in self.resources.values()}
-        remote = self.inside_job or self.delegate or backends - {"local"}
+        uses_cluster = any(needs.capabilities.is_cluster for needs in self.resources.values())
+        remote = self.inside_job or self.delegate or uses_cluster
         return self.config.file_timeout or (FILE_DELAY if remote else _LOCAL_FILE_DELAY)
 
     def start_drawing(self, choose: Callable[[], T], slow: bool) -> Future[T]:
@@ -85,12 +84,11 @@ class Context:
 
     def leases_gpus(self, stage: str) -> bool:
         needs = self.resources[stage]
-        backend = self.tracker.backends[needs.backend]
-        return bool(needs.gpus and isinstance(backend, LocalBackend) and backend.gpus)
+        return bool(needs.gpus and self.tracker.backends[needs.backend].gpus)
 
     def ignores_gpus(self, stage: str) -> bool:
         needs = self.resources[stage]
-        here = needs.backend == "local" and not self.inside_job
+        here = not needs.capabilities.is_cluster and not self.inside_job
         return bool(needs.gpus) and here and not self.leases_gpus(stage)
 
     def tell_of_doubts(self) -> None:
@@ -110,11 +108,12 @@ class Context:
                 raise Rejected(f"The {stage} stage cannot run. {error}") from None
             except Unavailable:
                 continue
-        local, stages = self.tracker.backends.get("local"), self.config.stages.by_name
-        here = [name for name, needs in self.resources.items() if needs.backend == "local"]
-        if here and isinstance(local, LocalBackend):
-            shards = max(getattr(stages[name], "shards", 1) for name in here)
-            if warning := local.keep_within_process_limit(self.config.search.parallel * shards):
+        for name, backend in self.tracker.backends.items():
+            stages = [stage for stage, needs in self.resources.items() if needs.backend == name]
+            if not stages:
+                continue
+            shards = max(getattr(self.config.stages.by_name[s], "shards", 1) for s in stages)
+            if warning := backend.keep_within_process_limit(self.config.search.parallel * shards):
                 self.say(warning)
         if ignored := [stage for stage in self.resources if self.ignores_gpus(stage)]:
             self.say(f"Warning: no GPU was found, so 'gpus' is ignored for {', '.join(ignored)}.")

@@ -15,8 +15,6 @@ from snaketune.config.profile import KNOWN_KEYS, with_profile
 from snaketune.errors import SnaketuneError, alternatives
 from snaketune.model.resources import Resources
 
-CLUSTERS = ("slurm", "htcondor")
-
 BackendChoice = str | Mapping[str, Any] | None
 """A name, or the keys of a profile: {"backend": "slurm", "mem": "8G"}."""
 

@@ -14,7 +14,7 @@ from snaketune.backends.tracker import FILE_DELAY, Tracked, Tracker
 from snaketune.devices.gpus import visible_gpus
 from snaketune.errors import SnaketuneError
 from snaketune.launchers._arguments import StrPath, words
-from snaketune.launchers._choice import CLUSTERS, BackendChoice, choose_backend
+from snaketune.launchers._choice import BackendChoice, choose_backend
 from snaketune.launchers._logs import Follower, last_lines
 from snaketune.model.params_files import yaml_text
 from snaketune.model.resources import Resources, Status
@@ -98,7 +98,7 @@ def run_shards(
     for flag, path in (("--load_ckpt", load_ckpt), ("--load_detectron", load_detectron)):
         arguments += [] if path is None else [flag, os.fspath(path)]
     env = {"PYTHONUNBUFFERED": "1"}
-    if spans and queue.name not in CLUSTERS and "OMP_NUM_THREADS" not in os.environ:
+    if spans and not queue.capabilities.is_cluster and "OMP_NUM_THREADS" not in os.environ:
         env["OMP_NUM_THREADS"] = str(max(cpus // len(spans), 1))
 
     parts = []
@@ -114,7 +114,9 @@ def run_shards(
     for shard in parts[1:]:
         print(f"--- {shard.title}", flush=True)
         shard.output.show(sys.stdout)
-    return [_result_file(shard, FILE_DELAY if queue.name in CLUSTERS else 0) for shard in parts]
+    return [
+        _result_file(shard, FILE_DELAY if queue.capabilities.is_cluster else 0) for shard in parts
+    ]
 
 
 def _check(tag: str, total: int, binary: StrPath, shards: int | None) -> None:
@@ -151,7 +153,7 @@ def _run(backend: Backend, needs: Resources, shards: Sequence[_Shard]) -> None:
         if shards:
             print(f"--- {shards[0].title}", flush=True)
         while running:
-            time.sleep(0.5 if backend.name in CLUSTERS else 0.05)
+            time.sleep(0.5 if backend.capabilities.is_cluster else 0.05)
             ended = _ended(tracker, running)
             shards[0].output.show(sys.stdout)
             for tracked, status in ended.items():
@@ -159,7 +161,7 @@ def _run(backend: Backend, needs: Resources, shards: Sequence[_Shard]) -> None:
                     raise _failure(running[tracked], status)
                 tracker.drop(tracked)
                 del running[tracked]
-            for tracked in running.keys() - told if not backend.has_queue_elsewhere else ():
+            for tracked in running.keys() - told if not backend.capabilities.has_scheduler else ():
                 if any(status.reason == "waiting for a GPU" for status in tracked.look() or ()):
                     told.add(tracked)
                     print(f"{running[tracked].title} is waiting for a free GPU", file=sys.stderr)

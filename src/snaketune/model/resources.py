@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from snaketune.model.capabilities import DEFAULT_BACKEND, Capabilities, capabilities_of
+
 
 class Resources(NamedTuple):
     """For one task. Sizes are bytes and times are seconds."""
 
-    backend: str = "local"
+    backend: str = DEFAULT_BACKEND
     cpus: int = 1
     gpus: float = 0
     mem: int | None = None
@@ -23,6 +25,11 @@ class Resources(NamedTuple):
     site: Mapping[str, str] = {}
     avoid: Sequence[str] = ()
     """Nodes, and local GPUs as HOST:UUID, that the job is not to run on."""
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What its backend can do."""
+        return capabilities_of(self.backend)
 
     @property
     def time_limit(self) -> float | None:

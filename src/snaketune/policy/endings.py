@@ -44,7 +44,7 @@ def by_status(
         end = End("interrupted", "preempted", status.reason or "preempted")
     elif status.state == "held":
         end = End("failed", "held", f"held: {status.reason}")
-    elif status.cause == "cancelled" and job.resources.backend != "local":
+    elif status.cause == "cancelled" and job.resources.capabilities.has_scheduler:
         end = End("failed", "cancelled", f"cancelled by hand: {status.reason}")
     elif unsure:
         end = unsure

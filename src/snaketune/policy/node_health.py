@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from snaketune.model import records
+from snaketune.model.capabilities import capabilities_of
 from snaketune.model.records import End
 
 _FEWEST = 3
@@ -16,7 +17,9 @@ _COULD_BE_THE_PLACE = {
 
 def place_of(end: End) -> str:
     """As `Resources.avoid` names it. Of several GPUs, the first stands for them all."""
-    return end.gpus[0] if end.gpus else (end.node or end.host) if end.backend != "local" else ""
+    if end.gpus:
+        return end.gpus[0]
+    return end.node or end.host if capabilities_of(end.backend).is_cluster else ""
 
 
 class _Failure(NamedTuple):

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from snaketune.backends.backend import Backend
-from snaketune.backends.htcondor import HTCondorBackend
 from snaketune.backends.submit_files import item_scripts
 from snaketune.errors import SnaketuneError
 from snaketune.model import placeholders
@@ -32,7 +31,7 @@ def plan_shards(
     if spec.inputs:
         return _plan_packed(spec, stage, folder, failed)
     own = folder.flows(stage)
-    native = bool(spec.submit_file) and isinstance(backend, HTCondorBackend)
+    native = bool(spec.submit_file) and backend.capabilities.runs_submit_files
     kept = set(records.listing(own.finished if spec.submit_file else own.results))
     if spec.submit_file:
         flows = _queue_items(Path(folder.path, spec.submit_file), folder, backend)
@@ -129,7 +128,7 @@ def _queue_items(file: Path, folder: TrialFolder, backend: Backend) -> dict[str,
     if not records.stat(str(file)) or file.is_dir():
         raise NoFlows(f"missing file: the training did not write {file}")
     try:
-        if isinstance(backend, HTCondorBackend):
+        if backend.capabilities.runs_submit_files:
             scripts = [""] * backend.count_items(file, Path(folder.path))
         else:
             scripts = item_scripts(file, Path(folder.path), MAX_FLOWS + 1)

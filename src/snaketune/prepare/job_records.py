@@ -45,7 +45,7 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
         folder.part_empty_logs(stage)
     this = next_try(position.ends, spec.retries, context.resources[stage])
     needs, environment = this.needs, context.environments.get(stage)
-    gpus = needs.gpus if needs.backend == "local" else math.ceil(needs.gpus)
+    gpus = needs.gpus if needs.capabilities.splits_gpus else math.ceil(needs.gpus)
     places = Places(folder.path, os.path.abspath(context.workdir))
     project = os.path.relpath(context.workdir, folder.real_path)
     if name := own_params_file(config, stage):
@@ -76,7 +76,7 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
         inputs=context.inputs.get(stage, {}),
         command=spec.digest,
         code=context.code(),
-        bell=folder.bell if needs.backend != "local" else None,
+        bell=folder.bell if needs.capabilities.is_cluster else None,
     )
     if position.done and (folder.is_shared or not config.stages.is_classic):
         job = job._replace(found=_found(trial))

@@ -13,8 +13,8 @@ def driver_job(tree: Tree, is_running: bool) -> tuple[str, bool]:
         return "" if is_running else told, False
     ids = [job.ids[0] for job in files.jobs(submission.key).values() if job.ids]
     backend = submission.resources.backend
-    if is_running and backend == "slurm" and len(ids) > 1:
-        return f"It runs as slurm job {ids[-2]}, and job {ids[-1]} waits to take over.", True
+    if is_running and submission.resources.capabilities.has_dependencies and len(ids) > 1:
+        return f"It runs as {backend} job {ids[-2]}, and job {ids[-1]} waits to take over.", True
     if is_running:
         return f"It runs as {backend} job {''.join(ids[-1:])}.", True
     queued = f"The driver is queued or starting, as {backend} job {''.join(ids[-1:])}."

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from snaketune.engine.context import Context, Limits
 from snaketune.errors import SnaketuneError
+from snaketune.model.capabilities import DEFAULT_BACKEND
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.prepare.environments import Builder
@@ -72,7 +73,7 @@ def read(workflow: Any, config: Config, rules: Mapping[str, list[Any]]) -> Stage
         ours = scratch.job_resources(config, stage)
         declared = _declared(rule.name, written, ours)
         if internals.is_marked_local(workflow, rule):
-            declared["backend"] = "local"
+            declared["backend"] = DEFAULT_BACKEND
         by_rule = {k: v for r in rules[stage] for k, v in profile.by_rule.get(r.name, {}).items()}
         own = profile._replace(by_rule={rule.name: by_rule})
         resources[stage] = own.for_rule(rule.name, spec.needs, declared)

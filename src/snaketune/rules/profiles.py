@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from snaketune.config import site_profile
 from snaketune.config.profile import Profile
 from snaketune.errors import SnaketuneError, alternatives
+from snaketune.model.capabilities import BACKENDS
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.rules.scratch import job_resources
@@ -115,6 +116,5 @@ def _adopted(profile: Profile, options: Mapping[str, Any]) -> Profile:
         raise SnaketuneError(
             "The profile's shared-fs-usage: jobs must see the trials' folders. Remove the key."
         )
-    programs = {"slurm": "sbatch", "htcondor": "condor_submit"}
-    here = [backend for backend, program in programs.items() if shutil.which(program)]
+    here = [name for name, backend in BACKENDS.items() if shutil.which(backend.submit_program)]
     return site_profile.adopted(profile, options, here)

@@ -177,7 +177,7 @@ class SweepJobs:
         context = driver.prepare(replace(context, most_in_flight=jobs or sys.maxsize))
         if not self._invocation.has_own_executor:
             context = self._delegating(driver, context)
-        elif any(needs.backend == "local" for needs in context.resources.values()):
+        elif not all(needs.capabilities.has_scheduler for needs in context.resources.values()):
             self._local.spawn = Forks().spawn
         driver.begin(context, draw="suggest" in steps)
 

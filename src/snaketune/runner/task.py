@@ -6,6 +6,7 @@ import time
 from functools import partial
 
 from snaketune import faults
+from snaketune.backends.registry import node_of
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import (
     DISK_FULL,
@@ -21,7 +22,7 @@ from snaketune.model.records import (
 )
 from snaketune.policy.symptoms import diagnose
 from snaketune.processes import hostname
-from snaketune.runner import node
+from snaketune.runner import machine
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store import records
 from snaketune.store.folder import AttemptFiles, TrialFolder
@@ -57,7 +58,8 @@ def _run(files: AttemptFiles, task: int) -> int:
         if time.monotonic() > deadline:
             raise SnaketuneError(f"{files.path('job')} is not there. Is its file system shared?")
         time.sleep(0.5)
-    lock, where = files.lock(task), node.name(job.resources.backend)
+    lock = files.lock(task)
+    where = node_of(job.resources.backend).name()
     while True:
         if files.kinds() & {"end", f"part-{task}"}:
             return 0
@@ -70,7 +72,7 @@ def _run(files: AttemptFiles, task: int) -> int:
         return 0
     files.remove(f"guess-{task}")
     started, began = time.time(), time.monotonic()
-    if job.tasks > 1 and job.resources.backend != "local":
+    if job.tasks > 1 and job.resources.capabilities.is_cluster:
         faults.patiently(partial(files.keep_own_logs, task))
     shard = f", shard {task}" if job.tasks > 1 else ""
     files.folder.note(
@@ -78,7 +80,7 @@ def _run(files: AttemptFiles, task: int) -> int:
     )
     part = _execute(files, job, task, Watch(files, job, lock), spent)
     seconds = time.monotonic() - began
-    ended, gpus = started + seconds, node.leased_gpus(job.resources.gpus)
+    ended, gpus = started + seconds, machine.leased_gpus(job.resources.gpus)
     part = part._replace(started=started, ended=ended, seconds=seconds + spent)
     part = part._replace(host=hostname(), node=where, gpus=gpus)
     if part.unsure:
@@ -106,7 +108,7 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
     }
     if job.hide_gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
-    if job.resources.gpus > 1 and node.mig_slices() > 1:
+    if job.resources.gpus > 1 and machine.mig_slices() > 1:
         fix = "a process can use one only. Ask for whole GPUs, or for 'gpus: 1'"
         return End("interrupted", REJECTED, f"it was given MIG slices, of which {fix}")
     faults.patiently(partial(os.chdir, os.path.join(files.folder.path, job.cwd)))

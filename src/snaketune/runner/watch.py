@@ -6,10 +6,11 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 
+from snaketune.backends.registry import node_of
 from snaketune.faults import is_passing
 from snaketune.model.records import OUT_OF_MEMORY, SHARED_RESULTS, SILENCE, End, JobRecord
 from snaketune.policy.endings import by_exit_code, out_of_time
-from snaketune.runner import node
+from snaketune.runner import machine
 from snaketune.runner.group import Group
 from snaketune.store import records
 from snaketune.store.folder import AttemptFiles
@@ -36,10 +37,11 @@ class Watch:
         self._next_search, self._next_census = self._started + 2, self._started + 0.5
         self._deadline = self._warn_at = float("inf")
         self._terminated = self._is_halted = False
-        self._is_slurm = job.resources.backend == "slurm"
-        self._has_steps = self._is_slurm and "srun" in job.script
+        self._node = node_of(job.resources.backend)
+        self._has_scheduler = job.resources.capabilities.has_scheduler
+        self._has_steps = bool(self._node.step_launcher) and self._node.step_launcher in job.script
         self._silent_since, self._sizes = self._started, list[object]()
-        self._oom_kills = 0 if job.resources.backend == "local" else node.oom_kills()
+        self._oom_kills = machine.oom_kills() if self._has_scheduler else 0
         self.warned = False
         """Whether the command was told that its job is about to end, and heard it."""
         self._wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -58,8 +60,8 @@ class Watch:
         if not job.limit:
             return
         left = job.limit - (0 if job.continues else spent)
-        if job.continues and self._is_slurm:
-            real = node.seconds_left()
+        if job.continues:
+            real = self._node.seconds_left()
             left = real if real and 0 < real < left else left
         self._deadline = self._started + left
         if job.continues and job.resources.warn_signal:
@@ -92,21 +94,20 @@ class Watch:
     def judge(self, code: int) -> End:
         """What an exit code means. A scheduler that ends a job signals the command and us alike,
         and the command may be quicker: so wait a moment before believing the code."""
-        local = self._job.resources.backend == "local"
-        if code and not local and node.oom_kills() > self._oom_kills:
+        if code and self._has_scheduler and machine.oom_kills() > self._oom_kills:
             return End("failed", OUT_OF_MEMORY, OUT_OF_MEMORY)
-        moment = 0.5 if code in _KILLED + _TERMINATED else 0 if local else 0.02
+        moment = 0.5 if code in _KILLED + _TERMINATED else 0.02 if self._has_scheduler else 0
         until = time.monotonic() + moment
         while not self._terminated and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, 0.01))
         if self._terminated:
             self.check()
-        if self._has_steps and node.is_preempted():
-            raise Stopped(End("interrupted", "preempted", "SLURM preempted it"))
+        if self._has_steps and (preemption := self._node.preemption()):
+            raise Stopped(End("interrupted", "preempted", preemption))
         if code == 0:
             records.waits_for_space = True
             return End("done")
-        return by_exit_code(code)._replace(unsure=code in _KILLED and not local)
+        return by_exit_code(code)._replace(unsure=code in _KILLED and self._has_scheduler)
 
     def wait_for(self, condition: Callable[[], object]) -> bool:
         """Look again and again, for as long as a file may take to show."""
@@ -143,12 +144,14 @@ class Watch:
         """One SIGTERM, and SIGKILL after the stage's grace, or after the scheduler's."""
         if group := self._group:
             grace = self._job.resources.kill_grace
-            if self._terminated and not self._is_halted and self._job.resources.backend != "local":
+            if self._terminated and not self._is_halted and self._has_scheduler:
                 grace = max(grace, _LONGEST_SITE_GRACE)
-            if not group.was_signalled(wait=0.3 if self._terminated and self._is_slurm else 0):
-                if sruns := group.runs("srun") if self._is_slurm else []:
-                    node.signal_steps()
-                group.ask_to_end(but=sruns)
+            if not group.was_signalled(wait=self._node.signal_spread if self._terminated else 0):
+                launcher = self._node.step_launcher
+                steps = group.runs(launcher) if launcher else []
+                if steps:
+                    self._node.terminate_steps()
+                group.ask_to_end(but=steps)
             group.await_end(grace, meanwhile=self._lock.beat)
         self.close()
 
@@ -173,9 +176,10 @@ class Watch:
                 raise
         finally:
             records.patience = patience
-        if self._is_slurm and self._group and not self._has_steps and now >= self._next_census:
+        launcher = self._node.step_launcher
+        if launcher and self._group and not self._has_steps and now >= self._next_census:
             self._next_census = now + min(max((now - self._started) / 5, 1), 10)
-            self._has_steps = bool(self._group.runs("srun"))
+            self._has_steps = bool(self._group.runs(launcher))
 
     def _mind_shared_logs(self, now: float) -> None:
         """Better now than when hours of trainings have been mixed up."""

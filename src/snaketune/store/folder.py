@@ -226,7 +226,9 @@ class AttemptFiles:
 
     def write(self, kind: str, record: NamedTuple, *, replace: bool = True) -> bool:
         # A power cut ends local jobs anyway, and a damaged job or shard list counts as interrupted.
-        is_local_job = isinstance(record, JobRecord) and record.resources.backend == "local"
+        is_local_job = (
+            isinstance(record, JobRecord) and not record.resources.capabilities.is_cluster
+        )
         sync = not is_local_job and not isinstance(record, Todo | Wait)
         return records.write(self.path(kind), record, replace=replace, sync=sync)
 

@@ -106,7 +106,7 @@ class StoredTrial:
             running,
             INTERRUPTED if dead else wait.reason if wait else "",
             Span.in_order(live.stage, job.submitted, started, ended, *used, host),
-            in_cluster_queue=bool(job.ids) and job.resources.backend != "local",
+            in_cluster_queue=bool(job.ids) and job.resources.capabilities.is_cluster,
         )
 
     def shelve(self) -> int:

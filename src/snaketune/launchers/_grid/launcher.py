@@ -17,7 +17,7 @@ from snaketune.backends.hosts import Host
 from snaketune.config.yaml12 import read_file
 from snaketune.errors import SnaketuneError
 from snaketune.launchers._arguments import StrPath, words
-from snaketune.launchers._choice import CLUSTERS, BackendChoice, choose_backend, choose_host
+from snaketune.launchers._choice import BackendChoice, choose_backend, choose_host
 from snaketune.launchers._grid.folders import OWN_FOLDER, folder_name, make_folders, usual_root
 from snaketune.launchers._grid.points import Grid, variants
 from snaketune.launchers._grid.staging import stage
@@ -155,7 +155,7 @@ class Launcher:
         host = Host(self.server)
         backend, needs = choose_backend(choice, "tsp", Resources(gpus=self.num_gpus), host)
         # The nodes of a cluster do not see this machine's temporary folder.
-        root = self._root() or (scratch_path("runs") if backend.name in CLUSTERS else None)
+        root = self._root() or (scratch_path("runs") if backend.capabilities.is_cluster else None)
         labels = [f"{self.name}-{run}" for run in configs]
         names = [folder_name(label) for label in labels]
         with tempfile.TemporaryDirectory(prefix="snaketune-") as scratch:
@@ -186,7 +186,7 @@ class Launcher:
             place = f"{self.server}:{folder}" if self.server else folder
             print(f"Would run {run.command} in {place}" if dry else f"Queued {label} in {place}")
         # Local jobs wait in this process, and would never start if it ended.
-        while backend.name == "local" and not dry:
+        while not backend.capabilities.has_scheduler and not dry:
             if all(run.status().state != "queued" for run in runs):
                 break
             time.sleep(0.1)

@@ -1,0 +1,28 @@
+"""A backend's node side: what a running job can learn from its scheduler, and ask of it.
+
+Runners import the node sides, so these use only the standard library.
+"""
+
+
+class Node:
+    """The defaults suit a backend that tells its jobs nothing."""
+
+    step_launcher = ""
+    """The program that starts steps: processes of the job that only the scheduler can signal."""
+    signal_spread = 0.0
+    """The seconds that the scheduler takes to signal every process of a job, if it does that."""
+
+    def name(self) -> str:
+        """Return the scheduler's name for this machine, by which a job can be kept from it."""
+        return ""
+
+    def seconds_left(self) -> float | None:
+        """Return the time until the scheduler ends this job, if it is known."""
+        return None
+
+    def preemption(self) -> str:
+        """Say that the scheduler is preempting this job, if it told only the job's steps."""
+        return ""
+
+    def terminate_steps(self) -> None:
+        """Have the scheduler send SIGTERM to this job's steps."""

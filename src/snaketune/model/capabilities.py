@@ -1,0 +1,62 @@
+"""The backends that a profile can name, and what each of them can do.
+
+Code outside `backends/` asks what a backend can do, never which one it is. The classes are named
+by text, so that a runner loads only its own node side and pure code loads neither.
+"""
+
+from typing import NamedTuple
+
+
+class Capabilities(NamedTuple):
+    """The defaults describe a plain batch scheduler."""
+
+    is_cluster: bool = True
+    """Its jobs run on nodes that a scheduler chooses, which see the files after a delay."""
+    has_scheduler: bool = True
+    """Another program queues its jobs, signals them, and lets the user cancel them."""
+    splits_gpus: bool = False
+    """Jobs can share a GPU. Otherwise a fraction is rounded up."""
+    runs_submit_files: bool = False
+    """It runs a script's own submit file as it is, with no runner."""
+    has_dependencies: bool = False
+    """A job can wait in the queue until another has ended."""
+    tells_time_left: bool = False
+    """A job can learn when the scheduler will end it."""
+
+
+class Registration(NamedTuple):
+    backend_class: str
+    """The `Backend` that submits and follows jobs, as MODULE:CLASS."""
+    node_class: str
+    """The `Node` that a running job consults, as MODULE:CLASS."""
+    capabilities: Capabilities
+    submit_program: str = ""
+    """Finding it on PATH shows that this machine can submit to the backend."""
+
+
+DEFAULT_BACKEND = "local"
+BACKENDS = {
+    "local": Registration(
+        "snaketune.backends.local:LocalBackend",
+        "snaketune.backends.node:Node",
+        Capabilities(is_cluster=False, has_scheduler=False, splits_gpus=True),
+    ),
+    "slurm": Registration(
+        "snaketune.backends.slurm:SlurmBackend",
+        "snaketune.backends.slurm_node:SlurmNode",
+        Capabilities(has_dependencies=True, tells_time_left=True),
+        submit_program="sbatch",
+    ),
+    "htcondor": Registration(
+        "snaketune.backends.htcondor:HTCondorBackend",
+        "snaketune.backends.htcondor_node:HTCondorNode",
+        Capabilities(runs_submit_files=True),
+        submit_program="condor_submit",
+    ),
+}
+
+
+def capabilities_of(backend: str) -> Capabilities:
+    """Return what `backend` can do. A record may name none, or one that is not known here."""
+    registration = BACKENDS.get(backend)
+    return registration.capabilities if registration else Capabilities()
