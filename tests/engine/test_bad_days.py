@@ -9,11 +9,12 @@ from support.fake_cluster import FakeCluster
 
 from snaketune.driver import console
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import DISK_FULL, End
+from snaketune.model.ends import TaskEnd
+from snaketune.model.records import DISK_FULL
 from snaketune.store import records
 from snaketune.sweeps.view import View
 
-FAILED = End("failed", "exit code", "exit code 1")
+FAILED = TaskEnd("failed", "exit code", "exit code 1")
 
 
 def first_free(cluster, nodes=("bad", "n1", "n2", "n3")):
@@ -83,7 +84,7 @@ def test_a_sweep_in_which_most_settings_fail_is_not_taken_for_broken(tmp_path):
 
 
 def test_a_full_disk_on_one_node_costs_time_and_on_all_stops_the_sweep(tmp_path):
-    full, cluster = End("interrupted", DISK_FULL, "the disk is full"), FakeCluster(tmp_path)
+    full, cluster = TaskEnd("interrupted", DISK_FULL, "the disk is full"), FakeCluster(tmp_path)
     place = first_free(cluster)
     assert (
         cluster.run(lambda t: full if t.host == "bad" else cluster.succeed(t), place)
@@ -145,7 +146,7 @@ def test_a_forced_redo_that_is_killed_half_way_is_finished_by_the_next_run(tmp_p
         patch.setattr(records, "write", die_at_the_third)
         cluster.restart(["metric"])
     cluster.restart()
-    cluster.run(lambda _: End("done", metrics={"loss": -1}))
+    cluster.run(lambda _: TaskEnd("done").measuring(metrics={"loss": -1}))
     assert [o.metrics["loss"] for o in cluster.sweep.outcomes.values()] == [-1] * 4
     cluster.restart()
     cluster.run()

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from snaketune.cli.app import app
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import End
+from snaketune.model.ends import TaskEnd
 from snaketune.store import cleaning
 
 STAGES = {
@@ -27,7 +27,7 @@ def run(cluster, failing=(), running=()):
                 path.parent.mkdir(exist_ok=True)
                 path.write_text("1")
         elif task.stage == "metric" and (x := cluster.params(task)["x"]) in (*failing, *running):
-            return End("failed", "exit code", "exit code 1") if x in failing else None
+            return TaskEnd("failed", "exit code", "exit code 1") if x in failing else None
         return cluster.succeed(task)
 
     if not running:

@@ -5,7 +5,7 @@ from statistics import median
 
 from support.fake_cluster import FakeCluster
 
-from snaketune.model.records import End
+from snaketune.model.ends import TaskEnd
 
 
 def test_later_draws_use_earlier_results(tmp_path):
@@ -33,7 +33,7 @@ def test_auto_reuses_a_shared_stage_the_more_it_costs(tmp_path):
             params = cluster.params(task)
             if task.stage != dear or cluster.clock.now() - task.started >= 50:
                 loss = (math.log10(params["a"]) + 2) ** 2 + math.sin(9 * params.get("x", 0))
-                return End("done", metrics={"loss": loss})
+                return TaskEnd("done").measuring(metrics={"loss": loss})
 
         assert cluster.run(script) == ["done"] * 24
         values = {outcome.draw.params["a"] for outcome in cluster.sweep.outcomes.values()}
@@ -50,7 +50,7 @@ def test_auto_does_not_return_to_a_shared_stage_that_failed(tmp_path):
     space = {"a": {"uniform": [0, 1]}, "x": {"uniform": [0, 1]}}
     stages = {"prepare": {"command": "true", "uses": ["a"]}, "fit": {"command": "true"}}
     cluster = FakeCluster(tmp_path, stages, 16, 1, {"algorithm": "auto"}, space=space)
-    broken = End("failed", "exit code", "exit code 1")
+    broken = TaskEnd("failed", "exit code", "exit code 1")
     cluster.run(lambda task: broken if cluster.params(task)["a"] > 0.6 else cluster.succeed(task))
     failed = [o.draw.params["a"] for o in cluster.sweep.outcomes.values() if o.status == "failed"]
     assert 0 < len(failed) == len(set(failed))
@@ -60,6 +60,8 @@ def test_a_broken_constraint_teaches_the_sampler(tmp_path):
     top = {"space": {"x": {"uniform": [0, 1]}}, "constraints": {"metric": "size", "above": 0.7}}
     cluster = FakeCluster(tmp_path, None, 14, 1, {"algorithm": "auto"}, **top)
     cluster.run(
-        lambda t: End("done", metrics=dict.fromkeys(["loss", "size"], cluster.params(t)["x"]))
+        lambda t: TaskEnd("done").measuring(
+            metrics=dict.fromkeys(["loss", "size"], cluster.params(t)["x"])
+        )
     )
     assert 0.7 <= cluster.sweep.ranking.best.params["x"] < 0.72

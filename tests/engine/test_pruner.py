@@ -6,7 +6,7 @@ import pytest
 from support.fake_cluster import FakeCluster
 
 from snaketune.engine.curves import Curves
-from snaketune.model.records import End
+from snaketune.model.ends import TaskEnd
 from snaketune.store import records
 
 STEPS = 20
@@ -32,7 +32,7 @@ def train(cluster, value, steps=STEPS):
             records.make_folder(flows := f"{task.files.folder.path}/flows")
             records.write_file(f"{flows}/0.json", b"{}", sync=False)
         if step == steps or "halt" in task.files.kinds():
-            return End("done", metrics={"loss": x, "acc": -x, "val": value(x, step)})
+            return TaskEnd("done").measuring(metrics={"loss": x, "acc": -x, "val": value(x, step)})
 
     cluster.run(script)
     return [o.draw.params["x"] for o in cluster.sweep.outcomes.values() if o.status == "pruned"]
@@ -164,7 +164,7 @@ def test_each_training_of_a_chain_is_judged_among_its_own(tmp_path):
         name, value = ("progress", x) if task.stage == "train" else ("tune", -100 - x)
         with open(f"{task.files.folder.path}/{name}.jsonl", "a") as file:
             print(json.dumps({"step": step, "val": falling(value, step)}), file=file)
-        return End("done", metrics={"loss": x}) if step == STEPS else None
+        return TaskEnd("done").measuring(metrics={"loss": x}) if step == STEPS else None
 
     assert cluster.run(script) == ["done", "done", "done", "pruned"]
     assert cluster.sweep.outcomes[3].stage == "tune"

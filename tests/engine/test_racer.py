@@ -7,7 +7,8 @@ import pytest
 from support.fake_cluster import FakeCluster
 from support.project import RESULT
 
-from snaketune.model.records import End, Todo
+from snaketune.model.ends import TaskEnd
+from snaketune.model.records import Todo
 from snaketune.tuning.racing import margin_of
 
 RACE = {"key": "out.cost", "mode": "min"}
@@ -27,7 +28,7 @@ class Racetrack(FakeCluster):
     def _train(self, shards=()):
         for task in shards:
             results = {path: path.read_bytes() for path in self._results(task).glob("*")}
-            task.finish(End("done"))
+            task.finish(TaskEnd("done"))
             for path, data in results.items():  # the fake's own hold no numbers
                 path.write_bytes(data)
         self.start(1)

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 from support.fake_cluster import FakeCluster
 
-from snaketune.model.records import End
+from snaketune.model.ends import TaskEnd
 
-FAILED = End("failed", "exit code", "exit code 3")
+FAILED = TaskEnd("failed", "exit code", "exit code 3")
 SPACE = {"a": {"choice": [1, 2]}, "b": {"choice": [1, 2]}, "x": {"randint": [0, 1]}}
 
 
@@ -89,7 +89,7 @@ def test_a_gate_judges_a_shared_training_once_for_all_its_trials(tmp_path):
     cluster = chain(tmp_path, parallel=1, score=gate)
 
     def script(task):
-        return End("done", metrics={"loss": cluster.params(task).get("b", 0)})
+        return TaskEnd("done").measuring(metrics={"loss": cluster.params(task).get("b", 0)})
 
     statuses = cluster.run(script)
     assert statuses[::2] == statuses[1::2] and {"done", "pruned"} == set(statuses)

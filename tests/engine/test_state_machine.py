@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from support.fake_cluster import FakeCluster
 
 from snaketune.backends.backend import LOST
-from snaketune.model.records import End
+from snaketune.model.ends import End, TaskEnd
 from snaketune.model.resources import Status
 
 TRIALS = 4
@@ -74,7 +74,7 @@ class Cluster(RuleBasedStateMachine):
     @rule(index=which)
     def a_script_fails(self, index):
         for task in self.pick(index, "running"):
-            self.end(task, End("failed", "exit code", "exit code 1"))
+            self.end(task, TaskEnd("failed", "exit code", "exit code 1"))
             self.failures[task.name] += 1
 
     @rule(index=which, how=st.sampled_from([LOST, Status("ended", "preempted", "NODE_FAIL")]))

@@ -3,7 +3,8 @@
 import pytest
 
 from snaketune.model import records
-from snaketune.model.records import End, FlowCounts, Holder, JobRecord
+from snaketune.model.ends import End, TaskEnd, Times, Where
+from snaketune.model.records import FlowCounts, Holder, JobRecord
 from snaketune.model.resources import Resources, Status
 from snaketune.policy.endings import by_status, of_attempt
 from snaketune.policy.plan import Start, start_of
@@ -77,14 +78,20 @@ def test_the_time_before_a_requeue_is_by_the_holders_own_clock(skew):
 @pytest.mark.parametrize(("tolerated", "outcome"), [(1, "failed"), (2, "done")])
 def test_shards_fail_together_and_name_the_worst_host(tolerated, outcome):
     job = JOB._replace(flows=FlowCounts(9, failed={"0": "earlier"}, tolerated=tolerated))
-    parts = [End("done", host="good"), End("done", host="bad", failed_flows={"5": "exit code 1"})]
-    assert (end := of_attempt(job, parts, 0)).outcome == outcome and end.host == "bad"
+    parts = [
+        TaskEnd("done", where=Where("good")),
+        TaskEnd("done", where=Where("bad"), failed_flows={"5": "exit code 1"}),
+    ]
+    assert (end := of_attempt(job, parts, 0)).outcome == outcome and end.where.host == "bad"
 
 
 def test_only_failures_use_retries_and_only_continuations_use_the_timeout():
     needs = Resources(timeout=100, walltime=40, mem=2, max_mem=3)
-    ends = [End("failed", records.OUT_OF_MEMORY, mem=2), End("continued", seconds=40)]
-    ends += [End("interrupted", seconds=39), End("continued", seconds=40)]
+    ends = [
+        End("failed", records.OUT_OF_MEMORY, where=Where(mem=2)),
+        End("continued", times=Times(seconds=40)),
+    ]
+    ends += [End("interrupted", times=Times(seconds=39)), End("continued", times=Times(seconds=40))]
     this = next_try(ends, 2, needs)
     assert (this.number, this.retries_left, this.needs.mem) == (2, 1, 3)
     assert (this.limit, this.continues) == (20, False)

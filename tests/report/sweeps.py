@@ -8,7 +8,8 @@ from random import Random
 from unittest import mock
 
 from snaketune.config.load import validate
-from snaketune.model.records import Draw, End, FlowCounts, JobRecord
+from snaketune.model.ends import TaskEnd, Times
+from snaketune.model.records import Draw, FlowCounts, JobRecord
 from snaketune.model.resources import Resources
 from snaketune.params import params_hash
 from snaketune.store.tree import Tree
@@ -62,14 +63,14 @@ class Written:
                 job = JobRecord(stage, 1, dict(upstream), "", "", "", moment, needs, "", "", 1)
                 job = job._replace(gpus_held=int(first))
                 ran = seconds if first else seconds / 4
-                part = (train or End("done"))._replace(started=moment + wait, seconds=ran)
+                part = (train or TaskEnd("done"))._replace(times=Times(moment + wait, seconds=ran))
                 moment += wait + ran
                 if stage == "flows":
                     job = job._replace(flows=FlowCounts(100, tolerated=50))
                     failed = {f"{n}.json": "exit code 1" for n in range(failed_flows)}
                     part = part._replace(failed_flows=failed)
                 if stage == self.config.stages.results_stage and metrics:
-                    part = part._replace(metrics=metrics)
+                    part = part.measuring(metrics=metrics)
                 folder.attempt(stage, 1).conclude(job, [part], moment)
                 upstream[stage] = 1
                 if train:
@@ -83,7 +84,7 @@ class Written:
 
 
 def verdict(outcome, cause="", reason=""):
-    return End(outcome, cause, reason or cause)
+    return TaskEnd(outcome, cause, reason or cause)
 
 
 def realistic(path, trials, repeats=1, **top):

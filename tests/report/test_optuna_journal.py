@@ -10,7 +10,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from support.fake_cluster import FakeCluster
 
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import End
+from snaketune.model.ends import TaskEnd
 from snaketune.report.optuna_journal import write_journal
 from snaketune.sweeps.table_reader import read_table
 
@@ -34,12 +34,16 @@ def cluster(tmp_path):
     objective = {"metric": "loss", "mode": "max"}
     search = {"algorithm": "random"}
     made = FakeCluster(tmp_path, trials=8, search=search, space=SPACE, objective=objective)
-    ends = iter([End("failed", "exit code", "exit code 3"), End("pruned", "pruned", "slow")])
+    ends = iter(
+        [TaskEnd("failed", "exit code", "exit code 3"), TaskEnd("pruned", "pruned", "slow")]
+    )
 
     def script(task):
         lines = [json.dumps({"step": 5 * n, "lr": 1, "val_loss": n / 2}) + "\n" for n in (1, 2)]
         Path(task.files.folder.progress).write_text("".join(lines))
-        return next(ends, None) or End("done", metrics={"loss": made.params(task)["lr"], "n": 2})
+        return next(ends, None) or TaskEnd("done").measuring(
+            metrics={"loss": made.params(task)["lr"], "n": 2}
+        )
 
     made.run(script)
     return made

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.project import FLOW, RESULT, TRAIN
 
-from snaketune.engine import fan_out as planning
+from snaketune.prepare import fan_out as planning
 
 SOLVER = """
 import os, numpy

@@ -8,7 +8,8 @@ from snaketune.backends.tracker import Tracker
 from snaketune.config.load import from_mapping
 from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
-from snaketune.model.records import Draw, End, Holder, JobRecord, Request, Todo
+from snaketune.model.ends import TaskEnd, Times, Verdict, Where
+from snaketune.model.records import Draw, Holder, JobRecord, Request, Todo
 from snaketune.model.resources import Resources, Status
 from snaketune.processes import identify
 from snaketune.store import records
@@ -58,7 +59,7 @@ class Task:
     def finish(self, end):
         job, now, folder = self.record, self.clock.now(), self.files.folder
         if "halt" in self.files.kinds():
-            end = self.files.read("halt", End)
+            end = TaskEnd(*self.files.read("halt", Verdict))
         if end.outcome == "done" and job.flows:
             names = self.files.read(f"todo-{self.index}", Todo).flows
             records.make_folder(results := folder.flows(self.stage).results)
@@ -68,9 +69,11 @@ class Task:
         elif end.outcome == "done":
             folder.raise_flag(self.stage)
             records.write_file(f"{folder.path}/results.json", b"{}", sync=False)
-        end = end._replace(started=self.started, ended=now, host=self.host, node=self.host)
-        self.files.write(f"part-{self.index}", end._replace(seconds=abs(now - self.started)))
-        parts = [self.files.read(f"part-{task}", End) for task in range(job.tasks)]
+        times = Times(self.started, now, abs(now - self.started))
+        self.files.write(
+            f"part-{self.index}", end._replace(times=times, where=Where(self.host, self.host))
+        )
+        parts = [self.files.read(f"part-{task}", TaskEnd) for task in range(job.tasks)]
         if all(parts):
             self.files.conclude(job, parts, now)
         self.files.ring(job)
@@ -184,10 +187,10 @@ class FakeCluster:
         return records.read(f"{task.files.folder.records}/draw.json", Draw).params
 
     def succeed(self, task):
-        return End("done", metrics={"loss": self.params(task).get("x", 0)})
+        return TaskEnd("done").measuring(metrics={"loss": self.params(task).get("x", 0)})
 
     def run(self, script=None, host=lambda task: "node0", rounds=5000):
-        """To the end. `script` gives each task's End, or None to leave it running."""
+        """To the end. `script` gives each task's TaskEnd, or None to leave it running."""
         for _ in range(rounds):
             if self.engine.is_idle:
                 return self.statuses()

@@ -7,7 +7,7 @@ from support.fake_cluster import FakeCluster
 
 from snaketune.driver import console
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import End
+from snaketune.model.ends import TaskEnd
 from snaketune.report.files import ResultFiles
 from snaketune.report.table import columns_and_rows
 
@@ -29,7 +29,9 @@ def test_the_best_trial_fits_todays_space(tmp_path):
     assert best is None and "Raise search.trials" in said and not any(r["in_space"] for r in rows)
     cluster.raw["search"]["trials"] = 6
     cluster.restart()
-    cluster.run(lambda task: End("done", metrics={"loss": 5 - cluster.params(task)["x"]}))
+    cluster.run(
+        lambda task: TaskEnd("done").measuring(metrics={"loss": 5 - cluster.params(task)["x"]})
+    )
     best, rows, said = collect(cluster)
     assert (best["number"], best["better_outside_space"]["number"]) == (5, 0)
     assert [row["in_space"] for row in rows] == [False] * 4 + [True] * 2 and "outside" in said

@@ -8,7 +8,7 @@ from support.fake_cluster import FakeCluster
 
 from snaketune.config.load import from_mapping, load
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import End
+from snaketune.model.ends import TaskEnd
 from snaketune.report.table import columns_and_rows, csv_text
 from snaketune.sweeps.importing import import_trials
 
@@ -19,7 +19,10 @@ STAGES = {"train": {"command": "true"}, "metric": {"command": "true"}}
 def old(tmp_path):
     """Done, failed, pruned and still running. Each has left a results file with a fine loss."""
     cluster = FakeCluster(tmp_path / "old", STAGES, parallel=4)
-    ends = {1: End("failed", "exit code", "exit code 3"), 2: End("pruned", "pruned", "slow")}
+    ends = {
+        1: TaskEnd("failed", "exit code", "exit code 3"),
+        2: TaskEnd("pruned", "pruned", "slow"),
+    }
 
     def script(task):
         x = cluster.params(task)["x"]
@@ -80,7 +83,7 @@ def test_a_tree_with_a_shared_stage_is_imported_with_its_files(tmp_path):
     def script(task):
         if task.stage == "prepare":
             Path(task.files.folder.path, "table").write_text("rows")
-            return End("done", metrics={"rows": 5})
+            return TaskEnd("done").measuring(metrics={"rows": 5})
         return old.succeed(task)
 
     old.run(script)
@@ -96,7 +99,7 @@ def test_rows_are_done_in_a_chain_with_a_shared_stage(tmp_path):
     stages = {"prepare": {"command": "true", "uses": []}, "fit": {"command": "true"}}
     (tmp_path / "old.csv").write_text("x,loss\n0,0.5\n")
     import_into(new := FakeCluster(tmp_path, stages, trials=2), tmp_path / "old.csv")
-    new.run(lambda task: End("done", metrics={"loss": 1}))
+    new.run(lambda task: TaskEnd("done").measuring(metrics={"loss": 1}))
     assert new.statuses() == ["done"] * 2 and len(new.scheduler.jobs) == 2
     with pytest.raises(SnaketuneError, match="imported from a table"):
         new.restart(["fit"])

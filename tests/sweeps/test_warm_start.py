@@ -4,7 +4,7 @@ import pytest
 from support.fake_cluster import FakeCluster
 
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import End
+from snaketune.model.ends import TaskEnd
 
 SPACE = {"x": {"uniform": [0, 1]}, "net": {"kind": {"choice": ["a", "b"]}}, "epochs": 2}
 
@@ -16,7 +16,7 @@ def sweep(folder, trials, space=SPACE, metric="loss", **search):
     def end(task):
         params = cluster.params(task)
         loss = abs(params["x"] - 0.8) + (params["net"]["kind"] == "a")
-        return End("done", metrics={metric: loss})
+        return TaskEnd("done").measuring(metrics={metric: loss})
 
     cluster.run(end)
     return cluster

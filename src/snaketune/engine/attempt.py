@@ -5,7 +5,8 @@ from pathlib import Path
 
 from snaketune.backends.backend import Job, Rejected
 from snaketune.engine.context import Context
-from snaketune.model.records import OUT_OF_MEMORY, REJECTED, End, JobRecord, Wait
+from snaketune.model.ends import TaskEnd, Verdict
+from snaketune.model.records import OUT_OF_MEMORY, REJECTED, JobRecord, Wait
 from snaketune.model.resources import Status
 from snaketune.policy.endings import by_status
 from snaketune.prepare.job_records import place_of
@@ -36,7 +37,7 @@ class LiveAttempt:
         self._news_at = self._next_look = self._clock.elapsed()
         self._first_seen: dict[object, float] = {}
         self._waiting_for = ""
-        self._halt: End | None = None
+        self._halt: Verdict | None = None
 
     @property
     def due(self) -> float:
@@ -66,7 +67,7 @@ class LiveAttempt:
         self._next_look = now + (0 if halts_now else self._pause(now - self._news_at))
         return False
 
-    def halt(self, why: End) -> None:
+    def halt(self, why: Verdict) -> None:
         """The reason goes on record first, so that the cancellation is not taken for a user's."""
         self._halt, self._next_look = self._halt or why, 0
         self._tracked.wants_poll = True
@@ -92,7 +93,9 @@ class LiveAttempt:
 
     def _act(self, kinds: set[str]) -> None:
         if not self._ours:
-            return self._conclude([End("interrupted", "moved", "the project was moved or copied")])
+            return self._conclude(
+                [TaskEnd("interrupted", "moved", "the project was moved or copied")]
+            )
         if self._halt and "halt" not in kinds:
             self.files.write("halt", self._halt, replace=False)
             kinds.add("halt")
@@ -137,9 +140,11 @@ class LiveAttempt:
 
     def _refused(self, words: str) -> None:
         if self.job.more_memory:
-            self.halt(End("failed", OUT_OF_MEMORY, f"out of memory, and more was refused. {words}"))
+            self.halt(
+                Verdict("failed", OUT_OF_MEMORY, f"out of memory, and more was refused. {words}")
+            )
         else:
-            self.halt(End("interrupted", REJECTED, words))
+            self.halt(Verdict("interrupted", REJECTED, words))
 
     def _observe(self, statuses: list[Status], kinds: set[str]) -> None:
         if any(status.state not in ("queued", "running") for status in statuses):
@@ -149,12 +154,12 @@ class LiveAttempt:
         if "end" in kinds:
             return
         may_be_halted = "halt" in kinds or any(own.cause == "cancelled" for own in statuses)
-        halt = self.files.read_if_whole("halt", End) if may_be_halted else None
+        halt = self.files.read_if_whole("halt", Verdict) if may_be_halted else None
         parts = [self._part(task, status, kinds, halt) for task, status in enumerate(statuses)]
         held = next((status for status in statuses if status.state == "held"), None)
         if all(parts) and held and not self._tracked.cancelled:
             # It stays in the queue, and could be released beside its retry.
-            self.files.write("halt", by_status(held, self.job), replace=False)
+            self.files.write("halt", by_status(held, self.job).verdict, replace=False)
             self._tracker.cancel(self._tracked)
         elif all(parts):
             self._conclude(list(filter(None, parts)))
@@ -163,9 +168,11 @@ class LiveAttempt:
         elif not any(status.state in ("running", "unknown") for status in statuses):
             self._tracker.cancel(self._tracked)
 
-    def _part(self, task: int, status: Status, kinds: set[str], halt: End | None) -> End | None:
+    def _part(
+        self, task: int, status: Status, kinds: set[str], halt: Verdict | None
+    ) -> TaskEnd | None:
         """The task's end, or None while it may still write one."""
-        if f"part-{task}" in kinds and (part := self.files.read_if_whole(f"part-{task}", End)):
+        if f"part-{task}" in kinds and (part := self.files.read_if_whole(f"part-{task}", TaskEnd)):
             return part
         if not self._is_over(task, status):
             return None
@@ -177,7 +184,7 @@ class LiveAttempt:
         if recorded and self.job.resources.capabilities.is_cluster and not halt:
             if self._age(("ended", task)) < self.job.file_timeout:
                 return None
-        unsure = self.files.read_if_whole(f"guess-{task}", End)
+        unsure = self.files.read_if_whole(f"guess-{task}", TaskEnd)
         part = by_status(status, self.job, lock.read(), unsure)
         return part.judged(halt) if halt else part
 
@@ -203,7 +210,7 @@ class LiveAttempt:
             self._refused(f"{self._tracked.backend.name} will never start it: {stuck.reason}")
         elif limit and never_started and waited > limit:
             why = f"queue timeout after {format_duration(limit)} ({reason or self._waiting_for})"
-            self.halt(End("failed", "queue timeout", why))
+            self.halt(Verdict("failed", "queue timeout", why))
         elif not waiting or (reason and waited > 1):
             self._show_wait(reason)
 
@@ -216,7 +223,7 @@ class LiveAttempt:
             if reason:
                 self._note(reason)
 
-    def _conclude(self, parts: list[End]) -> None:
+    def _conclude(self, parts: list[TaskEnd]) -> None:
         handle = self._tracked.handle
         with suppress(OSError):
             if handle and (remarks := self._tracked.backend.remarks(handle)):

@@ -20,7 +20,8 @@ from snaketune.engine.sharing import UNNEEDED, SharedWork
 from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
 from snaketune.errors import SnaketuneError
-from snaketune.model.records import KILLED, SET_ASIDE, Draw, End, Notices, StopRequest
+from snaketune.model.ends import Verdict
+from snaketune.model.records import KILLED, SET_ASIDE, Draw, Notices, StopRequest
 from snaketune.report.files import ResultFiles
 from snaketune.store.index import line_of
 
@@ -28,8 +29,8 @@ _LONGEST_PAUSE, _SHORTEST_PAUSE = 0.5, 0.02
 _TRIALS_A_TICK = 100
 _TABLE_SECONDS = 10.0
 _SHELVE_AFTER = 30.0
-_STOPPED = End("interrupted", "stopped", "the sweep was stopped")
-_KILLED = End("pruned", KILLED, "killed with 'snaketune kill'")
+_STOPPED = Verdict("interrupted", "stopped", "the sweep was stopped")
+_KILLED = Verdict("pruned", KILLED, "killed with 'snaketune kill'")
 
 
 class Engine:
@@ -102,7 +103,7 @@ class Engine:
             self.sweep.undrawn()
 
     def run_again(self, number: int, cause: str = "", reason: str = "") -> list[int]:
-        self._waiting += (numbers := self.sweep.reopen(number, End("retry", cause, reason)))
+        self._waiting += (numbers := self.sweep.reopen(number, Verdict("retry", cause, reason)))
         self.reconsider()
         return numbers
 

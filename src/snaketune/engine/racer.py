@@ -6,7 +6,8 @@ from functools import lru_cache
 from snaketune.engine.pruner import pause_after
 from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
-from snaketune.model.records import End, FlowCounts, Todo
+from snaketune.model.ends import TaskEnd
+from snaketune.model.records import FlowCounts, Todo
 from snaketune.model.stages import Flows
 from snaketune.policy.outcomes import Outcome
 from snaketune.store import packed
@@ -100,7 +101,7 @@ class Racer:
             return known
         trial = self._sweep.trial(outcome.draw)
         end = trial.state.position.done.get(stage)
-        counts = end.flows if end and end.flows else FlowCounts(0)
+        counts = end.measured.flows if end and end.measured.flows else FlowCounts(0)
         folder = self._sweep.tree.folder_of(outcome, stage)
         return _Finisher(outcome, folder, stage, self._raced[stage], counts)
 
@@ -185,7 +186,7 @@ class _Contender(_Flows):
             self._attempt = files.number
         self._queued = {start: own for start, own in self._queued.items() if start not in kinds}
         for kind in (kind for kind in kinds if kind.startswith(("failed-", "part-"))):
-            if kind not in self._ended and (end := files.read_if_whole(kind, End)):
+            if kind not in self._ended and (end := files.read_if_whole(kind, TaskEnd)):
                 self._failed.update(end.failed_flows)
                 self._ended.update([kind] * kind.startswith("part-"))
 

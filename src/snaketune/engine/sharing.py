@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from snaketune.engine.context import Context
 from snaketune.engine.sweep import Sweep
 from snaketune.engine.trial import LiveTrial
-from snaketune.model.records import End
+from snaketune.model.ends import Verdict
 from snaketune.store.trial import StoredTrial
 
-UNNEEDED = End("interrupted", "unneeded", "no trial needs it any more")
+UNNEEDED = Verdict("interrupted", "unneeded", "no trial needs it any more")
 
 
 class SharedWork:
@@ -38,7 +38,7 @@ class SharedWork:
             trial.wake()
 
     def halt(
-        self, why: End, context: Context, among: Iterable[tuple[str, str]] | None = None
+        self, why: Verdict, context: Context, among: Iterable[tuple[str, str]] | None = None
     ) -> None:
         """By default, among all the runs on disk. `UNNEEDED` spares those that a trial needs."""
         shared = self._sweep.shared

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from snaketune.backends.backend import Job
 from snaketune.engine.attempt import LiveAttempt
-from snaketune.model.records import LOST, End, Todo
+from snaketune.model.ends import TaskEnd, Times, Verdict
+from snaketune.model.records import LOST, Todo
 from snaketune.model.resources import Status
 from snaketune.policy.endings import by_status
 from snaketune.store import records
@@ -29,19 +30,21 @@ class SubmitFileAttempt(LiveAttempt):
             self.files.lock(0).acquire()  # no runner is there to record the start
         super()._observe(statuses, kinds)
 
-    def _part(self, task: int, status: Status, kinds: set[str], halt: End | None) -> End | None:
+    def _part(
+        self, task: int, status: Status, kinds: set[str], halt: Verdict | None
+    ) -> TaskEnd | None:
         if str(task) not in self._todo:
-            return End("done")
+            return TaskEnd("done")
         if not self._is_over(task, status):
             return None
         seconds = status.seconds or 0
-        ran = End("done", started=self._clock.now() - seconds, seconds=seconds)
+        ran = TaskEnd("done", times=Times(started=self._clock.now() - seconds, seconds=seconds))
         if status.cause == "completed":
             return ran._replace(succeeded=1)
         if halt and status.state != "held" and status.cause != "failed":
-            return halt
+            return TaskEnd(*halt)
         if status.cause in ("lost", "preempted"):
-            return End("interrupted", LOST, status.reason)
+            return TaskEnd("interrupted", LOST, status.reason)
         explained = by_status(status, self.job._replace(continues=False))
         reason = status.reason if status.cause == "failed" else explained.reason
         return ran._replace(failed_flows={str(task): reason})

@@ -11,7 +11,8 @@ from snaketune.driver import console
 from snaketune.engine.adviser import Adviser
 from snaketune.errors import BadKey
 from snaketune.model.config import Config
-from snaketune.model.records import KILLED, Draw, End, Request
+from snaketune.model.ends import Verdict
+from snaketune.model.records import KILLED, Draw, Request
 from snaketune.params import params_hash
 from snaketune.policy.node_health import Places
 from snaketune.policy.outcomes import Outcome, outcome_of
@@ -76,7 +77,7 @@ class Sweep:
         outcomes = [self.outcomes[number] for number in sorted(self.outcomes)]
         return View(self.config, self.raw, self.tree, outcomes, self.ranking, {}, self.steering)
 
-    def reopen(self, number: int, retry: End) -> list[int]:
+    def reopen(self, number: int, retry: Verdict) -> list[int]:
         """The trial, and all that ended with it because a run that they share did."""
         asked, now = self.outcomes[number], self.clock.now()
         key = asked.keys.get(asked.stage) if asked.cause not in (KILLED, "gate") else None
@@ -91,8 +92,8 @@ class Sweep:
             if stage := self.shared.outdated_stage(trial):
                 trial.reopen(stage, "redo", now)
             elif trial.state.position.state != "open":
-                end = self.shared.asking(trial, outcome.stage, retry) if key else retry
-                trial.close(outcome.stage, end, now)
+                source = self.shared.asking(trial, outcome.stage) if key else ""
+                trial.close(outcome.stage, retry, now, source=source)
             self.tree.index.append([line_of(trial.state, 0)])
             reopened.append(trial)
         for trial in reopened:

@@ -14,7 +14,8 @@ from snaketune.engine.submit_file_attempt import SubmitFileAttempt
 from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
 from snaketune.faults import is_passing
-from snaketune.model.records import LOST, NOT_STARTED, UNRECORDED, End, JobRecord
+from snaketune.model.ends import Verdict
+from snaketune.model.records import LOST, NOT_STARTED, UNRECORDED, JobRecord
 from snaketune.policy.position import Attempt
 from snaketune.policy.retries import MAY_BE_THE_NODE, MOST_LOST, STOPS_THE_SWEEP
 from snaketune.prepare.job_records import inputs_have_arrived, open_attempt
@@ -47,7 +48,7 @@ class LiveTrial:
         self._awaited: LiveTrial | None = None
         self._attempt: LiveAttempt | None = None
         self._delegated: Future[bool] | None = None
-        self._halt: End | None = None
+        self._halt: Verdict | None = None
         self._is_stale = False
         self._bad_nodes: list[str] = []
         self.stage = self._stored.state.position.stage
@@ -102,7 +103,7 @@ class LiveTrial:
     def wake(self) -> None:
         self._next_look = 0
 
-    def halt(self, why: End) -> None:
+    def halt(self, why: Verdict) -> None:
         """End its job. If `why` prunes it, it also ends without one."""
         if not self._halt:
             self._halt, self._next_look, self._delegated = why, 0, None
@@ -113,7 +114,7 @@ class LiveTrial:
         """It only leaves a request, which the runner obeys under any backend and executor."""
         if self._awaited:
             return self._awaited.prune(reason)
-        state, why = self._stored.reread(), End("pruned", "pruned", reason)
+        state, why = self._stored.reread(), Verdict("pruned", "pruned", reason)
         # A user who retries a pruned trial wants it run to its end.
         if all(end.outcome != "retry" or end.cause for end in state.position.ends):
             for live in state.live:
@@ -168,7 +169,7 @@ class LiveTrial:
     def _live_in(self, stage: str) -> list[Attempt]:
         return [attempt for attempt in self._stored.state.live if attempt.stage == stage]
 
-    def _close(self, end: End) -> None:
+    def _close(self, end: Verdict) -> None:
         self._stored.close(self.stage, end, self._context.clock.now())
         self._reread()
 
@@ -199,9 +200,9 @@ class LiveTrial:
             self.stage, self.since = stage, self._waiting_since
             self._mishaps.clear()
 
-    def _why_not_run(self) -> End | None:
+    def _why_not_run(self) -> Verdict | None:
         if self._mishaps[LOST] >= MOST_LOST:
-            return End("failed", LOST, f"its job vanished {MOST_LOST} times without a record")
+            return Verdict("failed", LOST, f"its job vanished {MOST_LOST} times without a record")
         gate = self._context.config.stages.by_name[self.stage].only_if if self._shared else None
         tried = any(not a.end or a.end.outcome != "redo" for a in self._stored.state.position.round)
         if not gate or tried or self._mishaps["gate"] or self._context.inside_job:
@@ -210,9 +211,9 @@ class LiveTrial:
         self._mishaps["gate"] += verdict.outcome == "done"
         return None if verdict.outcome == "done" else verdict
 
-    def _judge(self) -> End:
+    def _judge(self) -> Verdict:
         reason = self._gate(self.number, self.stage)
-        return End("pruned", "gate", reason) if reason else End("done")
+        return Verdict("pruned", "gate", reason) if reason else Verdict("done")
 
     def _may_start(self) -> bool:
         context = self._context
@@ -232,7 +233,7 @@ class LiveTrial:
         except Damaged as error:
             # A runner that is still alive stops when it sees the end record.
             self._context.say(f"Warning: {error}, so its attempt counts as interrupted.")
-            end = End("interrupted", "damaged", str(error))
+            end = Verdict("interrupted", "damaged", str(error))
             self._stored.close(live.stage, end, self._context.clock.now(), live.number)
             job = None
         if job is None:
@@ -242,7 +243,7 @@ class LiveTrial:
         if self._halt:
             attempt.halt(self._halt)
         elif live not in position.round[-1:] or job.upstream != position.upstream:
-            attempt.halt(End("interrupted", "superseded", "its stage is being redone"))
+            attempt.halt(Verdict("interrupted", "superseded", "its stage is being redone"))
 
     def _follow(self, job: JobRecord, adopted: bool) -> LiveAttempt:
         kind = SubmitFileAttempt if job.is_native else LiveAttempt
@@ -265,10 +266,14 @@ class LiveTrial:
         # What an earlier driver met may have been mended since.
         if not end or end.outcome != "interrupted" or self._halt or attempt.adopted:
             return
-        if end.cause in MAY_BE_THE_NODE and end.node and len(self._bad_nodes) < _MOST_BAD_NODES:
-            needs = attempt.job.resources._replace(avoid=[*self._bad_nodes, end.node])
+        if (
+            end.cause in MAY_BE_THE_NODE
+            and end.where.node
+            and len(self._bad_nodes) < _MOST_BAD_NODES
+        ):
+            needs = attempt.job.resources._replace(avoid=[*self._bad_nodes, end.where.node])
             if self._context.tracker.can_avoid(needs):
-                return self._bad_nodes.append(end.node)
+                return self._bad_nodes.append(end.where.node)
         self._mishaps[end.cause] += 1
         if self._mishaps[end.cause] >= STOPS_THE_SWEEP.get(end.cause, float("inf")):
             message = f"Trial {self.number} cannot run {stage}: {end.reason}"

@@ -1,14 +1,16 @@
 """The records that a sweep stores, as typed values. Field names are the keys of format 1."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from snaketune.model.resources import Resources
 from snaketune.model.stage_files import FAN_OUT
 from snaketune.params import Params
 
-Ending = Literal["done", "failed", "pruned", "interrupted", "continued", "retry", "redo"]
-"""The last two have no job behind them: they open a stage again."""
+_Group = TypeVar("_Group")
+FLAT = "flat"
+Flat = Annotated[_Group, FLAT]
+"""A group of fields. On disk its keys stand beside those of the record that holds it."""
 
 # Causes that code tells apart. The others only group failures for the reader.
 DAMAGED = "damaged record"
@@ -250,56 +252,3 @@ class JobRecord(NamedTuple):
     @property
     def is_native(self) -> bool:
         return self.flows is not None and self.flows.form == "native"
-
-
-class End(NamedTuple):
-    """How a task or an attempt ended, or how it is asked to."""
-
-    outcome: Ending
-    cause: str = ""
-    """One of a few fixed phrases, for grouping."""
-    reason: str = ""
-    started: float | None = None
-    ended: float = 0
-    seconds: float = 0
-    host: str = ""
-    node: str = ""
-    """What the scheduler calls that host."""
-    gpus: Sequence[str] = ()
-    """Those that were leased for it, each as HOST:UUID."""
-    metrics: Mapping[str, Any] | None = None
-    unusable: Mapping[str, str] = {}
-    progress: Values | None = None
-    inputs: int | None = None
-    """How many flows it left for the next stage."""
-    # Of one task.
-    unsure: bool = False
-    """The scheduler may know better why the job ended."""
-    blamed: bool = False
-    """The shard timed out, and has failed the flow that it was in."""
-    succeeded: int | None = None
-    failed_flows: Mapping[str, str] = {}
-    # Of a whole attempt.
-    attempt: int = 0
-    upstream: Mapping[str, int] | None = None
-    retry: bool = False
-    backend: str = ""
-    mem: int | None = None
-    submitted: float | None = None
-    """None if it had no job."""
-    cpu_seconds: float = 0
-    gpu_seconds: float = 0
-    flows: FlowCounts | None = None
-    used: Mapping[str, str] = {}
-    """The job record's `inputs`."""
-    command: str = ""
-    code: str = ""
-    # Of a shared stage, in the records of those who use it.
-    shared: str = ""
-    """Its key. Only the first to use a run has `submitted`, and so counts its time."""
-    source: str = ""
-    """Which of its attempts this stands for, or is to be retried or redone."""
-
-    def judged(self, verdict: "End") -> "End":
-        """What this one measured, with the outcome of `verdict`."""
-        return self._replace(outcome=verdict.outcome, cause=verdict.cause, reason=verdict.reason)

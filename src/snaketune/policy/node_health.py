@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from snaketune.model import records
 from snaketune.model.capabilities import capabilities_of
-from snaketune.model.records import End
+from snaketune.model.ends import End
 
 _FEWEST = 3
 _CHANCE = 0.02
@@ -17,9 +17,10 @@ _COULD_BE_THE_PLACE = {
 
 def place_of(end: End) -> str:
     """As `Resources.avoid` names it. Of several GPUs, the first stands for them all."""
-    if end.gpus:
-        return end.gpus[0]
-    return end.node or end.host if capabilities_of(end.backend).is_cluster else ""
+    where = end.where
+    if where.gpus:
+        return where.gpus[0]
+    return where.node or where.host if capabilities_of(where.backend).is_cluster else ""
 
 
 class _Failure(NamedTuple):

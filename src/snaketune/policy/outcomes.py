@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from snaketune.errors import nearest
 from snaketune.model.config import Config
-from snaketune.model.records import Draw, End, FlowCounts, Values
+from snaketune.model.ends import End
+from snaketune.model.records import Draw, FlowCounts, Values
 from snaketune.params import is_number
 from snaketune.policy.position import Activity, Position, Span, Spans, Trial
 from snaketune.policy.sharing import keys_of
@@ -75,9 +76,15 @@ class Outcome(NamedTuple):
 def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -> Outcome:
     position = trial.position
     metrics = {
-        sys.intern(k): v for end in position.done.values() for k, v in (end.metrics or {}).items()
+        sys.intern(k): v
+        for end in position.done.values()
+        for k, v in (end.measured.metrics or {}).items()
     }
-    counts = [end.flows for end in (*position.done.values(), *position.ends) if end.flows]
+    counts = [
+        end.measured.flows
+        for end in (*position.done.values(), *position.ends)
+        if end.measured.flows
+    ]
     values = {name: _value(position, name, gate.metric) for name, gate in config.stages.gates}
     outcome = Outcome(
         trial.draw,
@@ -90,11 +97,11 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
         gate_values={k: value for k, value in values.items() if value is not None} or _NOTHING,
         flows=counts[-1] if counts else None,
         code=sys.intern(
-            next((e.code for e in (*position.done.values(), *position.ends[::-1])), "")
+            next((e.ran.code for e in (*position.done.values(), *position.ends[::-1])), "")
         ),
     )
     if not config.stages.trainings:
-        with_curve = (stage for stage, end in position.done.items() if end.progress)
+        with_curve = (stage for stage, end in position.done.items() if end.measured.progress)
         outcome = outcome._replace(curve_stage=next(with_curve, position.stage))
     if config.stages.shared:
         outcome = _with_sharing(outcome, trial, config)
@@ -105,7 +112,7 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
         end = position.ends[-1]
         return outcome._replace(status=position.state, cause=end.cause, reason=end.reason)
     stage = config.stages.results_stage
-    unusable = position.done[stage].unusable
+    unusable = position.done[stage].measured.unusable
     metrics = {name: value for name, value in metrics.items() if name not in unusable}
     outcome = outcome._replace(stage=stage, metrics=metrics)
     needed = {c.metric: "constraint" for c in config.constraints}
@@ -121,20 +128,22 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
 def _with_sharing(outcome: Outcome, trial: Trial, config: Config) -> Outcome:
     done = trial.position.done.items()
     saved = tuple(
-        Span(stage, 0, 0, 0, end.seconds, end.cpu_seconds, end.gpu_seconds)
+        Span(stage, 0, 0, 0, end.times.seconds, end.times.cpu_seconds, end.times.gpu_seconds)
         for stage, end in done
-        if end.shared and end.submitted is None
+        if end.stands_for.shared and end.times.submitted is None
     )
-    costs = {stage: end.seconds for stage, end in done}
+    costs = {stage: end.times.seconds for stage, end in done}
     return outcome._replace(keys=keys_of(trial, config.stages), costs=costs, saved=saved)
 
 
 def _span(stage: str, end: End | None) -> Span | None:
-    if end is None or end.submitted is None:
+    if end is None or end.times.submitted is None:
         return None
-    times = end.submitted, end.started or end.ended, end.ended
-    host = (end.node or end.host) if end.started else ""
-    return Span.in_order(stage, *times, end.seconds, end.cpu_seconds, end.gpu_seconds, host)
+    times = end.times.submitted, end.times.started or end.times.ended, end.times.ended
+    host = (end.where.node or end.where.host) if end.times.started else ""
+    return Span.in_order(
+        stage, *times, end.times.seconds, end.times.cpu_seconds, end.times.gpu_seconds, host
+    )
 
 
 def _value(position: Position, stage: str, name: str) -> float | None:
@@ -143,7 +152,10 @@ def _value(position: Position, stage: str, name: str) -> float | None:
     before = before[: before.index(stage)] if stage in before else before
     ends = [position.done[earlier] for earlier in reversed(before)]
     for end in ends if stage in (*position.done, position.stage) else ():
-        for source in (Values(end.metrics or {}, end.unusable), end.progress or Values()):
+        for source in (
+            Values(end.measured.metrics or {}, end.measured.unusable),
+            end.measured.progress or Values(),
+        ):
             if is_number(source.metrics.get(name)):
                 return float(source.metrics[name])
             if source.unusable.get(name) in _NOT_FINITE:

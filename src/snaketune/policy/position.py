@@ -5,7 +5,8 @@ from functools import lru_cache
 from struct import Struct
 from typing import Any, Literal, NamedTuple
 
-from snaketune.model.records import Draw, End
+from snaketune.model.ends import End
+from snaketune.model.records import Draw
 
 
 class Attempt(NamedTuple):

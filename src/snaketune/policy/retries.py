@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from snaketune.model import records
-from snaketune.model.records import End
+from snaketune.model.ends import End
 from snaketune.model.resources import Resources
 
 MOST_LOST = 20
@@ -44,7 +44,9 @@ def next_try(ends: Sequence[End], retries: int, needs: Resources) -> Try:
     if left:
         # An interrupted job's work may be lost, so only the jobs that went on in order count.
         counted = takewhile(lambda end: end.cause != records.TIMEOUT, reversed(so_far))
-        left = max(left - sum(end.seconds for end in counted if end.outcome == "continued"), 0.01)
+        left = max(
+            left - sum(end.times.seconds for end in counted if end.outcome == "continued"), 0.01
+        )
     return Try(
         number=1 + sum(end.outcome == "failed" for end in ends),
         so_far=so_far,
@@ -60,7 +62,7 @@ def _since(ends: Sequence[End], *outcomes: str) -> list[End]:
 
 
 def _with_more_memory(needs: Resources, ends: Sequence[End]) -> Resources:
-    tried = [end.mem for end in ends if end.cause == records.OUT_OF_MEMORY and end.mem]
+    tried = [end.where.mem for end in ends if end.cause == records.OUT_OF_MEMORY and end.where.mem]
     if not tried or not needs.mem or needs.mem > max(tried):
         return needs
     return needs._replace(mem=max(needs.mem, min(2 * max(tried), needs.max_mem or 2**62)))

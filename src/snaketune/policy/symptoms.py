@@ -3,7 +3,7 @@
 import re
 
 from snaketune.model import records
-from snaketune.model.records import End
+from snaketune.model.ends import Verdict
 
 _LAST_LINES = 12
 _SIGNS = {
@@ -25,12 +25,12 @@ _SAID = {
 }
 
 
-def diagnose(errors: str) -> End | None:
+def diagnose(errors: str) -> Verdict | None:
     """`errors` is the end of what this attempt wrote to stderr, and its flows' reasons."""
     for line in reversed([line for line in errors.splitlines() if line.strip()][-_LAST_LINES:]):
         for cause, sign in _SIGNS.items():
             if re.search(sign, line) and "warn" not in line.lower():
                 reason = f"{_SAID[cause]}: {line.strip()[-200:]}"
                 own = cause == records.OUT_OF_MEMORY
-                return End("failed" if own else "interrupted", cause, reason)
+                return Verdict("failed" if own else "interrupted", cause, reason)
     return None

@@ -8,7 +8,8 @@ from typing import Any
 from snaketune.backends.backend import new_token
 from snaketune.engine.context import Context
 from snaketune.model.config import Config
-from snaketune.model.records import End, JobRecord
+from snaketune.model.ends import TaskEnd
+from snaketune.model.records import JobRecord
 from snaketune.model.searching import pruned_by
 from snaketune.model.stage_files import PROGRESS, flag_of
 from snaketune.model.stages import Flows, Metric
@@ -32,7 +33,7 @@ def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
     spec = config.stages.fan_outs.get(position.stage)
     if not spec or not position.done:
         return True
-    expected = list(position.done.values())[-1].inputs
+    expected = list(position.done.values())[-1].measured.inputs
     return flows_have_arrived(spec, position.stage, folder, expected)
 
 
@@ -80,7 +81,7 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
     )
     if position.done and (folder.is_shared or not config.stages.is_classic):
         job = job._replace(found=_found(trial))
-    if any(end.shared for end in position.done.values()):
+    if any(end.stands_for.shared for end in position.done.values()):
         job = job._replace(shared="../.." if folder.is_shared else "../../shared")
     if isinstance(spec, Metric):
         job = _as_one_task(job, spec, trial, config, this)
@@ -110,7 +111,7 @@ def _as_one_task(
     )
     job = job._replace(stale=_stale(folder, job, first))
     if before in stages.fan_outs and not stages.fan_outs[before].submit_file:
-        flows = trial.state.position.done[before].flows
+        flows = trial.state.position.done[before].measured.flows
         job = job._replace(folds=before, flow_results=flows.succeeded if flows else 0)
     return job
 
@@ -153,19 +154,19 @@ def _as_shards(
 ) -> JobRecord:
     """With no tasks if it has ended here."""
     files, backend = folder.attempt(job.stage, job.attempt), job.resources.backend
-    earlier = [end.flows for end in this.so_far if end.flows]
+    earlier = [end.measured.flows for end in this.so_far if end.measured.flows]
     failed = earlier[-1].failed if earlier else {}
     try:
         counts, shards = plan_shards(
             spec, job.stage, folder, context.tracker.backends[backend], failed
         )
     except NoFlows as error:
-        end = End("failed", "no flows", str(error))
+        end = TaskEnd("failed", "no flows", str(error))
         files.conclude(job._replace(retries_left=0), [end], context.clock.now())
         return job._replace(tasks=0)
     job = job._replace(flows=counts, tasks=len(shards))
     if not shards:
-        files.conclude(job, [End("done")], context.clock.now())
+        files.conclude(job, [TaskEnd("done")], context.clock.now())
         return job
     record_what_runs(spec, job.stage, folder, counts.total, len(shards))
     for task, todo in enumerate(shards):

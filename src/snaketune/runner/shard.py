@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping
 
 from snaketune.faults import is_disk_full, is_passing
+from snaketune.model.ends import TaskEnd
 from snaketune.model.records import (
     DISK_FULL,
     FILE_SYSTEM,
@@ -18,7 +19,6 @@ from snaketune.model.records import (
     OUT_OF_MEMORY,
     SILENCE,
     TIMEOUT,
-    End,
     JobRecord,
     Todo,
 )
@@ -32,11 +32,11 @@ _QUICK_SECONDS, _REPORT_SECONDS = 0.005, 1.0
 
 def run_shard(
     files: AttemptFiles, job: JobRecord, task: int, watch: Watch, env: Mapping[str, str]
-) -> End:
+) -> TaskEnd:
     watch.wait_for(lambda: f"todo-{task}" in files.kinds())
     todo = files.read_if_whole(f"todo-{task}", Todo)
     if todo is None:
-        return End("interrupted", LOST, f"{files.path(f'todo-{task}')} is damaged")
+        return TaskEnd("interrupted", LOST, f"{files.path(f'todo-{task}')} is damaged")
     try:
         if todo.lines:
             flows: FlowFiles | PackedFlows = PackedFlows(files.folder, job, todo.lines)
@@ -47,7 +47,7 @@ def run_shard(
         if not (is_disk_full(error) or is_passing(error)):
             raise
         cause = DISK_FULL if is_disk_full(error) else FILE_SYSTEM
-        return End("interrupted", cause, f"cannot keep results in {files.folder.path}: {error}")
+        return TaskEnd("interrupted", cause, f"cannot keep results in {files.folder.path}: {error}")
 
 
 class _Shard:
@@ -70,7 +70,7 @@ class _Shard:
     def _has_more(self) -> bool:
         return self._place < len(self._flows.left)
 
-    def run(self, script: str, env: Mapping[str, str]) -> End:
+    def run(self, script: str, env: Mapping[str, str]) -> TaskEnd:
         try:
             result = self._run_workers(script, env)
         except Stopped as stopped:
@@ -88,10 +88,10 @@ class _Shard:
             self._flows.close(self._in_order)
         return result._replace(succeeded=self._succeeded, failed_flows=self._failed)
 
-    def _run_workers(self, script: str, env: Mapping[str, str]) -> End:
+    def _run_workers(self, script: str, env: Mapping[str, str]) -> TaskEnd:
         arrived = self._watch.wait_for(self._flows.have_arrived)
         if not arrived and isinstance(self._flows, PackedFlows):
-            return End("interrupted", LOST, "the file of inputs is gone, or has changed")
+            return TaskEnd("interrupted", LOST, "the file of inputs is gone, or has changed")
         while self._has_more:
             self._start_worker(script, env)
             code = self._follow_worker()
@@ -110,7 +110,7 @@ class _Shard:
             if not self._ready or result.unsure or result.cause == OUT_OF_MEMORY:
                 return result
             self._fail(result.reason)  # it took the worker down with it
-        return End("done")
+        return TaskEnd("done")
 
     def _start_worker(self, script: str, env: Mapping[str, str]) -> None:
         self._watch.close()
@@ -149,7 +149,9 @@ class _Shard:
         """For a race. Failures go out a turn late, since a scheduler's signal may be the cause."""
         self._flows.flush()
         if len(self._to_report) > self._reported:
-            self._files.write(f"failed-{self._task}", End("failed", failed_flows=self._to_report))
+            self._files.write(
+                f"failed-{self._task}", TaskEnd("failed", failed_flows=self._to_report)
+            )
         self._reported, self._to_report = len(self._to_report), dict(self._failed)
         self._next_report = time.monotonic() + _REPORT_SECONDS
 

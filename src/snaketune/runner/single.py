@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping
 
 from snaketune.faults import patiently
-from snaketune.model.records import SHARED_RESULTS, End, JobRecord
+from snaketune.model.ends import Measured, TaskEnd
+from snaketune.model.records import SHARED_RESULTS, JobRecord
 from snaketune.model.stage_files import PROGRESS, flag_of
 from snaketune.policy.endings import out_of_time
 from snaketune.readers.metrics import BadResults, as_values, read_results
@@ -13,7 +14,9 @@ from snaketune.store import records
 from snaketune.store.folder import AttemptFiles, TrialFolder, results_among
 
 
-def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[str, str]) -> End:
+def run_single(
+    files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[str, str]
+) -> TaskEnd:
     folder, stage = files.folder, files.stage
     if job.flow_results:
         from snaketune.store.packed import count_results
@@ -21,10 +24,10 @@ def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[s
         results = folder.flows(job.folds).results
         if not watch.wait_for(lambda: count_results(results) >= job.flow_results):
             has = f"{results} has {count_results(results)} of the {job.flow_results} results"
-            return End("failed", "missing file", f"missing file: {has} that {job.folds} left")
+            return TaskEnd("failed", "missing file", f"missing file: {has} that {job.folds} left")
     # An interrupted attempt may have got as far as the flag.
     had_flag = folder.has_flag(stage)
-    end = End("done") if had_flag else _run_command(folder, job, watch, env)
+    end = TaskEnd("done") if had_flag else _run_command(folder, job, watch, env)
     watch.command_ended()
     if job.progress:
         from snaketune.store.curves import keep_if_shared
@@ -34,14 +37,14 @@ def run_single(files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[s
         from snaketune.store.source_files import why_shared
 
         if reason := why_shared(folder, job):
-            end = End("interrupted", SHARED_RESULTS, reason)
+            end = TaskEnd("interrupted", SHARED_RESULTS, reason)
     if end.outcome != "done":
         folder.move_aside(filter(None, [flag_of(stage)]), f"{stage}.{files.number}")
         return end
     return patiently(lambda: _sum_up(folder, job, watch, had_flag))
 
 
-def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> End:
+def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
     stage, end = job.stage, _gather(folder, job, watch, had_flag)
     if end.outcome != "done":
         return end
@@ -51,7 +54,7 @@ def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
         from snaketune.store.curves import reader_of_job
 
         (reader := reader_of_job(folder, job)).update(True, watch.check)
-        end = end._replace(progress=as_values(reader.last))
+        end = end.measuring(progress=as_values(reader.last))
     return end
 
 
@@ -60,19 +63,21 @@ def stamp_of(path: str) -> list[int]:
 
 
 def with_summary(
-    end: End, folder: TrialFolder, stage: str, feeds: str, stale: list[int] | None = None
-) -> End:
+    end: TaskEnd, folder: TrialFolder, stage: str, feeds: str, stale: list[int] | None = None
+) -> TaskEnd:
     """Adds what the next stage, and its gate, need to know of a finished one."""
     if feeds:
-        end = end._replace(inputs=len(folder.flows(feeds).inputs()))
+        end = end.measuring(inputs=len(folder.flows(feeds).inputs()))
     if (stamp := stamp_of(folder.progress)) and (flag_of(stage) or stale not in (None, stamp)):
         from snaketune.store.curves import last_values
 
-        end = end._replace(progress=as_values(last_values(folder.progress)))
+        end = end.measuring(progress=as_values(last_values(folder.progress)))
     return end
 
 
-def _run_command(folder: TrialFolder, job: JobRecord, watch: Watch, env: Mapping[str, str]) -> End:
+def _run_command(
+    folder: TrialFolder, job: JobRecord, watch: Watch, env: Mapping[str, str]
+) -> TaskEnd:
     stage = job.stage
     sizes = {kind: folder.log_size(stage, kind) for kind in ("err", "out")}
     watch.start(job.script, env, {})
@@ -89,10 +94,10 @@ def _run_command(folder: TrialFolder, job: JobRecord, watch: Watch, env: Mapping
         if folder.has_flag(stage) or (
             may_be_late and watch.wait_for(lambda: folder.has_flag(stage))
         ):
-            return End("done")
+            return TaskEnd("done")
         if may_be_late:
             reason = f"missing file: {flag_of(stage)}, which is required"
-            return End("failed", "missing file", reason)
+            return TaskEnd("failed", "missing file", reason)
     if watch.warned and end.outcome in ("done", "failed") and not end.unsure:
         # Scripts answer the warning by saving and leaving, with whatever exit code.
         finished = folder.has_flag(stage) if flag_of(stage) else _results_file(folder, job)
@@ -116,7 +121,7 @@ def _results_file(folder: TrialFolder, job: JobRecord) -> str | None:
     return max(stamps, key=lambda path: stamps[path][1:], default=None)
 
 
-def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> End:
+def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
     try:
         if job.results and not (had_flag and _results_file(folder, job)):
             from snaketune.runner.scraping import scrape
@@ -126,16 +131,16 @@ def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
             reason = f"missing file: no results.pkl or results.json in {folder.path}"
             if old := folder.results_file():
                 reason = f"missing file: {old} was there before {job.stage}, which did not write it"
-            return End("failed", "missing file", reason)
+            return TaskEnd("failed", "missing file", reason)
         elif path := _results_file(folder, job):
             values = read_results(path)
         else:
-            return End("done")
+            return TaskEnd("done")
     except BadResults as error:
         if job.gives_results:
-            return End("failed", "bad results", str(error))
+            return TaskEnd("failed", "bad results", str(error))
         folder.note(job.stage, f"it gives no metrics: {error}")
-        return End("done")
+        return TaskEnd("done")
     if not job.gives_results and (path := _results_file(folder, job)):
         # A later stage's rewrite must differ from it, however coarse the file system's clock.
         earlier = stamp_of(path)[1] - 1_000_000_000
@@ -143,4 +148,4 @@ def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
             patiently(lambda: os.utime(path, ns=(earlier, earlier)))
         except PermissionError:
             pass  # a container wrote it as another user
-    return End("done", **values._asdict())
+    return TaskEnd("done", measured=Measured(values.metrics, values.unusable))

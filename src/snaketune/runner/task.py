@@ -8,6 +8,7 @@ from functools import partial
 from snaketune import faults
 from snaketune.backends.registry import node_of
 from snaketune.errors import SnaketuneError
+from snaketune.model.ends import TaskEnd, Times, Verdict, Where
 from snaketune.model.records import (
     DISK_FULL,
     EXIT_UNRECORDED,
@@ -17,7 +18,6 @@ from snaketune.model.records import (
     SHARED_RESULTS,
     SILENCE,
     TIMEOUT,
-    End,
     JobRecord,
 )
 from snaketune.policy.symptoms import diagnose
@@ -80,9 +80,11 @@ def _run(files: AttemptFiles, task: int) -> int:
     )
     part = _execute(files, job, task, Watch(files, job, lock), spent)
     seconds = time.monotonic() - began
-    ended, gpus = started + seconds, machine.leased_gpus(job.resources.gpus)
-    part = part._replace(started=started, ended=ended, seconds=seconds + spent)
-    part = part._replace(host=hostname(), node=where, gpus=gpus)
+    ended = started + seconds
+    part = part._replace(
+        times=Times(started, ended, seconds + spent),
+        where=Where(hostname(), where, machine.leased_gpus(job.resources.gpus)),
+    )
     if part.unsure:
         files.write(f"guess-{task}", part)
     elif job.tasks == 1:
@@ -91,14 +93,14 @@ def _run(files: AttemptFiles, task: int) -> int:
         files.write(f"part-{task}", part)
         every = [f"part-{index}" for index in range(job.tasks)]
         if files.kinds().issuperset(every):
-            parts = [files.read_if_whole(kind, End) for kind in every]
+            parts = [files.read_if_whole(kind, TaskEnd) for kind in every]
             if all(parts):
                 files.conclude(job, list(filter(None, parts)), ended)
     files.ring(job)
     return _EXIT_UNSURE if part.unsure else 0
 
 
-def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent: float) -> End:
+def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent: float) -> TaskEnd:
     env = {
         "OMP_NUM_THREADS": str(job.resources.cpus),
         "PYTHONUNBUFFERED": "1",
@@ -110,7 +112,7 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
         env["CUDA_VISIBLE_DEVICES"] = ""
     if job.resources.gpus > 1 and machine.mig_slices() > 1:
         fix = "a process can use one only. Ask for whole GPUs, or for 'gpus: 1'"
-        return End("interrupted", REJECTED, f"it was given MIG slices, of which {fix}")
+        return TaskEnd("interrupted", REJECTED, f"it was given MIG slices, of which {fix}")
     faults.patiently(partial(os.chdir, os.path.join(files.folder.path, job.cwd)))
     env["PWD"] = os.getcwd()
     home = os.path.join(files.folder.real_path, job.home) if job.home else env["PWD"]
@@ -133,7 +135,7 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
     except (OSError, faults.CannotWrite) as error:
         if not faults.is_passing(error):
             raise
-        part = End("interrupted", FILE_SYSTEM, f"the file system failed: {error}")
+        part = TaskEnd("interrupted", FILE_SYSTEM, f"the file system failed: {error}")
     finally:
         watch.close()
     for path, stamp in _sealed_files(files.folder, job).items():
@@ -141,7 +143,7 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
             path, shared = os.path.realpath(path), f"{files.folder.real_path}/{job.shared}"
             stage = os.path.relpath(path, shared).split("/")[0]
             fix = f"Have it save under another name, then use '--forcerun {stage}'."
-            return End("interrupted", SHARED_RESULTS, f"the shared {path} was changed. {fix}")
+            return TaskEnd("interrupted", SHARED_RESULTS, f"the shared {path} was changed. {fix}")
     if part.outcome == "failed" or part.failed_flows:
         records.waits_for_space = False
         if verdict := _not_its_own_fault(files, part, errors_from):
@@ -159,9 +161,9 @@ def _sealed_files(folder: TrialFolder, job: JobRecord) -> dict[str, tuple[int, i
     return faults.patiently(lambda: stamps(folder.path, shared))
 
 
-def _not_its_own_fault(files: AttemptFiles, part: End, errors_from: int) -> End | None:
+def _not_its_own_fault(files: AttemptFiles, part: TaskEnd, errors_from: int) -> Verdict | None:
     if _is_full(files.folder):
-        return End("interrupted", DISK_FULL, f"the disk is full at {files.folder.path}")
+        return Verdict("interrupted", DISK_FULL, f"the disk is full at {files.folder.path}")
     if part.cause in (TIMEOUT, SILENCE, OUT_OF_MEMORY):
         return None
     try:

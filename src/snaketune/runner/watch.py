@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 
 from snaketune.backends.registry import node_of
 from snaketune.faults import is_passing
-from snaketune.model.records import OUT_OF_MEMORY, SHARED_RESULTS, SILENCE, End, JobRecord
+from snaketune.model.ends import TaskEnd, Verdict
+from snaketune.model.records import OUT_OF_MEMORY, SHARED_RESULTS, SILENCE, JobRecord
 from snaketune.policy.endings import by_exit_code, out_of_time
 from snaketune.runner import machine
 from snaketune.runner.group import Group
@@ -25,7 +26,7 @@ _LONGEST_SITE_GRACE = 3600.0
 class Stopped(Exception):
     """The task ends now, for a reason other than its command's exit."""
 
-    def __init__(self, end: End) -> None:
+    def __init__(self, end: TaskEnd) -> None:
         self.end = end
 
 
@@ -91,11 +92,11 @@ class Watch:
             self.check()
             self._pause(watched)
 
-    def judge(self, code: int) -> End:
+    def judge(self, code: int) -> TaskEnd:
         """What an exit code means. A scheduler that ends a job signals the command and us alike,
         and the command may be quicker: so wait a moment before believing the code."""
         if code and self._has_scheduler and machine.oom_kills() > self._oom_kills:
-            return End("failed", OUT_OF_MEMORY, OUT_OF_MEMORY)
+            return TaskEnd("failed", OUT_OF_MEMORY, OUT_OF_MEMORY)
         moment = 0.5 if code in _KILLED + _TERMINATED else 0.02 if self._has_scheduler else 0
         until = time.monotonic() + moment
         while not self._terminated and (left := until - time.monotonic()) > 0:
@@ -103,10 +104,10 @@ class Watch:
         if self._terminated:
             self.check()
         if self._has_steps and (preemption := self._node.preemption()):
-            raise Stopped(End("interrupted", "preempted", preemption))
+            raise Stopped(TaskEnd("interrupted", "preempted", preemption))
         if code == 0:
             records.waits_for_space = True
-            return End("done")
+            return TaskEnd("done")
         return by_exit_code(code)._replace(unsure=code in _KILLED and self._has_scheduler)
 
     def wait_for(self, condition: Callable[[], object]) -> bool:
@@ -130,7 +131,7 @@ class Watch:
             self._next_look = now + min(max((now - self._started) / 20, 0.1), 2.5)
             self._look(now)
         if self._terminated:
-            raise Stopped(End("interrupted", "terminated", "it was sent SIGTERM", unsure=True))
+            raise Stopped(TaskEnd("interrupted", "terminated", "it was sent SIGTERM", unsure=True))
         if now >= self._deadline:
             raise Stopped(out_of_time(self._job))
         if now >= self._warn_at and self._group and self._job.resources.warn_signal:
@@ -164,11 +165,11 @@ class Watch:
         patience, records.patience = records.patience, 0  # the limits and signals come first
         try:
             kinds = self._files.kinds()
-            if "halt" in kinds and (request := self._files.read_if_whole("halt", End)):
+            if "halt" in kinds and (request := self._files.read_if_whole("halt", Verdict)):
                 self._is_halted = True
-                raise Stopped(request)
+                raise Stopped(TaskEnd(*request))
             if "end" in kinds or not self._lock.beat():
-                raise Stopped(End("interrupted", "superseded", "superseded", unsure=True))
+                raise Stopped(TaskEnd("interrupted", "superseded", "superseded", unsure=True))
             self._mind_silence(now)
             self._mind_shared_logs(now)
         except OSError as error:
@@ -189,7 +190,7 @@ class Watch:
 
             self._next_search = now + max(now - self._started, 5)
             if reason := why_shared(self._files.folder, job):
-                raise Stopped(End("interrupted", SHARED_RESULTS, reason))
+                raise Stopped(TaskEnd("interrupted", SHARED_RESULTS, reason))
 
     def _mind_silence(self, now: float) -> None:
         limit = self._job.resources.silence_timeout
@@ -207,7 +208,7 @@ class Watch:
             self._sizes, self._silent_since = sizes, now
         elif now - self._silent_since > limit:
             why = f"no output and no progress for {format_duration(limit)}"
-            raise Stopped(End("failed", SILENCE, why))
+            raise Stopped(TaskEnd("failed", SILENCE, why))
 
     def _pause(self, watched: list[int]) -> None:
         seconds = min(self._next_look, self._deadline, self._warn_at) - time.monotonic()

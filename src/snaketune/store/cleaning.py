@@ -82,7 +82,7 @@ def record(folder: TrialFolder, position: Position, stages: Stages, doomed: Doom
     """Before anything goes, so that a kill half-way leaves no trial that looks whole."""
     names = list(stages.by_name)
     # Any stage may have made a file that matches.
-    own = [name for name in names if not position.done.get(name, PASSED_OVER).shared]
+    own = [name for name in names if not position.done.get(name, PASSED_OVER).stands_for.shared]
     makers = own[:1] if any(not _SET_ASIDE.match(path) for path in doomed.matches) else []
     for name, paths in doomed.flows.items():
         if not all(map(_SET_ASIDE.match, paths)):
@@ -90,7 +90,7 @@ def record(folder: TrialFolder, position: Position, stages: Stages, doomed: Doom
     if earlier := cleaned_record(folder, position):
         makers.append(earlier.stage)
     stage = next((name for name in names if name in makers), "")
-    if stage and (shared := [name for name, end in position.done.items() if end.shared]):
+    if stage and (shared := [name for name, end in position.done.items() if end.stands_for.shared]):
         # Their own files are whole, and the last of them to be used brings all links back.
         stage = max(stage, shared[-1], key=names.index)
     deleted = [*(earlier.deleted if earlier else ()), *doomed.summary]
@@ -134,7 +134,7 @@ def why_not_again(folder: TrialFolder, position: Position, stage: str) -> str | 
     if cleaned.deleted:
         why = f"its inputs were cleaned ({', '.join(cleaned.deleted[:3])})"
     fix = f"Run '{cleaned.stage}' again first: --forcerun {cleaned.stage} does so for every trial"
-    if (flag := flag_of(cleaned.stage)) and not position.done[cleaned.stage].shared:
+    if (flag := flag_of(cleaned.stage)) and not position.done[cleaned.stage].stands_for.shared:
         fix += f", and deleting {folder.path}/{flag} for this one"
     return f"{why}. {fix}"
 

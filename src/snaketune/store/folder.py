@@ -8,7 +8,8 @@ from stat import S_ISREG
 from typing import NamedTuple
 
 from snaketune.faults import patiently
-from snaketune.model.records import End, JobRecord, Todo, Wait
+from snaketune.model.ends import TaskEnd
+from snaketune.model.records import JobRecord, Todo, Wait
 from snaketune.model.stage_files import PROGRESS, RESULTS_FILES, flag_of
 from snaketune.policy import endings
 from snaketune.processes import hostname
@@ -232,10 +233,11 @@ class AttemptFiles:
         sync = not is_local_job and not isinstance(record, Todo | Wait)
         return records.write(self.path(kind), record, replace=replace, sync=sync)
 
-    def conclude(self, job: JobRecord, parts: Sequence[End], now: float) -> None:
+    def conclude(self, job: JobRecord, parts: Sequence[TaskEnd], now: float) -> None:
         """Write the attempt's end from those of its tasks, unless someone has."""
         end = endings.of_attempt(job, parts, now)
-        if self.write("end", end._replace(host=end.host or hostname()), replace=False):
+        where = end.where._replace(host=end.where.host or hostname())
+        if self.write("end", end._replace(where=where), replace=False):
             if job.tasks > 1:
                 self.folder.own_logs.clear()
                 patiently(partial(self.folder.join_logs, self.stage), records.patience)

@@ -4,13 +4,14 @@ It is only a copy. A line counts while the time of its trial's records/ folder i
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from snaketune.model.records import Draw, End
+from snaketune.model.ends import End
+from snaketune.model.records import Draw
 from snaketune.policy.position import Attempt, Trial, locate
-from snaketune.store import records
+from snaketune.store import codec, records
 
 
 class Entry(NamedTuple):
@@ -34,7 +35,7 @@ class Index:
         for line in self._lines():
             with suppress(ValueError, TypeError):  # cut short by a kill
                 stamp, draw, ends = json.loads(line)
-                ends = [(stage, records.decode(end, End)) for stage, end in ends]
+                ends = [(stage, codec.decode(end, End)) for stage, end in ends]
                 entries[draw[0]] = Entry(stamp, Draw(*draw), ends)
         return entries
 
@@ -56,10 +57,5 @@ class Index:
 def line_of(trial: Trial, stamp: int) -> bytes:
     """With the stamp 0, it withdraws the trial's earlier line."""
     attempts = trial.every_attempt if stamp else ()
-    ends = [(own.stage, _brief(records.encode(own.end))) for own in attempts if own.end]
+    ends = [(own.stage, codec.encode(own.end, zeros=False)) for own in attempts if own.end]
     return json.dumps([stamp, trial.draw, ends], separators=(",", ":")).encode() + b"\n"
-
-
-def _brief(end: Mapping[str, object]) -> dict[str, object]:
-    defaults = End._field_defaults
-    return {key: value for key, value in end.items() if value != defaults.get(key, ...)}

@@ -3,23 +3,17 @@
 import json
 import os
 from stat import S_ISDIR
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from snaketune.errors import SnaketuneError
 from snaketune.faults import CannotWrite as CannotWrite
 from snaketune.faults import is_disk_full, is_passing, patiently
-from snaketune.model.records import End, FlowCounts, JobRecord, Submission, Values
-from snaketune.model.resources import Resources
+from snaketune.store.codec import decode, encode
 
 FORMAT = 1
 _CHUNK = 65536
 
 R = TypeVar("R", bound=NamedTuple)
-_NESTED: dict[Any, dict[str, Any]] = {
-    JobRecord: {"resources": Resources, "flows": FlowCounts},
-    Submission: {"resources": Resources},
-    End: {"progress": Values, "flows": FlowCounts},
-}
 
 
 class Damaged(SnaketuneError):
@@ -92,24 +86,6 @@ def read_if_whole(path: str, kind: type[R]) -> R | None:
 def write(path: str, record: NamedTuple, *, replace: bool = True, sync: bool = True) -> bool:
     data = json.dumps({**encode(record), "format": FORMAT}).encode()
     return write_file(path, data, replace=replace, sync=sync)
-
-
-def decode(stored: dict[str, Any], kind: Any) -> Any:
-    values = {key: value for key, value in stored.items() if key in kind._fields}
-    for key, inner in _NESTED.get(kind, {}).items():
-        if values.get(key):
-            values[key] = decode(values[key], inner)
-    return kind(**values)
-
-
-def encode(record: Any) -> dict[str, Any]:
-    """Without the fields that hold an empty default. Numbers are always written."""
-    defaults = record._field_defaults
-    return {
-        key: encode(value) if hasattr(value, "_fields") else value
-        for key, value in zip(record._fields, record, strict=True)
-        if value or type(value) in (int, float) or value != defaults.get(key, ...)
-    }
 
 
 def write_file(path: str, data: bytes, *, replace: bool = True, sync: bool = True) -> bool:

@@ -7,7 +7,8 @@ import os
 from collections.abc import Callable, Iterator
 
 from snaketune.model.config import Config
-from snaketune.model.records import Claim, Draw, End
+from snaketune.model.ends import End, Verdict
+from snaketune.model.records import Claim, Draw
 from snaketune.model.stages import Gate
 from snaketune.params import params_hash
 from snaketune.policy.position import Activity
@@ -63,12 +64,13 @@ class SharedRuns:
             run = StoredTrial(draw, folder, [*position.done, position.stage])
         for stage, end in position.done.items():
             known = run.state.position.done.get(stage)
-            if not known or known.source != end.source:
+            if not known or known.stands_for.source != end.stands_for.source:
                 if known or stage == next(iter(position.done)):
                     self._clear(run, position.stage)
                 if stage == next(reversed(position.done)):
-                    self._mirror(stage, end.shared, run.folder)
-                run.copy_end(stage, end._replace(submitted=None, started=None))
+                    self._mirror(stage, end.stands_for.shared, run.folder)
+                times = end.times._replace(submitted=None, started=None)
+                run.copy_end(stage, end._replace(times=times))
         return run
 
     def use(self, run: StoredTrial, trial: StoredTrial) -> None:
@@ -91,43 +93,43 @@ class SharedRuns:
         is_first = files.read_if_whole("claim", Claim) == claim
         trial.copy_end(stage, as_used(last, earlier, run.draw.hash, mark_of(run, stage), is_first))
 
-    def asking(self, trial: StoredTrial, stage: str, end: End) -> End:
-        """A retry or a redo of the trial that is also one of the run behind that stage."""
+    def asking(self, trial: StoredTrial, stage: str) -> str:
+        """Return the `source` by which a trial's retry or redo is also one of its shared run."""
         key = keys_of(trial.state, self._config.stages).get(stage)
         run = self.find(stage, key) if key else None
         has_run = run and run.state.attempts[stage]
-        return end._replace(source=mark_of(run, stage)) if run and has_run else end
+        return mark_of(run, stage) if run and has_run else ""
 
     def reopen_for(self, trial: StoredTrial, now: float) -> None:
         """Retry or redo the run as the trial's last record asks, unless another's has done so."""
         stage, asked = trial.state.position.stage, trial.state.position.ends[-1:]
-        if asked and asked[0].source and (run := self.awaited_by(trial)):
+        if asked and asked[0].stands_for.source and (run := self.awaited_by(trial)):
             state = run.state.position.state
-            if mark_of(run, stage) == asked[0].source and (
+            if mark_of(run, stage) == asked[0].stands_for.source and (
                 state != "open" or asked[0].outcome == "redo"
             ):
                 # One that is done is retried because its results lack the objective.
                 outcome = "redo" if state == "done" else asked[0].outcome
-                run.close(stage, End(outcome, asked[0].cause), now)
+                run.close(stage, Verdict(outcome, asked[0].cause), now)
 
-    def one_verdict(self, trial: StoredTrial, gate: Gate, judge: Callable[[], End]) -> End:
+    def one_verdict(self, trial: StoredTrial, gate: Gate, judge: Callable[[], Verdict]) -> Verdict:
         """A gate judges a shared training once, for all its trials."""
         position = trial.state.position
         stage, end = next(reversed(position.done.items()))
-        if not end.shared:
+        if not end.stands_for.shared:
             return judge()
-        attempt = int(end.source.rpartition(".")[2])
-        files = self._tree.shared_folder(stage, end.shared).attempt(stage, attempt)
+        attempt = int(end.stands_for.source.rpartition(".")[2])
+        files = self._tree.shared_folder(stage, end.stands_for.shared).attempt(stage, attempt)
         kind = f"gate-{position.stage}-{params_hash(gate.model_dump())[:6]}"
-        if not (verdict := files.read_if_whole(kind, End)):
+        if not (verdict := files.read_if_whole(kind, Verdict)):
             files.write(kind, verdict := judge())
         return verdict
 
     def outdated_stage(self, trial: StoredTrial) -> str | None:
         """The first whose run has been redone or deleted since the trial used it."""
         for stage, end in trial.state.position.done.items():
-            run = self.find(stage, end.shared) if end.shared else None
-            if end.shared and not (run and mark_of(run, stage) == end.source):
+            run = self.find(stage, end.stands_for.shared) if end.stands_for.shared else None
+            if end.stands_for.shared and not (run and mark_of(run, stage) == end.stands_for.source):
                 return stage
         return None
 

@@ -6,7 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Literal
 
-from snaketune.model.records import DAMAGED, Draw, End, Wait
+from snaketune.model.ends import End, Measured, StandsFor, Times, Verdict, Where
+from snaketune.model.records import DAMAGED, Draw, Wait
 from snaketune.model.stage_files import flag_of
 from snaketune.policy.position import INTERRUPTED, Activity, Attempt, Span, Trial, locate
 from snaketune.processes import hostname
@@ -15,6 +16,7 @@ from snaketune.store.folder import TrialFolder, results_among
 from snaketune.store.locks import BEAT_SECONDS
 
 _RECORD = re.compile(r"([^.]+)\.(\d+)\.(.+)\.json")
+_NOTHING_MEASURED = Measured()
 
 
 class StoredTrial:
@@ -41,11 +43,30 @@ class StoredTrial:
 
     def reopen(self, stage: str, how: Literal["retry", "redo"], now: float) -> None:
         """A retry keeps the stage's files; a redo has them moved aside when it starts."""
-        self.close(stage, End(how), now)
+        self.close(stage, Verdict(how), now)
 
-    def close(self, stage: str, end: End, now: float, number: int | None = None) -> None:
-        """With `number`, in place of that attempt's record. Otherwise as a new attempt."""
-        self.copy_end(stage, end._replace(ended=now, host=hostname()), number)
+    def close(
+        self,
+        stage: str,
+        verdict: Verdict,
+        now: float,
+        number: int | None = None,
+        *,
+        measured: Measured = _NOTHING_MEASURED,
+        source: str = "",
+    ) -> None:
+        """Record an end that had no job: in place of attempt `number`, or else as a new attempt.
+
+        `source` names the attempt of a shared run that is to be retried or redone as well.
+        """
+        end = End(
+            *verdict,
+            times=Times(ended=now),
+            where=Where(hostname()),
+            measured=measured,
+            stands_for=StandsFor(source=source),
+        )
+        self.copy_end(stage, end, number)
 
     def copy_end(self, stage: str, end: End, number: int | None = None) -> None:
         done = self.state.position.upstream
@@ -67,9 +88,13 @@ class StoredTrial:
             for stage, end in done.items()
             if end.attempt
             if ((flag := flag_of(stage)) and flag not in names)
-            or (stage == results_stage and end.metrics is not None and not results_among(names))
+            or (
+                stage == results_stage
+                and end.measured.metrics is not None
+                and not results_among(names)
+            )
             # A file that another host wrote a moment ago may only be late.
-            if end.host == hostname() or time.time() - end.ended >= file_timeout
+            if end.where.host == hostname() or time.time() - end.times.ended >= file_timeout
         ]
 
     def activity(self, now: float) -> Activity | None:
@@ -114,7 +139,7 @@ class StoredTrial:
         if self.state.live or self.state.position.state == "open":
             return 0
         self.folder.remove_backend_files(self.names)
-        if any(a.end and a.end.command for a in self.state.every_attempt):  # 0.1.0's stay whole
+        if any(a.end and a.end.ran.command for a in self.state.every_attempt):  # 0.1.0's stay whole
             self.folder.shed_files(self.state.attempts, self.names)
         damaged = any(a.end and a.end.cause == DAMAGED for a in self.state.every_attempt)
         return 0 if damaged else self.folder.stamp()

@@ -13,7 +13,8 @@ from snaketune.config.load import Loaded
 from snaketune.decoding import parse_json
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
-from snaketune.model.records import Draw, End, Ending
+from snaketune.model.ends import Ending, Measured, TaskEnd, Verdict
+from snaketune.model.records import Draw
 from snaketune.model.stage_files import flag_of
 from snaketune.params import Params, identity, params_hash
 from snaketune.policy.position import Position, Trial
@@ -133,15 +134,15 @@ def _add_row(row: Row, sweep: _Sweep) -> Trial:
             if row.state != "done" and (stage == row.stage or row.stage not in stages):
                 reason = row.reason or f"{row.state} in the imported table"
                 outcome: Ending = "pruned" if row.state == "pruned" else "failed"
-                trial.close(stage, End(outcome, "imported", reason), time.time())
+                trial.close(stage, Verdict(outcome, "imported", reason), time.time())
                 break
             # Without these files, the next run would take the stage to be deleted, and redo it.
             folder.raise_flag(stage)
-            end = End("done")
+            measured = Measured()
             if stage == sweep.config.stages.results_stage:
                 records.write_file(f"{folder.path}/results.json", json.dumps(row.metrics).encode())
-                end = End("done", **as_values(row.metrics)._asdict())
-            trial.close(stage, end, time.time())
+                measured = Measured(*as_values(row.metrics))
+            trial.close(stage, Verdict("done"), time.time(), measured=measured)
         cleaning.write_record(folder, cleaning.Cleaned(stages[0], 1, []))
     sweep.tree.add(draw, sweep.config.params_format)
     return trial.state
@@ -200,14 +201,15 @@ def _close_finished_stages(trial: StoredTrial, old: Trial, config: Config) -> Po
         if not unfinished or (before and stage != stages[-1]):
             end = end_from_files(folder, stage, config, stage in proven or bool(before))
         if end and before and stage != config.stages.results_stage:
-            end = end._replace(metrics=before.metrics, flows=before.flows or end.flows)
+            flows = before.measured.flows or end.measured.flows
+            end = end.measuring(metrics=before.measured.metrics, flows=flows)
         if not end and unfinished and unfinished.state != "open":
-            end = End("failed").judged(unfinished.ends[-1])
+            end = TaskEnd(*unfinished.ends[-1].verdict)
         if not end:
             break
-        trial.close(stage, end, time.time())
+        trial.close(stage, end.verdict, time.time(), measured=end.measured)
     if unfinished and position.state == "open":
-        is_kept = any(end.metrics is not None for end in unfinished.done.values())
+        is_kept = any(end.measured.metrics is not None for end in unfinished.done.values())
         stale = [] if is_kept else results_among(records.listing(folder.path))
         folder.move_aside([*stale, *filter(None, [flag_of(position.stage)])], "imported")
     return position

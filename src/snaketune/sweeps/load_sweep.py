@@ -10,7 +10,8 @@ from snaketune.clock import Clock
 from snaketune.config.load import Loaded
 from snaketune.engine.cleaner import refuse_cleaned
 from snaketune.engine.sweep import Sweep
-from snaketune.model.records import End, Notices, Redo, Request
+from snaketune.model.ends import End, Verdict
+from snaketune.model.records import Notices, Redo, Request
 from snaketune.model.stages import difference
 from snaketune.policy.node_health import place_of
 from snaketune.policy.plan import Start, start_of
@@ -70,18 +71,20 @@ def open_sweep(
             if start and start.redo and start.stage == stage:
                 break
             passed_over[stage] += not end.attempt
-            used.update((stage, *pair) for pair in end.used.items())
-            if (ran := end.command or unsaid_commands.get(stage)) and (end.submitted or end.shared):
+            used.update((stage, *pair) for pair in end.ran.used.items())
+            if (ran := end.ran.command or unsaid_commands.get(stage)) and (
+                end.times.submitted or end.stands_for.shared
+            ):
                 how = difference(ran, config.stages.by_name[stage].digest)
                 edits[stage, how] += bool(how)
         placed += [
             (end, number, stage)
             for stage, end in _evidence(position)
-            if place_of(end) and end.submitted
+            if place_of(end) and end.times.submitted
         ]
     changes.refuse_reruns(renamed, reruns, config)
     refuse_cleaned(sweep, starts)
-    for end, number, stage in sorted(placed, key=lambda entry: entry[0].ended):
+    for end, number, stage in sorted(placed, key=lambda entry: entry[0].times.ended):
         sweep.places.add(number, stage, end)
     sweep.places.changed.clear()  # only this run's failures set anything aside
     plan = Plan(starts, sweep.undrawn(), used)
@@ -119,10 +122,10 @@ def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
         sweep.tree.furnish(sweep.outcomes[number].draw, sweep.config.params_format)
     for number, trial in redone.items():
         stage, _, forced = starts[number]
-        end = sweep.shared.asking(trial, stage, End("redo")) if forced else End("redo")
+        source = sweep.shared.asking(trial, stage) if forced else ""
         if stage not in sweep.outcomes[number].keys:
             trial.folder.note(stage, "to be redone: it was forced, or its file was deleted")
-        trial.close(stage, end, sweep.clock.now())
+        trial.close(stage, Verdict("redo"), sweep.clock.now(), source=source)
         sweep.update(trial)
     sweep.tree.set_pending_redo(Redo({k: v for k, v in later.items() if k not in now}))
     for number in starts if sweep.config.stages.shared else ():

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from snaketune.model.config import Config
-from snaketune.model.records import DAMAGED, End, FlowCounts
+from snaketune.model.ends import TaskEnd
+from snaketune.model.records import DAMAGED, FlowCounts
 from snaketune.readers.metrics import BadResults, read_results
 from snaketune.runner.single import with_summary
 from snaketune.store import packed, records
@@ -36,14 +37,17 @@ def mend_records(trial: StoredTrial, config: Config, say: Callable[[str], None])
             last = number + 1 == trial.state.next_number(stage) and stage in config.stages.by_name
             ends = (other.end for other in trial.state.every_attempt if other.end)
             is_built_on = any((other.upstream or {}).get(stage) == number for other in ends)
-            end = end_from_files(trial.folder, stage, config, is_built_on) if last else None
-            result = "is rebuilt from the trial's files" if end else "counts as interrupted"
+            rebuilt = end_from_files(trial.folder, stage, config, is_built_on) if last else None
+            result = "is rebuilt from the trial's files" if rebuilt else "counts as interrupted"
             path = trial.folder.attempt(stage, number).path("end")
             say(f"Warning: {path} is damaged, and {result}.")
-            trial.close(stage, end or End("interrupted", "damaged", "damaged"), time.time(), number)
+            rebuilt = rebuilt or TaskEnd("interrupted", "damaged", "damaged")
+            trial.close(stage, rebuilt.verdict, time.time(), number, measured=rebuilt.measured)
 
 
-def end_from_files(folder: TrialFolder, stage: str, config: Config, is_proven: bool) -> End | None:
+def end_from_files(
+    folder: TrialFolder, stage: str, config: Config, is_proven: bool
+) -> TaskEnd | None:
     """The end that the folder's files vouch for. `is_proven` if other evidence says it finished."""
     stages, results = config.stages, folder.results_file()
     if stage in stages.fan_outs:
@@ -52,16 +56,16 @@ def end_from_files(folder: TrialFolder, stage: str, config: Config, is_proven: b
         # Packed ones that have all finished are found to be so when they are planned.
         is_whole = inputs and set(records.listing(flows.results)).issuperset(inputs)
         if is_proven or is_whole:
-            return End("done", flows=FlowCounts(max(len(inputs), kept), kept))
+            return TaskEnd("done").measuring(flows=FlowCounts(max(len(inputs), kept), kept))
         return None
     after = stages.after(stage)
-    end = with_summary(End("done"), folder, stage, after if after in stages.fan_outs else "")
+    end = with_summary(TaskEnd("done"), folder, stage, after if after in stages.fan_outs else "")
     if stage != stages.results_stage:
         return end if is_proven or folder.has_flag(stage) else None
     if not results:
-        missing = End("failed", "missing file", f"missing file: no results in {folder.path}")
+        missing = TaskEnd("failed", "missing file", f"missing file: no results in {folder.path}")
         return missing if folder.has_flag(stage) else None
     try:
-        return end._replace(**read_results(results)._asdict())
+        return end.measuring(**read_results(results)._asdict())
     except BadResults as error:
-        return End("failed", "bad results", str(error))
+        return TaskEnd("failed", "bad results", str(error))
