@@ -13,6 +13,7 @@ from snaketune.clock import Clock
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.prepare.environments import Environment
+from snaketune.prepare.job_records import JobSetting
 
 T = TypeVar("T")
 _LOCAL_FILE_DELAY = 2.0
@@ -71,6 +72,21 @@ class Context:
         uses_cluster = any(needs.capabilities.is_cluster for needs in self.resources.values())
         remote = self.inside_job or self.delegate or uses_cluster
         return self.config.file_timeout or (FILE_DELAY if remote else _LOCAL_FILE_DELAY)
+
+    def job_setting(self, stage: str) -> JobSetting:
+        needs = self.resources[stage]
+        return JobSetting(
+            resources=needs,
+            backend=self.tracker.backends[needs.backend],
+            workdir=self.workdir,
+            environment=self.environments.get(stage),
+            inputs=self.inputs.get(stage, {}),
+            code=self.code(),
+            most_in_flight=self.most_in_flight,
+            file_timeout=self.file_timeout,
+            ignores_gpus=self.ignores_gpus(stage),
+            leases_gpus=any(map(self.leases_gpus, self.resources)),
+        )
 
     def start_drawing(self, choose: Callable[[], T], slow: bool) -> Future[T]:
         """A model's draw is made beside the loop, which it would otherwise hold up."""

@@ -158,13 +158,18 @@ class LiveTrial:
                 return False
             elif context.delegate:
                 self._delegated = context.delegate(self.number, self.stage)
-            elif job := open_attempt(self._stored, self._away_from_bad_places()):
+            elif job := self._open_attempt():
                 self._follow(job, adopted=False)
             else:
                 self._reread()
             if self._stored.state == state and not self._attempt and not self._delegated:
                 return False  # a listing may lag behind what another host has written
         return False
+
+    def _open_attempt(self) -> JobRecord | None:
+        context = self._away_from_bad_places()
+        setting = context.job_setting(self.stage)
+        return open_attempt(self._stored, context.config, setting, context.clock.now())
 
     def _live_in(self, stage: str) -> list[Attempt]:
         return [attempt for attempt in self._stored.state.live if attempt.stage == stage]

@@ -3,23 +3,46 @@
 import hashlib
 import math
 import os
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from snaketune.backends.backend import new_token
-from snaketune.engine.context import Context
+from snaketune.backends.backend import Backend, new_token
 from snaketune.model.config import Config
 from snaketune.model.ends import TaskEnd
 from snaketune.model.records import JobRecord
+from snaketune.model.resources import Resources
 from snaketune.model.searching import pruned_by
 from snaketune.model.stage_files import PROGRESS, flag_of
 from snaketune.model.stages import Flows, Metric
 from snaketune.policy.retries import Try, next_try
+from snaketune.prepare.environments import Environment
 from snaketune.prepare.fan_out import NoFlows, flows_have_arrived, plan_shards, record_what_runs
 from snaketune.prepare.scripts import Places, own_params_file, params_text, stage_script
 from snaketune.runner.single import stamp_of
 from snaketune.store import records, source_files
 from snaketune.store.folder import KEPT, TrialFolder, results_among
 from snaketune.store.trial import StoredTrial
+
+
+class JobSetting(NamedTuple):
+    """What the driver, and not the config, decides about one stage's jobs."""
+
+    resources: Resources
+    backend: Backend
+    workdir: str
+    """Where commands run: the project, or its snapshot."""
+    environment: Environment | None
+    inputs: Mapping[str, str]
+    """A fingerprint for each path in the stage's `input`."""
+    code: str
+    """The project's commit."""
+    most_in_flight: int
+    """Snakemake's --jobs."""
+    file_timeout: float
+    ignores_gpus: bool
+    """The stage asks for GPUs on a machine that has none."""
+    leases_gpus: bool
+    """Some stage leases this machine's GPUs, so one that asks for none must see none."""
 
 
 def place_of(folder: TrialFolder) -> str:
@@ -37,22 +60,24 @@ def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
     return flows_have_arrived(spec, position.stage, folder, expected)
 
 
-def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
-    """None if it needs no job, or if another process has opened it first."""
-    position, folder, config = trial.state.position, trial.folder, context.config
+def open_attempt(
+    trial: StoredTrial, config: Config, setting: JobSetting, now: float
+) -> JobRecord | None:
+    """Return the job to submit, or None if none is needed or another process has opened it."""
+    position, folder = trial.state.position, trial.folder
     stage, spec = position.stage, config.stages.by_name[position.stage]
     _clear_the_way(trial, config)
     if trial.state.attempts[stage]:
         folder.part_empty_logs(stage)
-    this = next_try(position.ends, spec.retries, context.resources[stage])
-    needs, environment = this.needs, context.environments.get(stage)
+    this = next_try(position.ends, spec.retries, setting.resources)
+    needs, environment = this.needs, setting.environment
     gpus = needs.gpus if needs.capabilities.splits_gpus else math.ceil(needs.gpus)
-    places = Places(folder.path, os.path.abspath(context.workdir))
-    project = os.path.relpath(context.workdir, folder.real_path)
+    places = Places(folder.path, os.path.abspath(setting.workdir))
+    project = os.path.relpath(setting.workdir, folder.real_path)
     if name := own_params_file(config, stage):
         text = params_text(config, stage, trial.draw, this.number, places)
         records.write_file(f"{folder.path}/{name}", text.encode(errors="surrogateescape"))
-    parallel = min(config.search.parallel, context.most_in_flight)
+    parallel = min(config.search.parallel, setting.most_in_flight)
     job = JobRecord(
         stage=stage,
         attempt=trial.state.next_number(stage),
@@ -60,23 +85,23 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
         name=f"{config.name}-{stage}-{trial.draw.number}",
         token=new_token(),
         place=place_of(folder),
-        submitted=context.clock.now(),
+        submitted=now,
         resources=needs,
         script=stage_script(config, stage, trial.draw, this.number, places, environment),
         cwd="." if spec.cwd == "trial" else project,
         home=project if spec.cwd == "trial" else "",
         shares_project=min(parallel, config.total) > 1,
-        file_timeout=context.file_timeout,
-        more_memory=needs.mem != context.resources[stage].mem,
-        gpus_held=0 if context.ignores_gpus(stage) else gpus,
-        hide_gpus=not gpus and any(map(context.leases_gpus, context.resources)),
+        file_timeout=setting.file_timeout,
+        more_memory=needs.mem != setting.resources.mem,
+        gpus_held=0 if setting.ignores_gpus else gpus,
+        hide_gpus=not gpus and setting.leases_gpus,
         retries_left=this.retries_left,
         timeout=needs.timeout or needs.walltime,
         limit=this.limit,
         continues=this.continues,
-        inputs=context.inputs.get(stage, {}),
+        inputs=setting.inputs,
         command=spec.digest,
-        code=context.code(),
+        code=setting.code,
         bell=folder.bell if needs.capabilities.is_cluster else None,
     )
     if position.done and (folder.is_shared or not config.stages.is_classic):
@@ -86,7 +111,8 @@ def open_attempt(trial: StoredTrial, context: Context) -> JobRecord | None:
     if isinstance(spec, Metric):
         job = _as_one_task(job, spec, trial, config, this)
     elif (
-        isinstance(spec, Flows) and not (job := _as_shards(job, spec, folder, context, this)).tasks
+        isinstance(spec, Flows)
+        and not (job := _as_shards(job, spec, folder, setting.backend, this)).tasks
     ):
         return None
     return job if folder.attempt(stage, job.attempt).write("job", job, replace=False) else None
@@ -150,23 +176,21 @@ def _stale(folder: TrialFolder, job: JobRecord, first: JobRecord | None) -> dict
 
 
 def _as_shards(
-    job: JobRecord, spec: Flows, folder: TrialFolder, context: Context, this: Try
+    job: JobRecord, spec: Flows, folder: TrialFolder, backend: Backend, this: Try
 ) -> JobRecord:
     """With no tasks if it has ended here."""
-    files, backend = folder.attempt(job.stage, job.attempt), job.resources.backend
+    files = folder.attempt(job.stage, job.attempt)
     earlier = [end.measured.flows for end in this.so_far if end.measured.flows]
     failed = earlier[-1].failed if earlier else {}
     try:
-        counts, shards = plan_shards(
-            spec, job.stage, folder, context.tracker.backends[backend], failed
-        )
+        counts, shards = plan_shards(spec, job.stage, folder, backend, failed)
     except NoFlows as error:
         end = TaskEnd("failed", "no flows", str(error))
-        files.conclude(job._replace(retries_left=0), [end], context.clock.now())
+        files.conclude(job._replace(retries_left=0), [end], job.submitted)
         return job._replace(tasks=0)
     job = job._replace(flows=counts, tasks=len(shards))
     if not shards:
-        files.conclude(job, [TaskEnd("done")], context.clock.now())
+        files.conclude(job, [TaskEnd("done")], job.submitted)
         return job
     record_what_runs(spec, job.stage, folder, counts.total, len(shards))
     for task, todo in enumerate(shards):
