@@ -15,6 +15,7 @@ Flat = Annotated[_Group, FLAT]
 # Causes that code tells apart. The others only group failures for the reader.
 DAMAGED = "damaged record"
 DISK_FULL = "disk full"
+GATE = "gate"
 KILLED = "killed"
 LOST = "lost"
 FILE_SYSTEM = "file system"
@@ -25,6 +26,7 @@ SITE_LIMIT = "site limit"
 NOT_STARTED = "not started"
 OUT_OF_MEMORY = "out of memory"
 REJECTED = "rejected"
+REPEAT_STOPPED = "repeat stopped"
 SHARED_RESULTS = "shared results"
 TIMEOUT = "timeout"
 UNRECORDED = "unrecorded"
@@ -83,6 +85,10 @@ class SavedConfig(NamedTuple):
     config: dict[str, Any]
     commands: Mapping[str, str] = {}
     """By stage, the digest of the command for those ends that have none."""
+    finished_before: Mapping[str, Sequence[int]] = {}
+    """By stage, the trials that had finished when it was added to the end of the config."""
+    files: Mapping[str, str] = {}
+    """A digest of what each config file said, by its path from the tune folder."""
 
 
 class Redo(NamedTuple):

@@ -54,6 +54,10 @@ class Outcome(NamedTuple):
     """The shared runs that it used, and whose time another trial counts."""
     curve_stage: str = ""
     """The first that left a learning curve."""
+    margin: float | None = None
+    """By how much a flow it lost its race."""
+    is_spared: bool = False
+    """The user has retried it after it was stopped early, and so wants it run to its end."""
 
     @property
     def number(self) -> int:
@@ -94,6 +98,7 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
         passed=len(position.done),
         spans=Spans([span for a in trial.every_attempt if (span := _span(a.stage, a.end))]),
         activity=activity,
+        is_spared=trial.is_spared,
         gate_values={k: value for k, value in values.items() if value is not None} or _NOTHING,
         flows=counts[-1] if counts else None,
         code=sys.intern(
@@ -110,7 +115,9 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
         return outcome._replace(status=status, reason=activity.reason if activity else "")
     if position.state != "done":
         end = position.ends[-1]
-        return outcome._replace(status=position.state, cause=end.cause, reason=end.reason)
+        return outcome._replace(
+            status=position.state, cause=end.cause, reason=end.reason, margin=end.margin
+        )
     stage = config.stages.results_stage
     unusable = position.done[stage].measured.unusable
     metrics = {name: value for name, value in metrics.items() if name not in unusable}

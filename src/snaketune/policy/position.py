@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from struct import Struct
 from typing import Any, Literal, NamedTuple
 
@@ -53,8 +54,23 @@ class Trial(NamedTuple):
     def live(self) -> list[Attempt]:
         return [attempt for attempt in self.every_attempt if attempt.end is None]
 
+    @property
+    def is_spared(self) -> bool:
+        """Whether the user has retried a stage that was stopped early."""
+        return any(
+            stopped.end and stopped.end.outcome == "pruned" and is_users_retry(retried.end)
+            for attempts in self.attempts.values()
+            if len(attempts) > 1
+            for stopped, retried in pairwise(attempts)
+        )
+
     def next_number(self, stage: str) -> int:
         return max((attempt.number for attempt in self.attempts.get(stage, ())), default=0) + 1
+
+
+def is_users_retry(end: End | None) -> bool:
+    """Return whether `snaketune retry` wrote this end. The driver's own retries have a cause."""
+    return end is not None and end.outcome == "retry" and not end.cause
 
 
 PASSED_OVER = End("done")
