@@ -4,6 +4,7 @@ import pytest
 
 from snaketune.model import records
 from snaketune.model.ends import End, TaskEnd, Times, Where
+from snaketune.model.job_parts import Allowance
 from snaketune.model.records import FlowCounts, Holder, JobRecord
 from snaketune.model.resources import Resources, Status
 from snaketune.policy.endings import by_status, of_attempt
@@ -11,7 +12,8 @@ from snaketune.policy.plan import Start, start_of
 from snaketune.policy.position import Attempt, locate
 from snaketune.policy.retries import next_try
 
-JOB = JobRecord("a", 1, {}, "name", "token", "place", 0, Resources("slurm"), "", ".", 60, timeout=9)
+JOB = JobRecord("a", 1, {}, "name", "token", "place", 0, Resources("slurm"), "", ".", 60)
+JOB = JOB._replace(allowance=Allowance(timeout=9))
 STARTED = Holder("node", 1, "", 100.0, seen=130.0)
 
 

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tqdm import tqdm
 
+from snaketune.model.job_parts import Outputs
 from snaketune.model.records import JobRecord
 from snaketune.model.resources import Resources
 from snaketune.readers import growing
@@ -42,7 +43,9 @@ class Trial:
     def job(self, objective="loss", **source):
         source = {**source, "names": [objective], "sign": 1}
         fixed = "train", 1, {}, "", "", "", 0, Resources(), "", ".", 0
-        job = JobRecord(*fixed, results=source, progress=source, gives_results=True)
+        job = JobRecord(
+            *fixed, outputs=Outputs(results=source, progress=source, gives_results=True)
+        )
         self.folder.attempt("train", 1).write("job", job)
         return job
 

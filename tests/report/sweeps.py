@@ -9,6 +9,7 @@ from unittest import mock
 
 from snaketune.config.load import validate
 from snaketune.model.ends import TaskEnd, Times
+from snaketune.model.job_parts import Hardware
 from snaketune.model.records import Draw, FlowCounts, JobRecord
 from snaketune.model.resources import Resources
 from snaketune.params import params_hash
@@ -61,7 +62,7 @@ class Written:
                 first = stage == "train"
                 needs = Resources("slurm", cpus=2)
                 job = JobRecord(stage, 1, dict(upstream), "", "", "", moment, needs, "", "", 1)
-                job = job._replace(gpus_held=int(first))
+                job = job._replace(hardware=Hardware(gpus_held=int(first)))
                 ran = seconds if first else seconds / 4
                 part = (train or TaskEnd("done"))._replace(times=Times(moment + wait, seconds=ran))
                 moment += wait + ran

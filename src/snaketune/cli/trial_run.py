@@ -95,7 +95,8 @@ def _progress(config: Config, tree: Tree, outcome: Outcome) -> Iterator[Finding]
     for place, (name, spec) in enumerate(config.stages.by_name.items()):
         job = latest_job(folder, name)[0]
         if job and min(config.search.parallel, config.total) > 1:
-            if shared := why_shared(folder, job._replace(shares_project=True)):
+            beside_others = job._replace(folders=job.folders._replace(shares_project=True))
+            if shared := why_shared(folder, beside_others):
                 yield Finding("error", name, shared)
         is_training = name == config.stages.training
         if place > outcome.passed or not ("progress" in spec.sources or is_training):

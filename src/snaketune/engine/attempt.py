@@ -87,7 +87,7 @@ class LiveAttempt:
             name=job.name,
             token=job.token,
             tasks=job.tasks,
-            resources=job.resources._replace(timeout=job.limit),
+            resources=job.resources._replace(timeout=job.allowance.limit),
             priority=priority,
         )
 
@@ -139,7 +139,7 @@ class LiveAttempt:
             self._show_wait(f"not yet submitted: {refusal}")
 
     def _refused(self, words: str) -> None:
-        if self.job.more_memory:
+        if self.job.hardware.more_memory:
             self.halt(
                 Verdict("failed", OUT_OF_MEMORY, f"out of memory, and more was refused. {words}")
             )

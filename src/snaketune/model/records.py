@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
+from snaketune.model.job_parts import Allowance, Folders, Hardware, Neighbours, Outputs, Version
 from snaketune.model.resources import Resources
-from snaketune.model.stage_files import FAN_OUT
 from snaketune.params import Params
 
 _Group = TypeVar("_Group")
@@ -214,46 +214,17 @@ class JobRecord(NamedTuple):
     file_timeout: float
     ids: Sequence[str] | None = None
     tasks: int = 1
-    more_memory: bool = False
-    gpus_held: float = 0
-    hide_gpus: bool = False
-    retries_left: int = 0
-    timeout: float | None = None
-    limit: float | None = None
-    """How long this job may run."""
-    continues: bool = False
-    """Whether a new job goes on once that has passed."""
-    require_flag: bool = False
-    gives_results: bool = False
-    results: Mapping[str, Any] = {}
-    progress: Mapping[str, Any] = {}
-    """Where the metrics and the learning curve are, if not in our own files."""
-    stale: Mapping[str, Sequence[int]] = {}
-    """The size and time of each file that was there before this try, and so is not its result."""
-    found: Sequence[str] = ()
-    """What lay in the folder before this stage first ran. A redo moves the rest aside."""
-    shared: str = ""
-    """The folder of shared runs, from the trial's, if it has links into that."""
-    shares_project: bool = False
-    """Whether other trials may be writing in the project's folder meanwhile."""
-    home: str = ""
-    """The project's folder, from the trial's, if the command runs elsewhere."""
-    command: str = ""
-    """A digest of the stage's command."""
-    code: str = ""
-    """The project's git commit, with a + if tracked files differed from it."""
-    output_from: Mapping[str, int] = {}
-    """Where this try starts in the stage's logs."""
-    feeds: str = FAN_OUT
-    """The fan-out that follows."""
-    folds: str = FAN_OUT
-    """The fan-out that came before, and how many results it left."""
-    flow_results: int = 0
     flows: FlowCounts | None = None
-    inputs: Mapping[str, str] = {}
-    """A fingerprint for each path in the stage's `input`."""
     bell: str | None = None
     """The folder, from the trial's, where the runner leaves word that it has ended."""
+    must_run_alone: bool = False
+    """It may read its numbers from a file that any other trial would write too."""
+    allowance: Flat[Allowance] = Allowance()
+    hardware: Flat[Hardware] = Hardware()
+    outputs: Flat[Outputs] = Outputs()
+    folders: Flat[Folders] = Folders()
+    version: Flat[Version] = Version()
+    neighbours: Flat[Neighbours] = Neighbours()
 
     @property
     def is_native(self) -> bool:

@@ -14,9 +14,11 @@ _SITES_OWN = " at the site's default limit. Set the stage's 'timeout', or the pr
 
 
 def out_of_time(job: JobRecord) -> TaskEnd:
-    if job.continues:
+    if job.allowance.continues:
         return TaskEnd("continued", "walltime", "it reached the walltime, and goes on in a new job")
-    limit = f" after {format_duration(job.timeout)}" if job.timeout else _SITES_OWN
+    limit = (
+        f" after {format_duration(job.allowance.timeout)}" if job.allowance.timeout else _SITES_OWN
+    )
     return TaskEnd("failed", records.TIMEOUT, f"timeout{limit}")
 
 
@@ -36,7 +38,9 @@ def by_status(
     """For a task whose runner left no sure word. `start` and `unsure` are what it did leave."""
     if status.cause == "oom":
         end = TaskEnd("failed", records.OUT_OF_MEMORY, f"out of memory: {status.reason}")
-    elif status.cause == "timeout" or (status.cause == "site limit" and job.continues and start):
+    elif status.cause == "timeout" or (
+        status.cause == "site limit" and job.allowance.continues and start
+    ):
         end = out_of_time(job)
     elif status.cause == "site limit":
         fix = "Put the site's limit in the profile as 'walltime', and give the stage a 'timeout'"
@@ -73,11 +77,11 @@ def of_attempt(job: JobRecord, parts: Sequence[TaskEnd], now: float) -> End:
         *whole.verdict,
         attempt=job.attempt,
         upstream=job.upstream,
-        retry=whole.outcome == "failed" and job.retries_left > 0,
+        retry=whole.outcome == "failed" and job.allowance.retries_left > 0,
         times=_times_of(job, [part.times for part in parts], now),
         where=worst.where._replace(backend=job.resources.backend, mem=job.resources.mem),
         measured=whole.measured,
-        ran=Ran(job.command, job.code, job.inputs),
+        ran=Ran(job.version.command, job.version.code, job.version.inputs),
     )
 
 
@@ -89,7 +93,7 @@ def _times_of(job: JobRecord, tasks: Sequence[Times], now: float) -> Times:
         ended=max(task.ended or now for task in tasks),
         seconds=max(seconds),
         cpu_seconds=sum(seconds) * job.resources.cpus,
-        gpu_seconds=sum(seconds) * job.gpus_held,
+        gpu_seconds=sum(seconds) * job.hardware.gpus_held,
     )
 
 

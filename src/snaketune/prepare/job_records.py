@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from snaketune.backends.backend import Backend, new_token
 from snaketune.model.config import Config
 from snaketune.model.ends import TaskEnd
+from snaketune.model.job_parts import Allowance, Folders, Hardware, Neighbours, Outputs, Version
 from snaketune.model.records import JobRecord
 from snaketune.model.resources import Resources
 from snaketune.model.searching import pruned_by
@@ -89,25 +90,27 @@ def open_attempt(
         resources=needs,
         script=stage_script(config, stage, trial.draw, this.number, places, environment),
         cwd="." if spec.cwd == "trial" else project,
-        home=project if spec.cwd == "trial" else "",
-        shares_project=min(parallel, config.total) > 1,
         file_timeout=setting.file_timeout,
-        more_memory=needs.mem != setting.resources.mem,
-        gpus_held=0 if setting.ignores_gpus else gpus,
-        hide_gpus=not gpus and setting.leases_gpus,
-        retries_left=this.retries_left,
-        timeout=needs.timeout or needs.walltime,
-        limit=this.limit,
-        continues=this.continues,
-        inputs=setting.inputs,
-        command=spec.digest,
-        code=setting.code,
         bell=folder.bell if needs.capabilities.is_cluster else None,
+        allowance=Allowance(
+            retries_left=this.retries_left,
+            timeout=needs.timeout or needs.walltime,
+            limit=this.limit,
+            continues=this.continues,
+        ),
+        hardware=Hardware(
+            more_memory=needs.mem != setting.resources.mem,
+            gpus_held=0 if setting.ignores_gpus else gpus,
+            hide_gpus=not gpus and setting.leases_gpus,
+        ),
+        folders=Folders(
+            found=_found(trial, config),
+            shared=_shared_runs(trial),
+            shares_project=min(parallel, config.total) > 1,
+            home=project if spec.cwd == "trial" else "",
+        ),
+        version=Version(spec.digest, setting.code, setting.inputs),
     )
-    if position.done and (folder.is_shared or not config.stages.is_classic):
-        job = job._replace(found=_found(trial))
-    if any(end.stands_for.shared for end in position.done.values()):
-        job = job._replace(shared="../.." if folder.is_shared else "../../shared")
     if isinstance(spec, Metric):
         job = _as_one_task(job, spec, trial, config, this)
     elif (
@@ -127,19 +130,19 @@ def _as_one_task(
     first = folder.attempt(stage, this.so_far[0].attempt).job_if_whole() if this.so_far else None
     sizes = {kind: folder.log_size(stage, kind) for kind in ("out", "err") if given}
     after, before = stages.after(stage), stages.before(stage)
-    job = job._replace(
+    outputs = Outputs(
         require_flag=getattr(spec, "require_flag", False),
         gives_results=stage == stages.results_stage,
         results=given.get("results", {}),
         progress=given.get("progress", {}),
-        output_from=first.output_from if first and first.output_from else sizes,
-        feeds=after if after in stages.fan_outs else "",
+        output_from=first.outputs.output_from if first and first.outputs.output_from else sizes,
     )
-    job = job._replace(stale=_stale(folder, job, first))
+    outputs = outputs._replace(stale=_stale(folder, job._replace(outputs=outputs), first))
+    neighbours = Neighbours(feeds=after if after in stages.fan_outs else "")
     if before in stages.fan_outs and not stages.fan_outs[before].submit_file:
         flows = trial.state.position.done[before].measured.flows
-        job = job._replace(folds=before, flow_results=flows.succeeded if flows else 0)
-    return job
+        neighbours = neighbours._replace(folds=before, flow_results=flows.succeeded if flows else 0)
+    return job._replace(outputs=outputs, neighbours=neighbours)
 
 
 def _sources(
@@ -164,11 +167,11 @@ def _stale(folder: TrialFolder, job: JobRecord, first: JobRecord | None) -> dict
     """What an interrupted attempt wrote in the trial's folder is this try's. Elsewhere, another
     trial may have written since."""
     found: dict[str, Any] = {}
-    for source in filter(None, (job.results, job.progress)):
+    for source in filter(None, (job.outputs.results, job.outputs.progress)):
         found |= source_files.stamps(folder, job, source)
     if first:
         outside = {key: stamp for key, stamp in found.items() if source_files.is_outside(key)}
-        return {**first.stale, **outside}
+        return {**first.outputs.stale, **outside}
     names = records.listing(folder.path)
     for name in [*results_among(names), *({PROGRESS} & set(names))]:
         found.setdefault(name, stamp_of(f"{folder.path}/{name}"))
@@ -186,7 +189,7 @@ def _as_shards(
         counts, shards = plan_shards(spec, job.stage, folder, backend, failed)
     except NoFlows as error:
         end = TaskEnd("failed", "no flows", str(error))
-        files.conclude(job._replace(retries_left=0), [end], job.submitted)
+        files.conclude(job._replace(allowance=Allowance(retries_left=0)), [end], job.submitted)
         return job._replace(tasks=0)
     job = job._replace(flows=counts, tasks=len(shards))
     if not shards:
@@ -198,11 +201,20 @@ def _as_shards(
     return job._replace(tasks=counts.total, bell=None) if job.is_native else job
 
 
-def _found(trial: StoredTrial) -> list[str]:
+def _shared_runs(trial: StoredTrial) -> str:
+    """Return the folder of shared runs, from the trial's, if the trial builds on one."""
+    if not any(end.stands_for.shared for end in trial.state.position.done.values()):
+        return ""
+    return "../.." if trial.folder.is_shared else "../../shared"
+
+
+def _found(trial: StoredTrial, config: Config) -> list[str]:
     position = trial.state.position
+    if not position.done or (config.stages.is_classic and not trial.folder.is_shared):
+        return []
     job = _last_job(trial, position.stage)
-    if job and job.found and job.upstream == position.upstream:
-        return list(job.found)
+    if job and job.folders.found and job.upstream == position.upstream:
+        return list(job.folders.found)
     return sorted(records.listing(trial.folder.path))
 
 
@@ -219,8 +231,10 @@ def _clear_the_way(trial: StoredTrial, config: Config) -> None:
         return
     last = ends[-1].outcome if ends else "outdated"
     old: list[str] = []
-    if last == "redo" and (job := _last_job(trial, stage)) and job.found:
-        old = [name for name in records.listing(folder.path) if name not in (*job.found, *KEPT)]
+    if last == "redo" and (job := _last_job(trial, stage)) and job.folders.found:
+        old = [
+            name for name in records.listing(folder.path) if name not in (*job.folders.found, *KEPT)
+        ]
     if last == "redo" or (last == "outdated" and stage in fan_outs):
         later = names[names.index(stage) :] if last == "redo" else [stage]
         for name in filter(state.attempts.get, later):

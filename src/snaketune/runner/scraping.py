@@ -12,7 +12,7 @@ from snaketune.store.folder import TrialFolder
 
 
 def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
-    source, kind = job.results, source_files.kind_of(job.results)
+    source, kind = job.outputs.results, source_files.kind_of(job.outputs.results)
     if not watch.wait_for(lambda: source_files.logs_of(folder, job, source)):
         raise BadResults(f"missing file: {source_files.why_none(folder, job, source)}")
     readers = [
@@ -26,7 +26,7 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
     else:
         values, unclear = _fold(readers[-1:], Last(), watch)
         # The newest file may be that of a later step, such as a test after the training.
-        for reader in readers[-2::-1] if objective and job.gives_results else ():
+        for reader in readers[-2::-1] if objective and job.outputs.gives_results else ():
             if objective not in values and objective not in unclear:
                 older, unclear = _fold([reader], Last(), watch)
                 values = older | values

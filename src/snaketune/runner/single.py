@@ -18,22 +18,17 @@ def run_single(
     files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[str, str]
 ) -> TaskEnd:
     folder, stage = files.folder, files.stage
-    if job.flow_results:
-        from snaketune.store.packed import count_results
-
-        results = folder.flows(job.folds).results
-        if not watch.wait_for(lambda: count_results(results) >= job.flow_results):
-            has = f"{results} has {count_results(results)} of the {job.flow_results} results"
-            return TaskEnd("failed", "missing file", f"missing file: {has} that {job.folds} left")
+    if missing := _missing_flow_results(folder, job, watch):
+        return TaskEnd("failed", "missing file", f"missing file: {missing}")
     # An interrupted attempt may have got as far as the flag.
     had_flag = folder.has_flag(stage)
     end = TaskEnd("done") if had_flag else _run_command(folder, job, watch, env)
     watch.command_ended()
-    if job.progress:
+    if job.outputs.progress:
         from snaketune.store.curves import keep_if_shared
 
         keep_if_shared(folder, job, watch.check if end.outcome == "done" else tuple)
-    if end.outcome == "done" and (job.results or job.progress):
+    if end.outcome == "done" and (job.outputs.results or job.outputs.progress):
         from snaketune.store.source_files import why_shared
 
         if reason := why_shared(folder, job):
@@ -44,13 +39,28 @@ def run_single(
     return patiently(lambda: _sum_up(folder, job, watch, had_flag))
 
 
+def _missing_flow_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> str | None:
+    """Wait for the results of the fan-out before. Say what is lacking if they do not show."""
+    fan_out, expected = job.neighbours.folds, job.neighbours.flow_results
+    if not expected:
+        return None
+    from snaketune.store.packed import count_results
+
+    results = folder.flows(fan_out).results
+    if watch.wait_for(lambda: count_results(results) >= expected):
+        return None
+    return f"{results} has {count_results(results)} of the {expected} results that {fan_out} left"
+
+
 def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
     stage, end = job.stage, _gather(folder, job, watch, had_flag)
     if end.outcome != "done":
         return end
     folder.raise_flag(stage)
-    end = with_summary(end, folder, stage, job.feeds, list(job.stale.get(PROGRESS, ()))[:2])
-    if job.progress:
+    end = with_summary(
+        end, folder, stage, job.neighbours.feeds, list(job.outputs.stale.get(PROGRESS, ()))[:2]
+    )
+    if job.outputs.progress:
         from snaketune.store.curves import reader_of_job
 
         (reader := reader_of_job(folder, job)).update(True, watch.check)
@@ -88,7 +98,7 @@ def _run_command(
     except Stopped as stopped:
         watch.stop_command()
         end = stopped.end
-    if job.require_flag:
+    if job.outputs.require_flag:
         # It alone decides, whatever the exit code.
         may_be_late = end.outcome == "done" and not watch.warned
         if folder.has_flag(stage) or (
@@ -116,18 +126,18 @@ def _results_file(folder: TrialFolder, job: JobRecord) -> str | None:
     stamps = {
         f"{folder.path}/{name}": stamp
         for name in results_among(records.listing(folder.path))
-        if (stamp := stamp_of(f"{folder.path}/{name}")) != list(job.stale.get(name, ()))[:2]
+        if (stamp := stamp_of(f"{folder.path}/{name}")) != list(job.outputs.stale.get(name, ()))[:2]
     }
     return max(stamps, key=lambda path: stamps[path][1:], default=None)
 
 
 def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
     try:
-        if job.results and not (had_flag and _results_file(folder, job)):
+        if job.outputs.results and not (had_flag and _results_file(folder, job)):
             from snaketune.runner.scraping import scrape
 
             values = scrape(folder, job, watch)
-        elif job.gives_results and not watch.wait_for(lambda: _results_file(folder, job)):
+        elif job.outputs.gives_results and not watch.wait_for(lambda: _results_file(folder, job)):
             reason = f"missing file: no results.pkl or results.json in {folder.path}"
             if old := folder.results_file():
                 reason = f"missing file: {old} was there before {job.stage}, which did not write it"
@@ -137,11 +147,11 @@ def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
         else:
             return TaskEnd("done")
     except BadResults as error:
-        if job.gives_results:
+        if job.outputs.gives_results:
             return TaskEnd("failed", "bad results", str(error))
         folder.note(job.stage, f"it gives no metrics: {error}")
         return TaskEnd("done")
-    if not job.gives_results and (path := _results_file(folder, job)):
+    if not job.outputs.gives_results and (path := _results_file(folder, job)):
         # A later stage's rewrite must differ from it, however coarse the file system's clock.
         earlier = stamp_of(path)[1] - 1_000_000_000
         try:  # noqa: SIM105

@@ -108,14 +108,16 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
         "TRIAL_DIR": files.folder.path,
         "SNAKETUNE_PYTHON": sys.executable,
     }
-    if job.hide_gpus:
+    if job.hardware.hide_gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
     if job.resources.gpus > 1 and machine.mig_slices() > 1:
         fix = "a process can use one only. Ask for whole GPUs, or for 'gpus: 1'"
         return TaskEnd("interrupted", REJECTED, f"it was given MIG slices, of which {fix}")
     faults.patiently(partial(os.chdir, os.path.join(files.folder.path, job.cwd)))
     env["PWD"] = os.getcwd()
-    home = os.path.join(files.folder.real_path, job.home) if job.home else env["PWD"]
+    home = (
+        os.path.join(files.folder.real_path, job.folders.home) if job.folders.home else env["PWD"]
+    )
     env["SNAKETUNE_PROJECT"] = os.path.normpath(home)
     errors_from = files.folder.log_size(files.stage, "err")
     sealed = _sealed_files(files.folder, job)
@@ -140,7 +142,7 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
         watch.close()
     for path, stamp in _sealed_files(files.folder, job).items():
         if sealed.get(path, stamp) != stamp:
-            path, shared = os.path.realpath(path), f"{files.folder.real_path}/{job.shared}"
+            path, shared = os.path.realpath(path), f"{files.folder.real_path}/{job.folders.shared}"
             stage = os.path.relpath(path, shared).split("/")[0]
             fix = f"Have it save under another name, then use '--forcerun {stage}'."
             return TaskEnd("interrupted", SHARED_RESULTS, f"the shared {path} was changed. {fix}")
@@ -153,11 +155,11 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
 
 def _sealed_files(folder: TrialFolder, job: JobRecord) -> dict[str, tuple[int, int]]:
     """Root, as in many containers, can write to them although they are read-only."""
-    if not job.shared or os.geteuid():
+    if not job.folders.shared or os.geteuid():
         return {}
     from snaketune.store.links import stamps
 
-    shared = os.path.normpath(f"{folder.path}/{job.shared}")
+    shared = os.path.normpath(f"{folder.path}/{job.folders.shared}")
     return faults.patiently(lambda: stamps(folder.path, shared))
 
 

@@ -58,14 +58,14 @@ class Watch:
         """`spent` is what this attempt ran before the scheduler requeued it."""
         job = self._job
         self._started = time.monotonic()
-        if not job.limit:
+        if not job.allowance.limit:
             return
-        left = job.limit - (0 if job.continues else spent)
-        if job.continues:
+        left = job.allowance.limit - (0 if job.allowance.continues else spent)
+        if job.allowance.continues:
             real = self._node.seconds_left()
             left = real if real and 0 < real < left else left
         self._deadline = self._started + left
-        if job.continues and job.resources.warn_signal:
+        if job.allowance.continues and job.resources.warn_signal:
             lead = job.resources.warn_signal[1]
             self._warn_at = self._deadline - (lead if lead < left else left / 2)
 
@@ -185,7 +185,11 @@ class Watch:
     def _mind_shared_logs(self, now: float) -> None:
         """Better now than when hours of trainings have been mixed up."""
         job = self._job
-        if job.shares_project and (job.results or job.progress) and now >= self._next_search:
+        if (
+            job.folders.shares_project
+            and (job.outputs.results or job.outputs.progress)
+            and now >= self._next_search
+        ):
             from snaketune.store.source_files import why_shared
 
             self._next_search = now + max(now - self._started, 5)

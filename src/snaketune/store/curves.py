@@ -134,9 +134,9 @@ class _SourceReader(ProgressReader):
         if job:
             kind = source_files.kind_of(source)
             own = source.get("own") or (
-                job.progress.get("own") and job.progress.get(kind) == source[kind]
+                job.outputs.progress.get("own") and job.outputs.progress.get(kind) == source[kind]
             )
-            source = {**source, "own": own, "names": job.progress.get("names", ())}
+            source = {**source, "own": own, "names": job.outputs.progress.get("names", ())}
             logs = _logs(self._folder, job, source)
             if has_ended and os.path.exists(kept := _kept(self._folder, job)):
                 logs, source = [Log(kept)], _OWN
@@ -162,7 +162,7 @@ def latest_job(folder: TrialFolder, stage: str) -> tuple[JobRecord | None, bool]
 
 def _logs(folder: TrialFolder, job: JobRecord, source: Source) -> list[Log]:
     logs = source_files.logs_of(folder, job, source, earlier_tries=True)
-    return [log for log in logs if not (log.shared and job.shares_project)]
+    return [log for log in logs if not (log.shared and job.folders.shares_project)]
 
 
 def _kept(folder: TrialFolder, job: JobRecord) -> str:
@@ -171,7 +171,7 @@ def _kept(folder: TrialFolder, job: JobRecord) -> str:
 
 def keep_if_shared(folder: TrialFolder, job: JobRecord, between: Callable[[], object]) -> None:
     """Copy a curve that the next trial will write over."""
-    if any(log.shared for log in _logs(folder, job, job.progress)):
+    if any(log.shared for log in _logs(folder, job, job.outputs.progress)):
         curve = reader_of_job(folder, job).update(True, between)
         lines = (json.dumps({**values, "step": step}) + "\n" for step, values in curve)
         records.write_file(_kept(folder, job), "".join(lines).encode())
@@ -211,20 +211,20 @@ def reader_of(folder: TrialFolder, stage: "Stage", draw: "Draw") -> ProgressRead
 
 
 def reader_of_job(folder: TrialFolder, job: JobRecord) -> ProgressReader:
-    if not job.progress:
+    if not job.outputs.progress:
         return ProgressReader(folder.progress)
-    return _SourceReader(folder, job.stage, job.progress)
+    return _SourceReader(folder, job.stage, job.outputs.progress)
 
 
 def files_of(folder: TrialFolder, job: JobRecord) -> list[str]:
     """Those that grow as the job makes progress."""
-    if not job.progress:
+    if not job.outputs.progress:
         return [folder.progress]
-    return [log.path for log in _logs(folder, job, job.progress)]
+    return [log.path for log in _logs(folder, job, job.outputs.progress)]
 
 
 def latest(folder: TrialFolder, job: JobRecord) -> dict[str, float]:
     """The last value of each name, `step` among them. It reads only the end of a file."""
-    if not job.progress:
+    if not job.outputs.progress:
         return last_values(folder.progress)
-    return _last_of(_logs(folder, job, job.progress)[-4:], job.progress)
+    return _last_of(_logs(folder, job, job.outputs.progress)[-4:], job.outputs.progress)

@@ -58,12 +58,14 @@ def logs_of(
     """Oldest first. With `earlier_tries`, also what those left in the trial's own folder."""
     if "regex" in source:  # loggers write to stderr; stdout wins where both match
         streams = ("err", "out")
-        return [Log(folder.log(job.stage, own), job.output_from.get(own, 0)) for own in streams]
+        return [
+            Log(folder.log(job.stage, own), job.outputs.output_from.get(own, 0)) for own in streams
+        ]
     for matches in _matches(folder, job, source):
         fresh = []
         for log, status in matches:
             key = _key(folder, log.path)
-            stamp = None if earlier_tries and not is_outside(key) else job.stale.get(key)
+            stamp = None if earlier_tries and not is_outside(key) else job.outputs.stale.get(key)
             if not stamp or list(stamp[:2]) != [status.st_size, status.st_mtime_ns]:
                 fresh.append(log._replace(start=_appended_at(log.path, status.st_size, stamp)))
         if fresh:
@@ -72,7 +74,7 @@ def logs_of(
 
 
 def stamps(folder: TrialFolder, job: JobRecord, source: Source) -> dict[str, list[int]]:
-    """For `job.stale`: the files that match before the job has run."""
+    """For `job.outputs.stale`: the files that match before the job has run."""
     found = {}
     for matches in _matches(folder, job, source) if "regex" not in source else ():
         for age, (log, status) in enumerate(reversed(matches)):
@@ -87,8 +89,8 @@ def is_outside(key: str) -> bool:
 
 def why_shared(folder: TrialFolder, job: JobRecord) -> str | None:
     """If the job's numbers cannot be told from those of the trials beside it."""
-    for key, source in (("results", job.results), ("progress", job.progress)):
-        for log in logs_of(folder, job, source) if source and job.shares_project else ():
+    for key, source in (("results", job.outputs.results), ("progress", job.outputs.progress)):
+        for log in logs_of(folder, job, source) if source and job.folders.shares_project else ():
             if log.shared:
                 problem = f"{key}.{kind_of(source)} matches {log.path}"
                 return f"{problem}, where the other trials in flight write too. {UNSHARE}"
@@ -124,7 +126,9 @@ def _files_in(trial: str) -> Iterator[str]:
 
 
 def _roots(folder: TrialFolder, job: JobRecord) -> tuple[str, str]:
-    return folder.path, os.path.normpath(os.path.join(folder.real_path, job.home or job.cwd))
+    return folder.path, os.path.normpath(
+        os.path.join(folder.real_path, job.folders.home or job.cwd)
+    )
 
 
 def _key(folder: TrialFolder, path: str) -> str:

@@ -126,7 +126,11 @@ class StoredTrial:
         ended = max((last for _, last in runs), default=now)
         started = min((first for first, _ in runs), default=ended)
         seconds = sum(max(last - first, 0) for first, last in runs)
-        used = max(ended - started, 0), seconds * job.resources.cpus, seconds * job.gpus_held
+        used = (
+            max(ended - started, 0),
+            seconds * job.resources.cpus,
+            seconds * job.hardware.gpus_held,
+        )
         return Activity(
             running,
             INTERRUPTED if dead else wait.reason if wait else "",

@@ -1,0 +1,73 @@
+"""The parts of a job record, by role. Field names are the keys of format 1."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from snaketune.model.stage_files import FAN_OUT
+
+
+class Allowance(NamedTuple):
+    """How long the job may run, and what follows if that is not enough."""
+
+    retries_left: int = 0
+    timeout: float | None = None
+    limit: float | None = None
+    """How long this job may run."""
+    continues: bool = False
+    """Whether a new job goes on once that has passed."""
+
+
+class Hardware(NamedTuple):
+    """What the job is given, where its resources do not say it all."""
+
+    more_memory: bool = False
+    gpus_held: float = 0
+    hide_gpus: bool = False
+
+
+class Outputs(NamedTuple):
+    """What a single task must leave, and where its numbers are."""
+
+    require_flag: bool = False
+    gives_results: bool = False
+    results: Mapping[str, Any] = {}
+    progress: Mapping[str, Any] = {}
+    """Where the metrics and the learning curve are, if not in our own files."""
+    stale: Mapping[str, Sequence[int]] = {}
+    """The size and time of each file that was there before this try, and so is not its result."""
+    output_from: Mapping[str, int] = {}
+    """Where this try starts in the stage's logs."""
+
+
+class Folders(NamedTuple):
+    """What the job finds around it."""
+
+    found: Sequence[str] = ()
+    """The names that lay in the trial's folder before this stage first ran."""
+    shared: str = ""
+    """The folder of shared runs, from the trial's, if it has links into that."""
+    shares_project: bool = False
+    """Whether other trials may be writing in the project's folder meanwhile."""
+    home: str = ""
+    """The project's folder, from the trial's, if the command runs elsewhere."""
+
+
+class Version(NamedTuple):
+    """What the job runs, for noticing a later edit."""
+
+    command: str = ""
+    """A digest of the stage's command."""
+    code: str = ""
+    """The project's git commit, with a + if tracked files differed from it."""
+    inputs: Mapping[str, str] = {}
+    """A fingerprint for each path in the stage's `input`."""
+
+
+class Neighbours(NamedTuple):
+    """The fan-outs on either side of a single task."""
+
+    feeds: str = FAN_OUT
+    """The one that follows."""
+    folds: str = FAN_OUT
+    """The one that came before, and how many results it left."""
+    flow_results: int = 0
