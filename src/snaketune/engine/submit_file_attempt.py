@@ -45,7 +45,9 @@ class SubmitFileAttempt(LiveAttempt):
             return TaskEnd(*halt)
         if status.cause in ("lost", "preempted"):
             return TaskEnd("interrupted", LOST, status.reason)
-        explained = by_status(status, self.job._replace(continues=False))
+        explained = by_status(
+            status, self.job._replace(allowance=self.job.allowance._replace(continues=False))
+        )
         reason = status.reason if status.cause == "failed" else explained.reason
         return ran._replace(failed_flows={str(task): reason})
 
