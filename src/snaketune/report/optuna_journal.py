@@ -24,12 +24,14 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.searching import pruned_by
 from snaketune.params import flatten, identity, is_number, spell
 from snaketune.policy.outcomes import Outcome
+from snaketune.report.standing import INFEASIBLE, why_excluded
 from snaketune.search.distributions import Normal, Range
 from snaketune.search.space import Constant
 from snaketune.store import records
 from snaketune.store.curves import Curve, reader_of
 from snaketune.sweeps.view import View
 from snaketune.tuning.pruning import trainings_of
+from snaketune.tuning.ranking import Setting
 
 _MARK = "snaketune_config"
 _DIRECTIONS = {1: StudyDirection.MINIMIZE, -1: StudyDirection.MAXIMIZE}
@@ -61,7 +63,12 @@ def write_journal(view: View, path: Path) -> str | None:
         study = optuna.create_study(storage=storage, study_name=config.name, directions=directions)
         study.set_metric_names([objective.metric for objective in config.objective])
         study.set_user_attr(_MARK, view.raw_config)
-        study.add_trials(_trial(view, outcome, distributions, metric) for outcome in view.outcomes)
+        settings = {n: setting for setting in view.ranking.settings for n in setting.numbers}
+        constraints = _constraints(view)
+        study.add_trials(
+            _trial(view, o, settings[o.number], constraints.get(o.number), distributions, metric)
+            for o in view.outcomes
+        )
         records.make_folder(str(path.parent))
         records.write_file(str(path), Path(journal).read_bytes())
     return metric
@@ -79,8 +86,29 @@ def _is_untouched_export(path: Path) -> bool:
     )
 
 
+def _constraints(view: View) -> dict[int, list[float]]:
+    """Return what Optuna is to take for each done trial's constraints, by the trial's number.
+
+    Only a broken constraint keeps a complete trial from being Optuna's best. So if some trials
+    cannot be the best for another reason, all get one more constraint, which those break.
+    """
+    settings = [setting for setting in view.ranking.settings if setting.succeeded]
+    needs_another = any(why_excluded(setting) not in ("", INFEASIBLE) for setting in settings)
+    constraints = {}
+    for setting in settings:
+        another = [float(why_excluded(setting) not in ("", INFEASIBLE))] if needs_another else []
+        for trial in setting.succeeded:
+            constraints[trial.number] = [*(setting.violations or trial.violations), *another]
+    return constraints
+
+
 def _trial(
-    view: View, outcome: Outcome, distributions: dict[str, BaseDistribution], metric: str | None
+    view: View,
+    outcome: Outcome,
+    setting: Setting,
+    constraints: list[float] | None,
+    distributions: dict[str, BaseDistribution],
+    metric: str | None,
 ) -> FrozenTrial:
     params = {
         name: _as_option(value, distributions[name])
@@ -91,14 +119,22 @@ def _trial(
     objectives = [objective.metric for objective in view.config.objective]
     about = {"number": outcome.number, "hash": outcome.draw.hash, "reason": outcome.reason}
     metrics = {name: value for name, value in outcome.metrics.items() if name not in objectives}
-    system: dict[str, Any] = {"constraints": outcome.violations} if outcome.violations else {}
+    values = None
+    if outcome.losses:
+        # With repeats Optuna has to rank by the setting's mean, or the luckiest seed would win.
+        means = setting.metrics if setting.losses else outcome.metrics
+        values = [means[name] for name in objectives]
+        if view.config.search.repeats > 1:
+            metrics = dict(outcome.metrics)
+        about["excluded"] = why_excluded(setting)
+    system: dict[str, Any] = {"constraints": constraints} if constraints else {}
     curve = _curve(view, outcome) if metric else []
-    points = [(step, values[metric]) for step, values in curve if metric and metric in values]
+    points = [(step, row[metric]) for step, row in curve if metric and metric in row]
     if not all(step >= 0 and step == int(step) for step, _ in points):  # Optuna's are whole
         points = list(enumerate(value for _, value in points))
     trial = optuna.trial.create_trial(
         state=state,
-        values=[outcome.metrics[name] for name in objectives] if outcome.losses else None,
+        values=values,
         params=params,
         distributions={name: distributions[name] for name in params},
         user_attrs={**{key: value for key, value in about.items() if value != ""}, **metrics},

@@ -23,7 +23,7 @@ from snaketune.decoding import printable
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten, is_number, spell
 from snaketune.policy.outcomes import Outcome
-from snaketune.report import phrases
+from snaketune.report import phrases, standing
 from snaketune.report.activity import expected_trials
 from snaketune.report.items import Item
 from snaketune.report.plots import drawing, gallery
@@ -104,6 +104,8 @@ def _sweep(view: View, others: Sequence[tuple[str, str]]) -> str:
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
         best=view.ranking.best,
         remark=phrases.beyond_the_best(view.ranking, view.config.objective[0].metric),
+        constraints=[standing.limits_of(constraint) for constraint in view.config.constraints],
+        exclusions=standing.exclusions(view),
         leaders=_leaders(view, view.ranking.pareto_front() if several else None),
         gpu_hours=hours(float(sum(span.gpu_seconds for span in every_span))),
         cpu_hours=hours(float(sum(span.cpu_seconds for span in every_span))),
@@ -184,7 +186,16 @@ def _trials(view: View) -> dict[str, Any]:
     shown = [name for name in middle if name in filled and name not in last]
     left_out = max(len(shown) - _MOST_COLUMNS, 0)
     shown = shown[:_MOST_COLUMNS] + [name for name in last if name in filled]
-    cells = [(row["number"], row["status"], [_cell(row[name]) for name in shown]) for row in rows]
+    excluded = {
+        trial.number: standing.why_excluded(setting)
+        for setting in view.ranking.settings
+        if setting.losses
+        for trial in setting.succeeded
+    }
+    cells = [
+        (row["number"], row["status"], excluded.get(row["number"]), [_cell(row[n]) for n in shown])
+        for row in rows
+    ]
     return {"columns": shown, "rows": cells, "left_out": left_out}
 
 

@@ -32,7 +32,7 @@ _METRIC = re.compile(r"(?i)(?:metric\.|user_attrs_|values?_)(.+)")
 _ABOUT_THE_RUN = re.compile(
     r"(?i)|unnamed: \d+|number|hash|status|state|failed_stage|reason|pareto|in_space|feasible"
     r"|git_(commit|dirty)|datetime_(start|complete)|duration|system_attrs_.*"
-    r"|user_attrs_(number|hash|reason)"
+    r"|user_attrs_(number|hash|reason|excluded)"
 )
 _NO_VALUE = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "nan", "-")
 _MOST_BYTES, _MOST_TITLE_ROWS = 500_000_000, 50
@@ -151,6 +151,8 @@ def _columns(header: list[str], config: Config) -> tuple[_Columns, list[str]]:
         if (name := _known(name, wanted) if group is columns.metrics else name) in group:
             if not title.lower().startswith("user_attrs_") or name not in objectives:
                 raise ValueError(f"two columns give '{name}'. Remove one")
+            if config.search.repeats > 1:
+                group[name] = place  # the seed's own result, where the value is its setting's mean
         group.setdefault(name, place)
     values = [name for name in columns.metrics if re.fullmatch(r"(?i)value|values_\d+", name)]
     for title, name in zip(values, objectives, strict=False):

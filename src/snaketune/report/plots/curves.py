@@ -26,7 +26,8 @@ _COUNTERS = ("epoch", "iteration", "global_step", "timestamp")
 def curves_plot(view: View) -> Plot | None:
     """None for a sweep whose trainings report no progress."""
     # Of the trials that share a training, the best stands for it.
-    ordered = sorted(view.outcomes, key=lambda outcome: (not outcome.losses, outcome.losses))
+    ranked = [trial for setting in view.ranking.ranked() for trial in setting.succeeded]
+    ordered = [*ranked, *(o for o in view.outcomes if o.status == "done"), *view.outcomes]
     trainings = {(s := _stage(view, o), key_of(o, s)): o for o in reversed(ordered)}
     reporting = sorted((o for o in trainings.values() if _size(view, o)), key=lambda o: o.number)
     chosen = _choose(view, reporting)

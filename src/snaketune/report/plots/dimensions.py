@@ -46,6 +46,11 @@ class Scale:
             low, high = (low, edge) if sign > 0 else (edge, high)
         return cls(low, high, low > 0 and high > _LOG_FROM * low)
 
+    def holding(self, low: float, high: float) -> "Scale":
+        """Return this scale, widened where it would clip these values."""
+        low, high = min(float(low), self.low), max(float(high), self.high)
+        return Scale(low, high, low > 0 and high > _LOG_FROM * low)
+
     def clip(self, values: Floats) -> Floats:
         return np.clip(values, self.low, self.high)
 

@@ -23,7 +23,7 @@ Floats = NDArray[np.float64]
 
 # Okabe and Ito's colours for colour-blind readers, with a red that is further from the orange.
 BLUE, ORANGE, GREEN, RED, PINK = "#0072b2", "#e69f00", "#009e73", "#b2182b", "#cc79a7"
-PALE, GREY, INK = "#cfd4da", "#9aa3ad", "#1c2430"
+PALE, GREY, SLATE, INK = "#cfd4da", "#9aa3ad", "#56606c", "#1c2430"
 STATUS_COLOURS = {"done": BLUE, "failed": RED, "pruned": ORANGE, "running": GREEN, "pending": GREY}
 STAGE_COLOURS = (BLUE, GREEN, PINK, "#e69f00", "#56b4e9", "#7f5fb5", "#8c6d31", "#999933")
 CROWD = 300

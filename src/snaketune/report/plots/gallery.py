@@ -15,7 +15,8 @@ from snaketune.report.plots.drawing import Plot
 from snaketune.report.plots.job_plots import flows_plot, usage_plot
 from snaketune.report.plots.parallel import parallel_plot
 from snaketune.report.plots.pareto import pareto_plot
-from snaketune.report.plots.search_plots import Scores, objective_plots
+from snaketune.report.plots.scores import Scores
+from snaketune.report.plots.search_plots import objective_plots
 from snaketune.report.plots.timeline import timeline_plot
 from snaketune.store import records
 from snaketune.sweeps.view import View
@@ -29,9 +30,9 @@ _OUR_FILES = re.compile(
 
 def search_plots(view: View) -> Iterator[Plot]:
     """Call it within `drawing.style()`, like `job_plots` and `render`."""
-    count = min(len(view.config.objective), _MOST_OBJECTIVES) if view.ranking.best else 0
-    objectives = [Scores(view, index) for index in range(count)]
-    if count > 1:
+    best, count = view.ranking.best, min(len(view.config.objective), _MOST_OBJECTIVES)
+    objectives = [Scores(view, index, best) for index in range(count)] if best else []
+    if len(objectives) > 1:
         yield pareto_plot(objectives, view.ranking.pareto_front())
     for index, scores in enumerate(objectives):
         yield from objective_plots(view, scores, f"-{index + 1}" if index else "")

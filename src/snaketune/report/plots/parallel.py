@@ -1,7 +1,11 @@
 """Parallel coordinates: a line for each setting, across its parameters to its objective."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
@@ -9,7 +13,7 @@ from snaketune.report.phrases import counted, trials_of
 from snaketune.report.plots import drawing
 from snaketune.report.plots.dimensions import ABSENT, Parameter
 from snaketune.report.plots.drawing import INK, ORANGE, Floats, Plot
-from snaketune.report.plots.search_plots import Scores
+from snaketune.report.plots.scores import Scores, look_of
 
 _MOST_AXES = 9
 _UNUSED_AT = -0.1
@@ -39,16 +43,20 @@ def parallel_plot(scores: Scores) -> Plot:
     paths = np.stack(np.broadcast_arrays(np.arange(len(columns)), heights), axis=-1)
     # The worst first, so that the good ones lie on top.
     order = np.argsort(-scores.sign * scores.values, kind="stable")
+    order = order[scores.ranked[order]]
     count = len(order)
     merit = np.linspace(0, 1, count) if count > 1 else np.ones(1)
     colours = colormaps["Blues"](0.3 + 0.7 * merit**2)
     colours[:, 3] = np.clip((12 / count) ** 0.5 * (0.7 + 2 * merit**8), 0.04, 0.9)
     width = float(np.clip(4 / count**0.3, 0.5, 1.6))
-    lines = LineCollection(list(paths[order]), colors=colours, linewidths=width)
-    lines.set_rasterized(count > drawing.CROWD)
-    if count <= drawing.CROWD:
-        lines.set_urls([f"#trial-{scores.trials[at]}" for at in order])
-    axes.add_collection(lines)
+    excluded = []
+    for reason in scores.reasons:
+        places = np.flatnonzero(scores.excluded == reason)
+        look: dict[str, Any] = {"color": look_of(reason)[1], "ls": ":", "label": reason}
+        fade = float(np.clip((6 / len(places)) ** 0.5, 0.04, 0.7))
+        _lines(axes, scores, paths, places, linewidths=0.7 * width, alpha=fade, **look)
+        excluded.append(Line2D([], [], **look))
+    _lines(axes, scores, paths, order, colors=colours, linewidths=width)
     best = axes.plot(*paths[scores.best].T, color=ORANGE, lw=2.4, zorder=4, label="best")
     names = [drawing.wrapped(c.name, room) + "\n(log)" * c.log for c in columns]
     axes.set_xticks(range(len(columns)), names)
@@ -60,12 +68,23 @@ def parallel_plot(scores: Scores) -> Plot:
     axes.grid(False)
     shades = {"better": 1.0, "worse": 0.3}
     keys = [Line2D([], [], color=colormaps["Blues"](at), label=key) for key, at in shades.items()]
-    drawing.legend(figure, [*best, *keys])
-    caption = f"A line for each of {counted(count, scores.unit)}, darker for a better "
+    drawing.legend(figure, [*best, *keys, *excluded])
+    caption = f"A line for each of {counted(len(paths), scores.unit)}, darker for a better "
     caption += f"{scores.metric}. The best is {trials_of(scores.settings[scores.best])}."
     if len(shown) < len(scores.varying):
         caption += f" These are the {len(shown)} most important of {len(scores.varying)}."
-    return Plot("parallel", _TITLE, caption + scores.edge_note, figure)
+    return Plot("parallel", _TITLE, caption + scores.excluded_note + scores.edge_note, figure)
+
+
+def _lines(axes: Axes, scores: Scores, paths: Floats, places: Iterable[int], **look: Any) -> None:
+    """Draw the settings at these places. In the page, each line leads to its trial's row."""
+    places = list(places)
+    lines = LineCollection(list(paths[places]), **look)
+    if len(paths) > drawing.CROWD:
+        lines.set_rasterized(True)
+    else:
+        lines.set_urls([f"#trial-{scores.trials[at]}" for at in places])
+    axes.add_collection(lines)
 
 
 def _unit(column: Parameter, values: Floats) -> Floats:

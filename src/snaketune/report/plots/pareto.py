@@ -9,9 +9,8 @@ from matplotlib.lines import Line2D
 
 from snaketune.report.phrases import brief, counted
 from snaketune.report.plots import drawing
-from snaketune.report.plots.dimensions import Scale
 from snaketune.report.plots.drawing import BLUE, GREY, Plot, dots
-from snaketune.report.plots.search_plots import Scores
+from snaketune.report.plots.scores import Scores
 from snaketune.tuning.ranking import Setting
 
 _MOST_NAMED = 30
@@ -20,18 +19,20 @@ _MOST_NAMED = 30
 def pareto_plot(objectives: Sequence[Scores], front: Sequence[Setting]) -> Plot:
     trials = np.array(objectives[0].trials)
     on_front = np.isin(trials, [setting.first.number for setting in front])
+    beaten = objectives[0].ranked & ~on_front
     pairs = list(combinations(objectives, 2))
     figure, grid = drawing.panels(len(pairs), 4.2 if len(pairs) == 1 else 3.2, per_row=3)
     for pair, axes in zip(pairs, grid, strict=True):
-        scales = [_holding_front(scores, scores.values[on_front]) for scores in pair]
+        scales = [s.scale.holding(s.values[on_front].min(), s.values[on_front].max()) for s in pair]
         for scores, scale, axis in zip(pair, scales, (axes.xaxis, axes.yaxis), strict=True):
             scale.apply(axis, scores.metric)
             better = "lower" if scores.sign > 0 else "higher"
             axis.set_label_text(f"{axis.get_label_text()}, {better} is better")
         x, y = (scale.clip(scores.values) for scale, scores in zip(scales, pair, strict=True))
-        dots(axes, x[~on_front], y[~on_front], list(trials[~on_front]), color=GREY)
+        dots(axes, x[beaten], y[beaten], list(trials[beaten]), color=GREY, label="beaten")
+        pair[0].scatter_excluded(axes, x, y)
         x, y, numbers = x[on_front], y[on_front], list(trials[on_front])
-        dots(axes, x, y, numbers, zorder=3, alpha=1)
+        dots(axes, x, y, numbers, zorder=3, alpha=1, label="on the front")
         if len(pairs) == 1:
             order = np.argsort(pair[0].sign * x)
             axes.step(x[order], y[order], where="post", color=BLUE, lw=1)
@@ -39,7 +40,7 @@ def pareto_plot(objectives: Sequence[Scores], front: Sequence[Setting]) -> Plot:
         _name(axes, np.column_stack([x, y]), numbers, (pair[0].sign, pair[1].sign))
     keys = {"on the front": BLUE, "beaten": GREY}
     marks = [Line2D([], [], marker="o", ls="", color=c, label=key) for key, c in keys.items()]
-    drawing.legend(figure, marks)
+    drawing.legend(figure, [*marks, *objectives[0].excluded_keys()])
     spans = "; ".join(
         f"{scores.metric} from {brief(float(own.min()))} to {brief(float(own.max()))}"
         for scores in objectives
@@ -47,8 +48,9 @@ def pareto_plot(objectives: Sequence[Scores], front: Sequence[Setting]) -> Plot:
     )
     among = f"{len(front):,} of {counted(len(trials), objectives[0].unit)}"
     caption = f"The front, where no other is as good in every objective, holds {among}: {spans}."
+    caption += objectives[0].excluded_note
     if any(scores.edge_note for scores in objectives):
-        caption += " Beaten results far beyond the rest are drawn at the edge."
+        caption += " Results far worse than the rest are drawn at the edge."
     return Plot("pareto", "Pareto front", caption, figure)
 
 
@@ -66,11 +68,3 @@ def _name(axes: Axes, points: drawing.Floats, numbers: list[int], signs: tuple[i
             axes.annotate(
                 str(number), (x, y), offset, textcoords="offset points", ha="center", va="center"
             )
-
-
-def _holding_front(scores: Scores, front: drawing.Floats) -> Scale:
-    low, high = (
-        min(scores.scale.low, float(front.min())),
-        max(scores.scale.high, float(front.max())),
-    )
-    return Scale(low, high, low > 0 and (scores.scale.log or high > 100 * low))

@@ -10,51 +10,15 @@ from matplotlib.ticker import PercentFormatter
 
 from snaketune.report.phrases import brief, counted, listed, measured, trials_of
 from snaketune.report.plots import drawing
-from snaketune.report.plots.dimensions import Parameter, Scale, floats, parameters
-from snaketune.report.plots.drawing import BLUE, INK, Floats, Plot, dots, label, panels, star
-from snaketune.report.plots.importance import FEWEST, METHOD, importances
+from snaketune.report.plots.dimensions import Parameter, floats
+from snaketune.report.plots.drawing import BLUE, INK, Plot, label, panels
+from snaketune.report.plots.importance import FEWEST, METHOD
+from snaketune.report.plots.scores import Scores, look_of
 from snaketune.sweeps.view import View
+from snaketune.tuning.ranking import Setting
 
 _MOST_PANELS = 24
 _ROUGH_BELOW = 40
-
-
-class Scores:
-    """One objective over the ranked settings, of which there is at least one, in drawing order."""
-
-    def __init__(self, view: View, index: int) -> None:
-        objective = view.config.objective[index]
-        self.metric, self.sign = objective.metric, objective.sign
-        self.settings = [setting for setting in view.ranking.settings if setting.losses]
-        self.trials = [setting.first.number for setting in self.settings]
-        self.values = floats(self.sign * setting.losses[index] for setting in self.settings)
-        self.scale = Scale.of(self.values, self.sign)
-        self.shown = self.scale.clip(self.values)
-        self.best = min(range(len(self.settings)), key=lambda at: self.settings[at].losses[index])
-        self.unit = "setting" if view.config.search.repeats > 1 else "trial"
-        self.varying, self.constant = parameters(view.config.search_space, self.settings)
-        self.importances = importances(self.varying, self.values)
-
-    def leading(self, most: int) -> list[Parameter]:
-        """The most important parameters, in the config's order."""
-        names = list(self.importances)[:most]
-        return [parameter for parameter in self.varying if parameter.name in names]
-
-    def scatter(self, axes: Axes, x: Floats) -> None:
-        beyond = self.shown != self.values
-        trials = np.array(self.trials)
-        for among, marker in ((~beyond, "o"), (beyond, "^" if self.sign > 0 else "v")):
-            if (among := among & ~np.isnan(x)).any():
-                dots(axes, x[among], self.shown[among], list(trials[among]), marker=marker)
-        if not np.isnan(x[self.best]):
-            star(axes, x[self.best], self.shown[self.best], self.trials[self.best])
-
-    @property
-    def edge_note(self) -> str:
-        if not (count := int((self.shown != self.values).sum())):
-            return ""
-        worst = self.sign * max(self.sign * s.metrics[self.metric] for s in self.settings)
-        return f" Drawn at the edge: {counted(count, self.unit)} out to {brief(worst)}."
 
 
 def objective_plots(view: View, scores: Scores, suffix: str) -> Iterator[Plot]:
@@ -65,7 +29,7 @@ def objective_plots(view: View, scores: Scores, suffix: str) -> Iterator[Plot]:
 def _history(view: View, scores: Scores) -> Plot:
     figure, (axes,) = panels(1, 3.6)
     x = floats(scores.trials)
-    order = np.argsort(x)
+    order = [at for at in np.argsort(x) if scores.ranked[at]]
     so_far = scores.sign * np.minimum.accumulate(scores.sign * scores.shown[order])
     last = view.outcomes[-1].number
     steps = axes.step([*x[order], last], [*so_far, so_far[-1]], where="post", color=INK, lw=1.3)
@@ -82,35 +46,45 @@ def _history(view: View, scores: Scores) -> Plot:
             low = np.maximum(low, min(seeds[seeds > 0].min(), scores.scale.low))
         if scores.edge_note:
             low, high = scores.scale.clip(low), scores.scale.clip(high)
-        axes.vlines(x, low, high, color=BLUE, lw=1, alpha=0.5, rasterized=len(x) > drawing.CROWD)
-    handles += _unranked(view, axes)
+        colours = [look_of(reason)[1] if reason else BLUE for reason in scores.excluded]
+        axes.vlines(
+            x, low, high, colors=colours, lw=1, alpha=0.5, rasterized=len(x) > drawing.CROWD
+        )
+    handles += [*scores.excluded_keys(), *_without_result(view, axes)]
     scores.scale.apply(axes.yaxis, scores.metric)
     drawing.trial_axis(axes.xaxis)
     axes.set_xlim(-0.5 - last / 80, last + 0.5 + last / 80)
     drawing.legend(figure, handles)
-    best = scores.settings[scores.best]
-    caption = (
-        f"The best {scores.metric} is {measured(best, scores.metric)}, in {trials_of(best)}. "
-        f"The median of {counted(len(x), scores.unit)} is {brief(float(np.median(scores.values)))}"
-        f", and the first gave {brief(scores.settings[order[0]].metrics[scores.metric])}."
-    )
-    return Plot("history", f"{scores.metric} by trial", caption + scores.edge_note, figure)
+    caption = _history_caption(view, scores, scores.settings[order[0]])
+    return Plot("history", f"{scores.metric} by trial", caption, figure)
 
 
-def _unranked(view: View, axes: Axes) -> list[Any]:
-    """Trials that are not ranked, as ticks above the plot."""
+def _history_caption(view: View, scores: Scores, first: Setting) -> str:
+    metric, starred = scores.metric, scores.settings[scores.best]
+    leader = starred
+    if metric != view.config.objective[0].metric:
+        # The line of a later objective ends at the far end of the front.
+        leader = min(view.ranking.pareto_front(), key=lambda s: scores.sign * s.metrics[metric])
+    caption = f"The best {metric} is {measured(leader, metric)}, in {trials_of(leader)}. "
+    if leader is not starred:
+        caption += f"The star is {scores.best_note}. "
+    values = scores.values[scores.ranked]
+    unit = f"ranked {scores.unit}" if scores.reasons else scores.unit
+    caption += f"The median of {counted(len(values), unit)} is {brief(float(np.median(values)))}"
+    caption += f", and the first gave {brief(first.metrics[metric])}."
+    return caption + scores.excluded_note + scores.edge_note
+
+
+def _without_result(view: View, axes: Axes) -> list[Any]:
+    """Draw the trials that have no result as ticks above the plot, and return their keys."""
     handles: list[Any] = []
     kinds = {
         status: [outcome.number for outcome in view.outcomes if outcome.status == status]
         for status in ("failed", "pruned", "running")
     }
-    for setting in (own for own in view.ranking.settings if own.losses and not own.can_be_best):
-        kinds.setdefault("infeasible" if setting.in_space else "outside the space", []).extend(
-            setting.numbers
-        )
     for status, numbers in kinds.items():
         if numbers:
-            colour = drawing.STATUS_COLOURS.get(status, drawing.GREY)
+            colour = drawing.STATUS_COLOURS[status]
             row = 1.02 + 0.035 * len(handles)
             look: dict[str, Any] = {"marker": "|", "ms": 6, "color": colour, "clip_on": False}
             look.update(ls="", mew=2 if len(view.outcomes) < drawing.CROWD else 0.6, label=status)
@@ -141,8 +115,10 @@ def _slices(scores: Scores) -> Plot:
         axes.set_xlabel(name)
         scores.scale.apply(axes.yaxis, scores.metric)
         axes.yaxis.label.set_visible(axes.get_subplotspec().is_first_col())  # type: ignore[union-attr]
-    caption = f"A dot for each of {counted(len(scores.values), scores.unit)}; "
-    caption += f"the star is the best, {trials_of(scores.settings[scores.best])}."
+    if keys := scores.excluded_keys():
+        drawing.legend(figure, keys)
+    caption = f"A mark for each of {counted(len(scores.values), scores.unit)}; "
+    caption += f"the star is {scores.best_note}.{scores.excluded_note}"
     if len(shown) < len(scores.varying):
         caption += f" These are the {len(shown)} most important of {len(scores.varying)}."
     return Plot("parameters", title, caption + constant + scores.edge_note, figure)

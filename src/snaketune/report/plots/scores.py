@@ -1,0 +1,97 @@
+"""One objective's results as things to plot. The sweep's ranking says which is the best."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from snaketune.report.phrases import brief, counted, trials_of
+from snaketune.report.plots.dimensions import Parameter, Scale, floats, parameters
+from snaketune.report.plots.drawing import RED, SLATE, Floats, dots, star
+from snaketune.report.plots.importance import importances
+from snaketune.report.standing import INFEASIBLE, exclusions, unit_of, why_excluded
+from snaketune.sweeps.view import View
+from snaketune.tuning.ranking import Setting
+
+
+class Scores:
+    """One objective over the settings that have a result, in the order of their draws."""
+
+    def __init__(self, view: View, index: int, best: Setting) -> None:
+        objective = view.config.objective[index]
+        self.metric, self.sign = objective.metric, objective.sign
+        self.unit = unit_of(view)
+        self.settings = [setting for setting in view.ranking.settings if setting.losses]
+        self.trials = [setting.first.number for setting in self.settings]
+        self.values = floats(self.sign * setting.losses[index] for setting in self.settings)
+
+        self.best = self.settings.index(best)
+        """The place of the sweep's best setting, whichever objective this is."""
+        self.excluded = np.array([why_excluded(setting) for setting in self.settings])
+        """For each setting, why it cannot be the best."""
+        self.ranked = self.excluded == ""
+        self.excluded_note = f" {note}" if (note := exclusions(view)) else ""
+        self.best_note = f"the best, {trials_of(best)}"
+        if index:
+            self.best_note = f"the best by {view.config.objective[0].metric}, {trials_of(best)}"
+
+        # Many excluded results that are far better must not push the ranked ones to the edge.
+        ranked = Scale.of(self.values[self.ranked], self.sign)
+        self.scale = Scale.of(self.values, self.sign).holding(ranked.low, ranked.high)
+        self.shown = self.scale.clip(self.values)
+        self.varying, self.constant = parameters(view.config.search_space, self.settings)
+        self.importances = importances(self.varying, self.values)
+
+    def leading(self, most: int) -> list[Parameter]:
+        """Return the most important parameters, in the config's order."""
+        names = list(self.importances)[:most]
+        return [parameter for parameter in self.varying if parameter.name in names]
+
+    def scatter(self, axes: Axes, x: Floats) -> None:
+        """Draw each result at its `x`, unless that is NaN, and a star on the best."""
+        beyond = self.shown != self.values
+        trials = np.array(self.trials)
+        for among, marker in ((~beyond, "o"), (beyond, "^" if self.sign > 0 else "v")):
+            among = among & self.ranked & ~np.isnan(x)
+            if among.any():
+                dots(axes, x[among], self.shown[among], list(trials[among]), marker=marker)
+        self.scatter_excluded(axes, x, self.shown)
+        if not np.isnan(x[self.best]):
+            star(axes, x[self.best], self.shown[self.best], self.trials[self.best])
+
+    def scatter_excluded(self, axes: Axes, x: Floats, y: Floats) -> None:
+        """Draw the results that cannot be the best, with a mark for each reason."""
+        trials = np.array(self.trials)
+        for reason in self.reasons:
+            among = (self.excluded == reason) & ~np.isnan(x)
+            marker, colour = look_of(reason)
+            look: dict[str, Any] = {"marker": marker, "color": colour, "linewidths": 1}
+            if marker == "o":
+                look["facecolors"] = "none"
+            dots(axes, x[among], y[among], list(trials[among]), label=reason, **look)
+
+    @property
+    def reasons(self) -> list[str]:
+        """Those for which a result here cannot be the best."""
+        return sorted(set(map(str, self.excluded)) - {""})
+
+    def excluded_keys(self) -> list[Line2D]:
+        """Return the legend's entries for `scatter_excluded`."""
+        keys = []
+        for reason in self.reasons:
+            marker, colour = look_of(reason)
+            keys.append(Line2D([], [], marker=marker, ls="", c=colour, mfc="none", label=reason))
+        return keys
+
+    @property
+    def edge_note(self) -> str:
+        if not (count := int((self.shown != self.values).sum())):
+            return ""
+        worst = self.sign * max(self.sign * s.metrics[self.metric] for s in self.settings)
+        return f" Drawn at the edge: {counted(count, self.unit)} out to {brief(worst)}."
+
+
+def look_of(reason: str) -> tuple[str, str]:
+    """Return the marker and the colour of the results that are excluded for this reason."""
+    return ("x", RED) if reason == INFEASIBLE else ("o", SLATE)

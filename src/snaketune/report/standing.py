@@ -1,0 +1,45 @@
+"""Results that cannot be the best, under the names that the page, its plots and exports share."""
+
+from collections import Counter
+
+from snaketune.model.search import Constraint
+from snaketune.report.phrases import counted
+from snaketune.sweeps.view import View
+from snaketune.tuning.ranking import Setting
+
+INFEASIBLE, OUTSIDE, UNRANKED = "infeasible", "outside the space", "unranked"
+
+
+def why_excluded(setting: Setting) -> str:
+    """Return why a setting cannot be the best, or "" if it can."""
+    if setting.can_be_best:
+        return ""
+    if not setting.in_space:
+        return OUTSIDE
+    return UNRANKED if setting.is_feasible else INFEASIBLE
+
+
+def unit_of(view: View) -> str:
+    """Return the word for what is ranked."""
+    return "setting" if view.config.search.repeats > 1 else "trial"
+
+
+def exclusions(view: View) -> str:
+    """Return a sentence that counts the results that cannot be the best, or "" if all can."""
+    reasons = [why_excluded(setting) for setting in view.ranking.settings if setting.losses]
+    counts = Counter(filter(None, reasons))
+    if not counts:
+        return ""
+    kinds = " and ".join(f"{count:,} {reason}" for reason, count in sorted(counts.items()))
+    results = counted(len(reasons), unit_of(view))
+    return f"Of {results} with a result, {counts.total():,} cannot be the best: {kinds}."
+
+
+def limits_of(constraint: Constraint) -> str:
+    """Return a constraint as an inequality, such as `latency ≤ 20`."""
+    metric, low, high = constraint.metric, constraint.above, constraint.below
+    if low is None:
+        return f"{metric} ≤ {high:.12g}"
+    if high is None:
+        return f"{metric} ≥ {low:.12g}"
+    return f"{low:.12g} ≤ {metric} ≤ {high:.12g}"
