@@ -1,5 +1,6 @@
 """What is kept for the runners of earlier releases. end_to_end/test_upgrade.py runs those."""
 
+import ast
 import json
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import zipfile
 
 import pytest
 from support.project import REPO
-from support.releases import RELEASES, unpack
+from support.releases import RELEASES, Installation, unpack
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -17,6 +18,48 @@ def test_the_kept_modules_are_those_of_the_release(release, tmp_path):
         kept = {name: archive.read(name) for name in archive.namelist() if name[-1] != "/"}
     assert "store/progress.py" in kept
     assert kept == {name: (package / name).read_bytes() for name in kept}
+
+
+def late_imports(package):
+    """Yield the imports in functions that a release's runner may reach after its command began."""
+    files = [*package.glob("runner/*.py"), *package.glob("store/metrics.py")]
+    for file in [*files, *package.glob("store/sources.py")]:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.col_offset:
+                if node.module.startswith("snaketune"):
+                    yield ast.unparse(node)
+
+
+LOADED = {
+    "0.1.0": "runner.task runner.stage runner.shard",
+    "0.2.0": "runner.task runner.single runner.shard store.links",
+}
+"""What a runner has imported by the time that its command starts."""
+
+
+@pytest.mark.parametrize(
+    ("release", "meanwhile"),
+    [("0.1.0", ""), ("0.2.0", ""), ("0.2.0", "store.sources"), ("0.2.0", "store.progress")],
+)
+def test_each_late_import_of_a_running_runner_works(release, meanwhile, tmp_path):
+    """While its command runs, a runner may have imported some of them from its own release."""
+    source = unpack(release, tmp_path)
+    statements = set(late_imports(source / "snaketune"))
+    assert "from snaketune.runner.scrape import scrape" in statements
+    early = [f"import snaketune.{name}" for name in f"{LOADED[release]} {meanwhile}".split()]
+    for index, statement in enumerate(statements):
+        installation = Installation(tmp_path / f"site-{index}", source)
+        program = "; ".join([*early, "print(flush=True)", "input()", statement])
+        with subprocess.Popen(
+            [sys.executable, "-S", "-c", program],
+            env={"PYTHONPATH": str(installation.path)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as runner:
+            runner.stdout.readline()
+            installation.upgrade()
+            runner.communicate(b"\n")
+        assert runner.returncode == 0, statement
 
 
 @pytest.mark.torch

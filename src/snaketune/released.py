@@ -13,7 +13,7 @@ import importlib
 import os
 import sys
 
-_PACKAGES = ("model", "policy", "runner", "store")
+_PACKAGES = ("model", "policy", "runner", "store", "store.readers")
 
 
 def load_as_released(name: str) -> None:
@@ -24,6 +24,6 @@ def load_as_released(name: str) -> None:
         raise ModuleNotFoundError(f"No module named '{name}' in snaketune {release}", name=name)
     for package in _PACKAGES:
         if loaded := sys.modules.get(f"snaketune.{package}"):
-            loaded.__path__.insert(0, os.path.join(archive, package))
+            loaded.__path__ = [os.path.join(archive, *package.split(".")), *loaded.__path__]
     del sys.modules[name]
     importlib.import_module(name)

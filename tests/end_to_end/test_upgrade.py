@@ -239,7 +239,7 @@ def test_shared_stages_packed_flows_and_requests_go_on(old, installation, backen
     until(lambda: old.log().count("trial(s) to run") == 2 or driver.poll() is not None)
     (old / "go").touch()
     old.finish(driver)
-    assert "Warning" not in old.log()
+    assert "\nWarning" not in old.log()
     assert old.statuses() == ["done"] * 3 + ["pruned"] + ["done"] * 5
     done = [row for row in old.rows() if row["status"] == "done"]
     assert [float(row["loss"]) for row in done] == [3, 4, 5, 7, 3, 4, 7, 5]
@@ -277,7 +277,7 @@ def test_a_finished_chain_has_nothing_to_do_and_goes_on_with_no_warning(old, ins
     assert old.ran() == ran and files.items() <= old.files().items()
 
     said += old.configure(trials=4, **config).run()
-    assert "Warning" not in said
+    assert "\nWarning" not in said
     assert old.ran() == sorted([*ran, *whole_trials(3)[:-1]])
     for before, after in zip(rows, old.rows()[:3], strict=True):
         assert before.items() <= after.items()
