@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 4
+MINUTES ?= 60
 BIN := $(VENV)/bin
 TESTBED := tests/clusters/testbed
 PYTEST := $(BIN)/python -m pytest -p no:cacheprovider
@@ -13,7 +14,7 @@ endif
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: demo test test-oldest test-torch lint dev test-clusters chaos benchmarks
+.PHONY: demo test properties test-oldest test-torch lint dev test-clusters chaos benchmarks
 .PHONY: _test-clusters _chaos _benchmarks _bytecode
 
 demo: $(VENV)/.example
@@ -21,6 +22,10 @@ demo: $(VENV)/.example
 
 test: dev
 	$(PYTEST) -n $(JOBS) --dist worksteal $(ARGS)
+
+properties: dev
+	PYTHONPATH=tests $(BIN)/python -m properties.explore --minutes $(MINUTES) --jobs $(JOBS) \
+	  $(if $(SEED),--seed $(SEED)) $(ARGS)
 
 # Every dependency at its floor, Snakemake included, in an environment of its own.
 test-oldest: dev

@@ -1,0 +1,337 @@
+"""What a user does to a project. A history is a list of `[method of User, *arguments]`."""
+
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from properties import observations, project
+from properties.programs import Command
+from properties.sweep import Sweep
+from properties.work_log import WorkLog
+
+
+@dataclass
+class Run:
+    """A `snakemake` that came to its own end."""
+
+    sweep: Sweep
+    code: int
+    output: str
+    before: dict
+    table: dict
+    best_before: dict | None
+    best: dict | None
+    did_work: bool
+    was_steered: bool = False
+
+    @property
+    def was_refused(self):
+        return bool(self.code) and not self.did_work and self.before == self.table
+
+
+@dataclass
+class Cleaning:
+    sweep: Sweep
+    keep_top: int
+    table: dict
+    lost_files: set
+    """The trials that did."""
+
+
+@contextmanager
+def user_of(example):
+    lab = Path(tempfile.mkdtemp(prefix="snaketune-properties-"))
+    user = User(lab, Sweep(**example["sweep"]))
+    try:
+        yield user
+    finally:
+        user.leave()
+        remove(lab)
+
+
+def remove(folder):
+    """Shared runs are read-only."""
+    subprocess.run(["chmod", "-Rf", "u+w", folder])
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+class User:
+    def __init__(self, lab, sweep):
+        self.lab, self.folder, self.sweep = lab, lab / "project", sweep
+        project.create(self.folder, sweep, lab / "scratch")
+        self.log = WorkLog(lab / "work.log")
+        self.commands = []
+        self.transcript = []
+        """The commands, and the edits between them."""
+
+        # What the user has done, and so what they may expect.
+        self.versions = [sweep]
+        self.finished = set()
+        """Trials that were seen done, and have not been asked for again."""
+        self.drawn = set()
+        self.from_a_table = set()
+        self.added = 0
+        self.trials_set = 0
+        self.is_paused = False
+        self.has_killed = False
+        self.has_cleaned = False
+        self.has_tampered = False
+
+    def play(self, history):
+        """Yield each run and each cleaning as it ends."""
+        for name, *arguments in history:
+            if event := getattr(self, name)(*arguments):
+                yield event
+            if isinstance(event, Run) and event.was_refused and self.may_be_refused:
+                yield self.force(self.sweep.stages[0])
+
+    @property
+    def may_be_refused(self):
+        """Whether files that a stage needs may be gone or changed, through the user's own doing."""
+        cleans = any(version.keep_top is not None for version in self.versions)
+        return cleans or self.has_cleaned or self.has_tampered or bool(self.from_a_table)
+
+    # Running.
+
+    def run(self, *arguments):
+        return self._drive(arguments, lambda driver: None)
+
+    def force(self, stage):
+        if stage not in self.sweep.stages:
+            return self.run()
+        self.log.ask_again(lambda work: work.is_from(stage))
+        self.finished.clear()
+        run = self.run("--forcerun", stage)
+        if stage == self.sweep.stages[0] and not run.was_refused:
+            self.has_tampered = False
+        return run
+
+    def run_until(self, stage):
+        if stage in self.sweep.stages:
+            self._start("snakemake", "--cores", "4", "--until", stage).wait()
+            self.drawn |= self.status().keys()
+
+    def during(self, stage, a, actions):
+        """Run, and act while the trials with this value of `a` are half way through the stage."""
+
+        def steer(driver):
+            self._wait_for_hold(driver)
+            for name, *arguments in actions:
+                getattr(self, name)(*arguments)
+            self._release()
+
+        self._hold(stage, a)
+        run = self._drive((), steer)
+        return replace(run, was_steered=True)
+
+    def interrupt(self, stage, a, how, changes):
+        """End the driver half way through a stage, edit the config, and run again."""
+        self._hold(stage, a)
+        driver = self._start("snakemake", "--cores", "4")
+        self._wait_for_hold(driver)
+        if how.startswith("SIG"):
+            driver.signal(signal.Signals[how])
+        else:
+            self.snaketune("stop", *how.split()[1:])
+        driver.wait()
+        if how in ("stop", "SIGINT"):
+            self._allow_for_halts()
+        self.drawn |= self.status().keys()
+        self.edit(changes)
+
+        def release_once_adopted(driver):
+            driver.wait(or_until=lambda: " to run" in driver.output)
+            self._release()
+
+        return replace(self._drive((), release_once_adopted), was_steered=True)
+
+    # Editing.
+
+    def edit(self, changes):
+        if changes:
+            self.sweep = replace(self.sweep, **changes)
+            self.versions.append(self.sweep)
+            project.configure(self.folder, self.sweep)
+            self.transcript.append(f"# edit {changes}")
+
+    def comment(self):
+        """Edit the script without changing what it does."""
+        script = self.folder / "stages.sh"
+        edited = script.with_suffix(".new")
+        edited.write_text(script.read_text() + "# A comment.\n")
+        edited.replace(script)
+
+    def delete_flag(self):
+        """Ask for one trial's training again, by deleting its `training_done`."""
+        done = [(trial, row) for trial, row in self.status().items() if row.status == "done"]
+        if done and "train" not in self.sweep.shared_stages:
+            trial, row = done[0]
+            self.log.ask_again(lambda work: work.serves(trial) and work.is_from("train"))
+            self.finished.discard(trial)
+            (self.folder_of(row) / "training_done").unlink(missing_ok=True)
+
+    def tamper(self):
+        """Change the data of a shared `prepare`, as only root can by accident."""
+        for data in self.tune.glob("shared/prepare/*/out/data"):
+            mode = data.stat().st_mode
+            data.chmod(0o644)
+            data.write_text("777\n")
+            data.chmod(mode)
+            self.has_tampered = True
+
+    def move(self, by_copying):
+        moved = self.folder.with_name(f"{self.folder.name} é")
+        if by_copying:
+            subprocess.run(["cp", "-r", self.folder, moved], check=True)
+            remove(self.folder)
+        else:
+            self.folder.rename(moved)
+        self.folder = moved
+        self.transcript.append("# move the project")
+
+    # Steering.
+
+    def retry(self, status):
+        table = self.status()
+        numbers = [str(row.number) for row in table.values() if row.status == status]
+        self._allow_for_halts(table)
+        if numbers:
+            crashed = set(self.log.crashed)
+            if not self.snaketune("retry", *numbers).code and status == "failed":
+                failed = [trial for trial, row in table.items() if row.status == status]
+                if not self.from_a_table:
+                    self.log.crashed -= {w for w in crashed if any(map(w.serves, failed))}
+
+    def kill(self):
+        running = [row for row in self.status().values() if row.status == "running"]
+        if running:
+            self.has_killed = True
+            self.snaketune("kill", str(running[0].number))
+
+    def set(self, key, value):
+        if not self.snaketune("set", f"{key}={value}").code and key == "trials":
+            self.trials_set = max(self.trials_set, value)
+
+    def add(self, a, b):
+        self.added += not self.snaketune("add", f"a={a}", f"b={b}").code
+
+    def pause(self):
+        self.is_paused = not self.snaketune("pause").code
+
+    def unpause(self):
+        self.snaketune("unpause")
+        self.is_paused = False
+
+    # Putting away.
+
+    def clean(self, keep_top):
+        table = self.status()
+        before = {trial: self.files_of(row) for trial, row in table.items()}
+        self.snaketune("clean", "--keep-top", str(keep_top), "--delete", "*.ckpt", "--yes")
+        lost = {trial for trial, row in table.items() if before[trial] - self.files_of(row)}
+        self.has_cleaned |= bool(lost)
+        return Cleaning(self.sweep, keep_top, table, lost)
+
+    def archive(self):
+        remove(self.tune / "old")
+        self.snaketune("archive")
+        self.log.ask_again(lambda work: True)
+        self.finished.clear()
+        self.drawn.clear()
+        self.from_a_table.clear()
+
+    def archive_and_import(self, source):
+        """Bring the sweep back from its `folders`, or from its `table`."""
+        table = self.status()
+        if not table or not (self.results / "trials.csv").exists():
+            return
+        shutil.copy(self.results / "trials.csv", self.lab / "kept.csv")
+        remove(self.tune / "old")
+        self.snaketune("archive")
+        self.log.ask_again(lambda work: work.stage in self.sweep.shared_stages)
+        if source == "table":
+            self.log.ask_again(lambda work: not any(map(work.serves, self.finished)))
+            self.from_a_table = set(table)
+        path = self.lab / "kept.csv" if source == "table" else self.tune / "old"
+        self.snaketune("import", str(path))
+
+    # Looking.
+
+    @property
+    def tune(self):
+        return self.folder / project.tune_dir(self.sweep)
+
+    @property
+    def results(self):
+        return self.folder / project.results_dir(self.sweep)
+
+    def folder_of(self, row):
+        return self.tune / "trials" / row.hash
+
+    def files_of(self, row):
+        """Return the trial's checkpoint and flows, which are what `clean` deletes."""
+        patterns = ("**/model.ckpt", "flows/results/*")
+        paths = (path for pattern in patterns for path in self.folder_of(row).glob(pattern))
+        return {path for path in paths if path.exists()}
+
+    def status(self):
+        command = self.snaketune("status", "--json")
+        self.transcript.remove(command)
+        return {} if command.code else observations.table_of(observations.printed_json(command))
+
+    def snaketune(self, *arguments):
+        return self._start("snaketune", *arguments).wait()
+
+    def report(self):
+        self._start("snakemake", "--report", "report.html").wait()
+        page = self.folder / "report.html"
+        return page.read_text() if page.exists() else ""
+
+    def python(self, code):
+        return self._start("python", code).wait()
+
+    def leave(self):
+        self._release()
+        for command in self.commands:
+            command.signal(signal.SIGKILL)
+            command.wait()
+
+    def _start(self, *argv):
+        env = {"LAB": str(self.lab), "SNAKETUNE_LEASE_DIR": str(self.lab / "leases")}
+        command = Command(argv, self.folder, env, self.lab / f"output.{len(self.commands)}")
+        self.commands.append(command)
+        self.transcript.append(command)
+        return command
+
+    def _drive(self, arguments, meanwhile):
+        table_file, best_file = self.results / "trials.csv", self.results / "best.json"
+        sweep, events = self.sweep, len(self.log.read())
+        before, best_before = observations.read_table(table_file), observations.read_json(best_file)
+        driver = self._start("snakemake", "--cores", "4", *arguments)
+        meanwhile(driver)
+        driver.wait()
+        table, best = observations.read_table(table_file), observations.read_json(best_file)
+        did_work = len(self.log.read()) > events
+        return Run(sweep, driver.code, driver.output, before, table, best_before, best, did_work)
+
+    def _hold(self, stage, a):
+        self._events_before_hold = len(self.log.read())
+        (self.lab / f"hold.{stage}.{a}").touch()
+
+    def _wait_for_hold(self, driver):
+        def is_held():
+            return any(event == "held" for event, _ in self.log.read()[self._events_before_hold :])
+
+        driver.wait(or_until=is_held)
+
+    def _release(self):
+        for hold in self.lab.glob("hold.*"):
+            hold.unlink()
+
+    def _allow_for_halts(self, table=None):
+        rows = (table or self.status()).items()
+        self.log.allow_for_halts([trial for trial, row in rows if row.status == "done"])

@@ -1,0 +1,161 @@
+"""What a fresh sweep gives, worked out without snaketune. scripts/stages.sh is its counterpart."""
+
+import math
+from itertools import product
+from statistics import fmean
+from typing import NamedTuple
+
+from properties.sweep import STAGES
+
+# What a revised key adds to its stage's output. Neighbouring settings are 1,000 apart.
+STAMPS = {"command": 1, "setup": 2, "cwd": 4, "extra_params": 8, "flag_style": 16, "base": 32}
+
+
+class Trial(NamedTuple):
+    a: int
+    b: int
+    seed: int | None = None
+
+
+def settings(sweep):
+    if sweep.narrowed_by == "zip" and len(sweep.a) == len(sweep.b):
+        return list(zip(sweep.a, sweep.b, strict=True))
+    ruled_out = {"skip": [(2, 1)], "require": [(1, 3), (2, 2), (3, 1)]}.get(sweep.narrowed_by, [])
+    return [pair for pair in product(sweep.a, sweep.b) if pair not in ruled_out]
+
+
+def trials(sweep):
+    seeds = range(sweep.repeats) if sweep.repeats > 1 else [None]
+    return [Trial(a, b, seed) for a, b in settings(sweep) for seed in seeds]
+
+
+def in_space(sweep, trial):
+    """Without repeats, a seed is a parameter that was removed, and such a trial still fits."""
+    return (trial if sweep.repeats > 1 else trial._replace(seed=None)) in trials(sweep)
+
+
+def stamp(sweep, stage):
+    return sum(value for key, value in STAMPS.items() if f"{stage}.{key}" in sweep.revised)
+
+
+def metrics(sweep, trial, versions=None, until="audit"):
+    """Return the trial's metrics, or None if it fails.
+
+    `versions` gives an earlier sweep for each stage that is to be taken as it was then.
+    """
+    version = dict.fromkeys(STAGES, sweep) | (versions or {})
+    stages = [stage for stage in sweep.stages if STAGES.index(stage) <= STAGES.index(until)]
+    is_unlucky = trial.a == sweep.unlucky
+
+    rank_a = (trial.a + sweep.landscape) % 3
+    data = 3000 * rank_a
+    if "prepare" in stages:
+        if version["prepare"].shared and sweep.uses_omits == "a":
+            return None
+        data += stamp(version["prepare"], "prepare")
+
+    train = version["train"]
+    shares_seeds = "train" in train.shared_stages and train.uses_omits == "seed"
+    seed = 0 if shares_seeds else trial.seed or 0
+    if is_unlucky and (sweep.always_fails, seed) in (("training", seed), ("seed", 1)):
+        return None
+    rank_b = (trial.b + sweep.landscape // 3) % 3
+    rank = 3 * rank_a + rank_b
+    worse = -1 if sweep.rising else 1
+    luck = worse * (trial.b == 2) * (30_000 if seed == 1 else -9000)
+    noise = {"close": 100 * seed, "wide": 3000 * seed, "lucky": luck}[sweep.seeds]
+    weights = 50_000 + data + 1000 * rank_b + noise + stamp(train, "train")
+    gaps = {"dips": [3, -1, 2, 0], "sparse": [2, 0] if trial.b == 1 else [3, 2, 1, 0]}
+    curve = [weights + worse * 10_000 * gap for gap in gaps.get(sweep.curve, [3, 2, 1, 0])]
+    if sweep.curve == "crossing":
+        curve[:3] = [value + 2000 * (4 - rank) for value in curve[:3]]
+    loss = curve[-1]
+    if train.take == "best":
+        loss = min(curve) if train.mode == "min" else max(curve)
+    found = {"loss": loss, "size": 100 - worse * 10 * (rank - 4) + 25 * (trial.b == 2) + 6 * seed}
+
+    if "flows" in stages:
+        flows = version["flows"]
+        cases = set(range(flows.cases + 2 * ("flows.inputs" in flows.revised)))
+        if is_unlucky and sweep.always_fails == "flow":
+            if not flows.max_failed:
+                return None
+            cases.remove(1)
+        weights += stamp(flows, "flows") + 10 * sum(cases) // len(cases)
+    if "score" in stages:
+        read = found["loss"] if sweep.score_reads_results else weights
+        found["loss"] = read + 50 + stamp(version["score"], "score")
+    if "audit" in stages:
+        audited = weights + 70 + stamp(version["audit"], "audit")
+        found |= {"loss": audited} if sweep.audit == "loss" else {"bytes": audited}
+
+    with_loss = [stage for stage in stages if stage != "audit" or sweep.audit == "loss"]
+    return None if is_unlucky and sweep.nan_from in with_loss else found
+
+
+def means(sweep, ended):
+    """Return the mean metrics of each setting that has them, under the trials that they are of.
+
+    `ended` maps a trial to its metrics, or to its status if it is not done.
+    """
+    groups = {}
+    for trial in ended:
+        if in_space(sweep, trial):
+            groups.setdefault(trial[:2] if sweep.repeats > 1 else trial, []).append(trial)
+    found = {}
+    for group in groups.values():
+        done = [ended[trial] for trial in group if isinstance(ended[trial], dict)]
+        failed = [trial for trial in group if ended[trial] == "failed"]
+        if len(done) + len(failed) == sweep.repeats and len(done) > len(failed):
+            mean = {name: fmean(row[name] for row in done) for name in ("loss", "size")}
+            found[frozenset(group)] = mean
+    return found
+
+
+def ranked(sweep, ended):
+    """Return the losses of each feasible setting: one for each objective, and less is better."""
+    low, high = sweep.size_above or -math.inf, sweep.size_below or math.inf
+    sign = 1 if sweep.mode == "min" else -1
+    return {
+        group: (sign * mean["loss"], mean["size"])[: 1 + sweep.two_objectives]
+        for group, mean in means(sweep, ended).items()
+        if low <= mean["size"] <= high
+    }
+
+
+def best(sweep, ended):
+    """Return the best settings. There is one, unless there is none or a tie."""
+    losses = ranked(sweep, ended)
+    return [group for group in losses if losses[group] == min(losses.values())]
+
+
+def front(sweep, ended):
+    losses = ranked(sweep, ended)
+
+    def beats(one, other):
+        return one != other and all(x <= y for x, y in zip(one, other, strict=True))
+
+    return [g for g in losses if not any(beats(other, losses[g]) for other in losses.values())]
+
+
+def fresh(sweep):
+    """Return how each trial ends in a sweep of the whole space that saves nothing."""
+    return {trial: metrics(sweep, trial) or "failed" for trial in trials(sweep)}
+
+
+def misleads(sweep):
+    """Whether the early evidence may speak against the true best."""
+    if not (sweep.prune or sweep.gates or sweep.race):
+        return False
+    truth = fresh(sweep)
+    if sweep.seeds == "lucky" or sweep.curve == "crossing" or "failed" in truth.values():
+        return True
+    sign = 1 if sweep.mode == "min" else -1
+    return any(
+        sign * metrics(sweep, trial, until=STAGES[STAGES.index(stage) - 1])["loss"]
+        > sign * sweep.bound
+        for stage, kind in sweep.gates.items()
+        if kind == "bound"
+        for group in best(sweep, truth)
+        for trial in group
+    )

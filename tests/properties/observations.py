@@ -1,0 +1,129 @@
+"""Reads what a user can see. Every pattern for snaketune's own words is in this file."""
+
+import csv
+import html
+import json
+import re
+from typing import NamedTuple
+
+from properties.model import Trial
+
+METRICS = ("loss", "size", "bytes")
+TRIAL_NUMBERS = r"trials? ((?:\d+, )*\d+)"
+LOAD = """
+import json, snaketune
+sweep = snaketune.load(".")
+print(json.dumps([json.loads(sweep.table.to_json(orient="records")), sweep.best]))
+"""
+OPEN_STUDY = """
+import json, optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+study = optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend("study.log")))
+states = {trial.user_attrs["number"]: trial.state.name for trial in study.trials}
+print(json.dumps([list(states.items()), [t.user_attrs["number"] for t in study.best_trials]]))
+"""
+OPTUNA_STATES = {
+    "COMPLETE": "done",
+    "FAIL": "failed",
+    "PRUNED": "pruned",
+    "RUNNING": "running",
+    "WAITING": "pending",
+}
+
+
+class Row(NamedTuple):
+    number: int
+    hash: str
+    status: str
+    reason: str
+    metrics: dict
+    mean: float | None
+    on_front: bool
+
+
+def table_of(records):
+    """Return the rows by trial, from those of trials.csv, `status --json` or `load`."""
+    table = {}
+    for record in records:
+        cells = {name: cell for name, cell in record.items() if cell not in ("", None)}
+        values = (cells.get(f"config.{name}") for name in Trial._fields)
+        trial = Trial(*(None if value is None else int(value) for value in values))
+        assert trial not in table, f"{trial} is in the table twice"
+        table[trial] = Row(
+            int(cells["number"]),
+            cells["hash"],
+            cells["status"],
+            cells.get("reason", ""),
+            {name: float(cells[name]) for name in METRICS if name in cells},
+            float(cells["loss.mean"]) if "loss.mean" in cells else None,
+            cells.get("pareto") in (True, "True"),
+        )
+    return table
+
+
+def read_table(path):
+    return table_of(csv.DictReader(path.read_text().splitlines())) if path.exists() else {}
+
+
+def read_json(path):
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def printed_json(command):
+    """Return the JSON that a command ends with, after any warnings."""
+    output = command.output
+    return json.loads(output[re.search(r'(?m)^[\[{][\[\]{"\n]', output).start() :])
+
+
+def endings(table):
+    """Return a table in the form that the model ranks."""
+    return {t: row.metrics if row.status == "done" else row.status for t, row in table.items()}
+
+
+def stages_told_of(output):
+    """Return the stages that the driver says have results from an earlier version."""
+    return set(re.findall(r"(?m)^Warning: .*--forcerun (\w+)", output))
+
+
+def warns_of_the_front(output):
+    return bool(re.search(r"(?m)^Warning: .*(Pareto|front|objectives)", output))
+
+
+def mentions_failed_seeds(text, failed, repeats):
+    return f"{failed} of {repeats} failed" in text
+
+
+def best_named(text):
+    """Return the trial numbers after "Best", as the console, `status` and `best` print them."""
+    found = re.findall(rf"Best(?: so far)?:\s+{TRIAL_NUMBERS}(?!\d)", text)
+    return _numbers(found[-1]) if found else set()
+
+
+def states_on_console(output):
+    lines = re.findall(r"(?m)^\[ *\d+/\d+\] trial (\d+) +(done|failed|pruned)", output)
+    return {int(number): status for number, status in lines}
+
+
+def text_of_report(page):
+    without_code = re.sub(r"(?s)<(svg|style|script)\b.*?</\1>", "", page)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", without_code)).split())
+
+
+def states_in_report(page):
+    rows = re.findall(r'<tr id="trial-(\d+)" class="(\w+)', page)
+    return {int(number): status for number, status in rows}
+
+
+def best_in_plots(page):
+    """Return the trials that each plot of the first objective calls the best."""
+    named = {}
+    for name, figure in re.findall(r'(?s)<figure id="([a-z]+)"(.*?)</figure>', page):
+        caption = text_of_report(figure[figure.find("<figcaption") :])
+        pattern = rf"\bbest\b(?: loss is .*?, in| is|,) {TRIAL_NUMBERS}|best trial, (\d+)"
+        if name != "pareto" and (found := re.search(pattern, caption)):
+            named[name] = _numbers(found[1] or found[2])
+    return named
+
+
+def _numbers(text):
+    return {int(word) for word in text.split(", ")}

@@ -1,0 +1,120 @@
+"""An example's sweep, as plain values. The model and the project writer each read it."""
+
+from dataclasses import dataclass, field
+
+STAGES = ("prepare", "train", "flows", "score", "audit")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Each default is the plainest choice, and an example names only what differs from it."""
+
+    # What the scripts do. No edit changes these.
+    landscape: int = 0
+    """Which of nine orders the settings are in."""
+    seeds: str = "close"
+    """`wide` seeds differ by more than the settings do. `lucky` ones change the order."""
+    curve: str = "steady"
+    """`dips`, `folds` (steps start again), `sparse` (some report less) or `crossing`."""
+    rising: bool = False
+    checkpoint: str = "model.ckpt"
+    """In the trial's folder, unless it is `runs`: a folder of the project."""
+    prepare_leaves: str = ""
+    """Beside its data: a `curve`, hard `links` to the user's data, or a `lock` file."""
+    score_reads_results: bool = False
+    unlucky: int = 1
+    """The value of `a` that the three troubles below hit."""
+    crash_in: str = ""
+    """The stage that crashes once, half way."""
+    nan_from: str = ""
+    """The first stage whose loss is NaN."""
+    always_fails: str = ""
+    """One `seed`, one `flow`, or the whole `training`."""
+
+    # What is searched for.
+    mode: str = "min"
+    two_objectives: bool = False
+    size_below: int | None = None
+    size_above: int | None = None
+
+    # The search.
+    a: list[int] = field(default_factory=lambda: [1, 2])
+    b: list[int] = field(default_factory=lambda: [1, 2])
+    """Consecutive, so that any distribution of whole numbers can spell them."""
+    b_as: str = "choice"
+    narrowed_by: str = ""
+    """`skip`, `require` or `zip`."""
+    algorithm: str = "grid"
+    guided_by: str = ""
+    """`initial`, `learn_from` or `seed`."""
+    trials: int | None = None
+    parallel: int = 1
+    repeats: int = 1
+    stop: str = ""
+    """A key of `search.stop`, or `failures` for the limits on those."""
+
+    # The stages. There is always `train`, and `flows` needs `score`.
+    prepare: bool = False
+    flows: str = ""
+    """`files`, `packed`, `range`, `function` or `submit_file`."""
+    score: str = ""
+    """Where its results are: in a `file`, or found by a `regex`."""
+    audit: str = ""
+    """The one metric that this last stage gives."""
+    audit_by_regex: bool = False
+    results: str = "file"
+    take: str = "last"
+    progress: str = ""
+    passing: str = "flags"
+    """`overrides`, a `params_format`, or `base` for `params_base`."""
+    require_flag: bool = False
+    max_failed: int = 0
+    revised: list[str] = field(default_factory=list)
+    """Keys such as `train.setup` that have their second value, which changes the numbers."""
+
+    # Savings.
+    shared: int = 0
+    """How many of the first stages have `uses`."""
+    uses_omits: str = ""
+    """`seed`, or `a`, which `prepare` cannot do without."""
+    prune: str = ""
+    prune_by_val: bool = False
+    gate: str = ""
+    """On the stage after `train`: a `bound`, a `fraction`, or a fraction by the `curve`."""
+    audit_gate: str = ""
+    race: bool = False
+    keep_top: int | None = None
+
+    # What must not matter.
+    retries: int = 0
+    shards: int = 1
+    resources: bool = False
+    snapshot: bool = False
+    folders: str = ""
+    """`renamed` ones, or `tune/trials` `linked` to scratch space."""
+
+    @property
+    def stages(self):
+        present = (self.prepare, True, self.flows, self.score or self.flows, self.audit)
+        return [name for name, is_there in zip(STAGES, present, strict=True) if is_there]
+
+    @property
+    def shared_stages(self):
+        return [name for name in self.stages[: self.shared] if name in STAGES[:3]]
+
+    @property
+    def gates(self):
+        """The kind of each stage's gate."""
+        middle = [name for name in self.stages if name in ("flows", "score")]
+        gates = dict.fromkeys(middle[:1], self.gate) | {"audit": self.audit and self.audit_gate}
+        return {stage: kind for stage, kind in gates.items() if kind}
+
+    @property
+    def cases(self):
+        """How many flows a trial has. A race needs many to come to a verdict."""
+        return 16 if self.race else 3
+
+    @property
+    def bound(self):
+        """The loss that a gate of the kind `bound` asks for."""
+        return 56_500 if self.mode == "min" else 52_500

@@ -1,0 +1,101 @@
+"""Every config key and every command joins the generator, or says here why it does not."""
+
+import json
+from dataclasses import replace
+from functools import cache, reduce
+from operator import getitem
+
+import typer.main
+from hypothesis import given
+from support.project import REPO
+
+from properties import faults, project, strategies
+from properties.sweep import Sweep
+from snaketune.cli.app import app
+
+SCHEMA = json.loads((REPO / "config/schema.json").read_text())
+# What lies below these is the user's own, and not a key of snaketune's.
+FREE_FORM = ("space", "extra", "stages.*.extra_params", "search.initial", "search.skip")
+
+CANNOT_TOUCH_A_RESULT = {
+    "extra": "snaketune never reads it",
+}
+# These can, but each trial would take seconds. The reason names what tests them instead.
+TOO_SLOW = {
+    "stages.*.conda": "tests/clusters/test_environments.py",
+    "stages.*.container": "tests/clusters/test_environments.py",
+    "stages.*.results.tensorboard": "tests/readers/test_readers.py",
+    "stages.*.progress.tensorboard": "tests/readers/test_readers.py",
+}
+COMMANDS_LEFT_OUT = {
+    "init": "it comes before a sweep",
+    "check": "it changes nothing, and names no best",
+    "logs": "it changes nothing, and names no best",
+    "submit": "it needs a scheduler, where it runs the same driver",
+    "tmux": "it is a launcher, and has no sweep",
+    "shard": "it is a launcher, and has no sweep",
+}
+
+
+def schema_keys(node, path=()):
+    """Yield the dotted name of each key, with `*` for a stage's name."""
+    if "$ref" in node:
+        node = reduce(getitem, node["$ref"].split("/")[1:], SCHEMA)
+    if ".".join(path) in FREE_FORM:
+        return
+    for option in [*node.get("anyOf", []), *filter(None, [node.get("items")])]:
+        yield from schema_keys(option, path)
+    if path == ("stages",):
+        yield from schema_keys(node["additionalProperties"], (*path, "*"))
+    for name, child in node.get("properties", {}).items():
+        yield ".".join((*path, name))
+        yield from schema_keys(child, (*path, name))
+
+
+def config_keys(value, prefix=""):
+    if isinstance(value, list):
+        for item in value:
+            yield from config_keys(item, prefix)
+    elif isinstance(value, dict):
+        for name, child in value.items():
+            key = prefix + ("*" if prefix == "stages." else name)
+            yield key
+            yield from config_keys(child, f"{key}.")
+
+
+@cache
+def examples():
+    drawn = []
+
+    @faults.slice_of(500)
+    @given(strategies.histories())
+    def collect(example):
+        drawn.append(example)
+
+    collect()
+    return drawn
+
+
+def configs():
+    """Yield each config that the examples write, at first and after each edit."""
+    for example in examples():
+        sweep = Sweep(**example["sweep"])
+        yield project.config_of(sweep)
+        for name, *arguments in example["history"]:
+            if name in ("edit", "interrupt"):
+                sweep = replace(sweep, **arguments[-1])
+                yield project.config_of(sweep)
+
+
+def test_every_config_key_is_generated():
+    keys = set(schema_keys(SCHEMA))
+    generated = {key for config in configs() for key in config_keys(config)}
+    assert keys - generated == CANNOT_TOUCH_A_RESULT.keys() | TOO_SLOW.keys()
+    assert all((REPO / path).exists() for path in TOO_SLOW.values())
+
+
+def test_every_command_is_used():
+    source = "".join(path.read_text() for path in (REPO / "tests/properties").glob("*.py"))
+    commands = set(typer.main.get_command(app).commands)
+    unused = {name for name in commands if f'snaketune("{name}"' not in source}
+    assert unused == COMMANDS_LEFT_OUT.keys()

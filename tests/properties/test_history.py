@@ -1,0 +1,133 @@
+"""History does not matter.
+
+After any edits, forces, retries, kills, cleans, archives, imports, moves and restarts, each number
+in the table is what a fresh sweep of today's config gives for that setting. Where it is not, the
+user was told. And no work ran twice unasked.
+"""
+
+from dataclasses import replace
+from itertools import product
+
+from hypothesis import given
+
+from properties import faults, model, observations, project, strategies
+from properties.actions import Cleaning
+from properties.faults import Fault
+
+EXAMPLES = strategies.histories()
+
+
+@faults.slice_of(7)
+@given(EXAMPLES)
+def test_history_does_not_matter(example):
+    faults.require("history", check, example)
+
+
+def check(user, history):
+    for event in user.play(history):
+        if isinstance(event, Cleaning):
+            yield from cleaned_the_best(event)
+            continue
+        yield from wrong_exit(user, event)
+        if event.was_refused or (event.code and user.has_tampered):
+            continue
+        yield from wrong_numbers(user, event)
+        yield from wrong_states(user, event)
+        yield from wrong_draws(user, event)
+        yield from faults.wrong_ranking(event)
+        yield from dangling_links(user, event)
+        user.finished = {trial for trial, row in event.table.items() if row.status == "done"}
+
+
+def wrong_exit(user, run):
+    states = {row.status for trial, row in run.table.items() if model.in_space(run.sweep, trial)}
+    last_words = run.output[-400:]
+    if run.code == 0:
+        if "done" not in states and not user.is_paused:
+            yield Fault("exit 0 with no success in today's space", last_words)
+    elif "done" in states:
+        may_give_up = run.sweep.stop == "failures" and "failed" in states
+        if not (may_give_up or user.has_tampered or (run.was_refused and user.may_be_refused)):
+            yield Fault("a sound run was refused or failed", last_words)
+    if run.best_before and not run.best and not states and not run.did_work and run.table:
+        yield Fault("best.json was removed by a run that ran nothing", last_words)
+
+
+def acceptable_metrics(user, run, trial):
+    """Yield today's metrics, and those of each earlier version that the user was told of."""
+    told = observations.stages_told_of(run.output)
+    if trial in user.from_a_table:  # a table does not say what made its numbers
+        told = set(run.sweep.stages)
+    told = sorted(told.intersection(run.sweep.stages))
+    earlier = [[version for version in user.versions if stage in version.stages] for stage in told]
+    # A finished trial keeps its results if it never gets to a stage that was appended since.
+    may_lack_audit = not user.versions[0].audit and (
+        run.sweep.audit_gate or trial in user.from_a_table
+    )
+    for sweep in [run.sweep, *[replace(run.sweep, audit="")] * bool(may_lack_audit)]:
+        for versions in product(*earlier):
+            yield model.metrics(sweep, trial, dict(zip(told, versions, strict=True)))
+
+
+def wrong_numbers(user, run):
+    for trial, row in run.table.items():
+        if row.status == "done":
+            acceptable = filter(None, acceptable_metrics(user, run, trial))
+            if not any(faults.are_close(row.metrics, metrics) for metrics in acceptable):
+                fresh = model.metrics(run.sweep, trial) or "a failure"
+                yield Fault("wrong number", f"{trial} has {row.metrics}, not {fresh}")
+
+
+def wrong_states(user, run):
+    may_prune = user.has_killed or any(v.prune or v.gates or v.race for v in user.versions)
+    may_run_out_of_retries = any(not version.retries for version in user.versions)
+    for trial, row in run.table.items():
+        about = f"{trial} is {row.status}: {row.reason}"
+        if row.status == "failed":
+            crashed = may_run_out_of_retries and any(w.serves(trial) for w in user.log.crashed)
+            if not crashed and all(model.metrics(version, trial) for version in user.versions):
+                yield Fault("a sound trial failed", about)
+        elif row.status == "pruned":
+            if trial in user.finished:
+                yield Fault("a finished trial lost its result", about)
+            elif not may_prune:
+                yield Fault("a trial was pruned by no rule", about)
+        elif row.status != "done" and run.code == 0 and model.in_space(run.sweep, trial):
+            yield Fault("a trial was left open", about)
+    if missing := user.finished - run.table.keys():
+        yield Fault("a finished trial left the table", str(missing))
+
+
+def wrong_draws(user, run):
+    sweep = run.sweep
+    new = run.table.keys() - run.before.keys() - user.drawn
+    user.drawn |= run.table.keys()
+    if outside := [trial for trial in new if not model.in_space(sweep, trial)]:
+        yield Fault("trials were drawn outside the space", str(outside))
+    if new and user.is_paused:
+        yield Fault("trials were drawn during a pause", str(new))
+
+    everything = model.trials(sweep)
+    limit = project.trial_limit(sweep) or len(everything)
+    if new and len(run.table) > max(limit, user.trials_set) + user.added * sweep.repeats:
+        yield Fault("more trials than search.trials", f"{len(run.table)}, not {limit}")
+    may_end_early = run.code or sweep.stop or user.is_paused or user.trials_set
+    has_room = len(run.table) + sweep.repeats <= limit
+    drawn = {trial[:2] for trial in run.table if model.in_space(sweep, trial)}
+    if has_room and not may_end_early and (left := set(model.settings(sweep)) - drawn):
+        yield Fault("settings were left out", str(left))
+
+
+def cleaned_the_best(cleaning):
+    ended = observations.endings(cleaning.table)
+    best = model.best(cleaning.sweep, ended)
+    if cleaning.keep_top and best and all(group & cleaning.lost_files for group in best):
+        yield Fault("clean deleted the best trial's files", str(best))
+
+
+def dangling_links(user, run):
+    for row in run.table.values():
+        links = [path for path in user.folder_of(row).rglob("*") if path.is_symlink()]
+        if dangling := [path.name for path in links if not path.exists()]:
+            yield Fault("links dangle", f"trial {row.number}: {dangling}")
+            return

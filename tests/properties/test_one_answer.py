@@ -1,0 +1,106 @@
+"""There is one answer.
+
+The console, `status`, `best`, best.json, trials.csv, `load`, the report's text and plots, `clean`
+and the export name the same best, and the same state for each trial.
+"""
+
+from hypothesis import given
+
+from properties import faults, model, observations, strategies
+from properties.faults import Fault
+
+EXAMPLES = strategies.histories(sequels=(0, 1))
+
+
+@faults.slice_of(4)
+@given(EXAMPLES)
+def test_there_is_one_answer(example):
+    faults.require("one_answer", check, example)
+
+
+def check(user, history):
+    *_, run = user.play(history)
+    if run.code:
+        return  # a run that is refused, or has no success, leaves the files of an earlier one
+    yield from faults.wrong_ranking(run)
+    page = user.report()
+    texts = {
+        "the console": run.output,
+        "status": user.snaketune("status").output,
+        "best": user.snaketune("best").output,
+        "the report": observations.text_of_report(page),
+    }
+    best = set(run.best.get("trials", [run.best["number"]])) if run.best else set()
+    yield from differences_in_data(user, run)
+    yield from differences_in_words(run, best, texts, page)
+    yield from unmentioned_failures(run, best, texts)
+    yield from differences_in_the_export(user, run, best)
+    yield from differences_in_cleaning(user, run, best)
+
+
+def differences_in_data(user, run):
+    records, loaded_best = observations.printed_json(user.python(observations.LOAD))
+    printed = user.snaketune("best", "--json")
+    bests = {
+        "load": loaded_best,
+        "best": None if printed.code else observations.printed_json(printed),
+    }
+    for place, best in bests.items():
+        if best != run.best:
+            yield Fault(f"{place} differs from best.json", f"{best}, not {run.best}")
+    for place, table in {"status": user.status(), "load": observations.table_of(records)}.items():
+        if _rounded(table) != _rounded(run.table):
+            yield Fault(f"{place} differs from trials.csv", f"{table}, not {run.table}")
+
+
+def differences_in_words(run, best, texts, page):
+    named = {place: observations.best_named(text) for place, text in texts.items()}
+    named |= {f"the plot {plot}": it for plot, it in observations.best_in_plots(page).items()}
+    for place, numbers in named.items():
+        if not numbers <= best or bool(numbers) != bool(best):
+            yield Fault(f"{place} names another best", f"{numbers}, not {best}")
+
+    states = _states(run)
+    if (shown := observations.states_in_report(page)) != states:
+        yield Fault("the report has other states", f"{shown}, not {states}")
+    if not (shown := observations.states_on_console(run.output)).items() <= states.items():
+        yield Fault("the console has other states", f"{shown}, not {states}")
+
+
+def unmentioned_failures(run, best, texts):
+    rows = [row for row in run.table.values() if row.number in best]
+    if failed := sum(row.status == "failed" for row in rows):
+        files = {"best.json": str(run.best), "trials.csv": " ".join(row.reason for row in rows)}
+        for place, text in (texts | files).items():
+            if not observations.mentions_failed_seeds(text, failed, run.sweep.repeats):
+                yield Fault("the best's failed seeds are not mentioned", f"in {place}")
+
+
+def differences_in_the_export(user, run, best):
+    user.snaketune("export", "optuna", "study.log")
+    states, best_trials = observations.printed_json(user.python(observations.OPEN_STUDY))
+    states = {number: observations.OPTUNA_STATES[state] for number, state in states}
+    if states != _states(run):
+        yield Fault("the export has other states", f"{states}, not {_states(run)}")
+    if best and not best.intersection(best_trials):
+        yield Fault("the export has another best", f"{best_trials}, not {best}")
+
+
+def differences_in_cleaning(user, run, best):
+    """With one to keep, `clean` keeps the best and the front, and no other trial that is ranked."""
+    cleaning = user.clean(1)
+    if lost := [trial for trial in cleaning.lost_files if run.table[trial].number in best]:
+        yield Fault("clean deleted the best trial's files", str(lost))
+    if best and not run.sweep.shared_stages and not user.from_a_table:
+        ranked = set().union(*model.ranked(run.sweep, observations.endings(run.table)))
+        others = [run.table[trial] for trial in ranked if run.table[trial].number not in best]
+        if kept := [row.number for row in others if user.files_of(row) and not row.on_front]:
+            yield Fault("clean keeps another best", f"{kept}, not {best}")
+
+
+def _states(run):
+    return {row.number: row.status for row in run.table.values()}
+
+
+def _rounded(table):
+    return {t: row._replace(mean=row.mean and round(row.mean, 3)) for t, row in table.items()}

@@ -1,0 +1,57 @@
+"""Savings do not change the answer.
+
+Where early evidence does not mislead, the best setting is the same with and without pruning, gates,
+racing, sharing and cleaning, whatever the constraints. So is the Pareto front, or the user is
+warned. Where it does mislead, no setting is credited with a better value than it has.
+"""
+
+from hypothesis import given
+
+from properties import faults, model, observations, strategies
+from properties.faults import Fault
+
+EXAMPLES = strategies.thrifty_sweeps()
+
+
+@faults.slice_of(6)
+@given(EXAMPLES)
+def test_savings_do_not_change_the_answer(example):
+    faults.require("savings", check, example)
+
+
+def check(user, history):
+    (run,) = user.play(history)
+    sweep, truth = run.sweep, model.fresh(run.sweep)
+    ended = observations.endings(run.table)
+    if run.table.keys() != truth.keys():
+        yield Fault("the space was not covered", run.output[-400:])
+        return
+    for trial, row in run.table.items():
+        if row.status == "done":
+            if truth[trial] == "failed" or not faults.are_close(row.metrics, truth[trial]):
+                yield Fault("wrong number", f"{trial} has {row.metrics}, not {truth[trial]}")
+    yield from faults.wrong_ranking(run)
+
+    crashes_for_good = user.log.crashed and not sweep.retries
+    if not model.misleads(sweep) and not crashes_for_good:
+        yield from missed_the_answer(run, ended, truth)
+    if sweep.keep_top and sweep.checkpoint != "runs":
+        best = model.best(sweep, ended)
+        trials = [trial for group in best for trial in group if run.table[trial].status == "done"]
+        if trials and not any(user.files_of(run.table[trial]) for trial in trials):
+            yield Fault("clean deleted the best trial's files", str(best))
+
+
+def missed_the_answer(run, ended, truth):
+    def fates(groups):
+        rows = ((trial, run.table[trial]) for group in groups for trial in group)
+        return "; ".join(f"{trial} is {row.status}: {row.reason}" for trial, row in rows)
+
+    best = model.best(run.sweep, truth)
+    if best and not set(best) & set(model.best(run.sweep, ended)):
+        yield Fault("the true best was missed", fates(best))
+    lost = set(model.front(run.sweep, truth)) - set(model.front(run.sweep, ended))
+    if run.sweep.two_objectives and lost and not observations.warns_of_the_front(run.output):
+        # A bound is the user's own word on which trials are not worth finishing.
+        if "bound" not in run.sweep.gates.values():
+            yield Fault("the front shrank with no warning", fates(lost))

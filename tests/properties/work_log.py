@@ -1,0 +1,62 @@
+"""Reads the log that the stages keep outside the project, to tell what ran twice."""
+
+from typing import NamedTuple
+
+from properties.sweep import STAGES
+
+
+class Work(NamedTuple):
+    """One stage or flow. A shared stage has None for the parameters that it does not see."""
+
+    stage: str
+    a: int | None
+    b: int | None
+    seed: int | None
+    case: int | None
+
+    def serves(self, trial):
+        pairs = zip((self.a, self.b, self.seed), (trial.a, trial.b, trial.seed), strict=True)
+        return all(own is None or own == theirs for own, theirs in pairs)
+
+    def is_from(self, stage):
+        return STAGES.index(self.stage) >= STAGES.index(stage)
+
+
+class WorkLog:
+    def __init__(self, path):
+        self._path = path
+        path.touch()
+        self.events = []
+        self.repeated = []
+        """Work that was finished again without the user's asking."""
+        self.crashed = set()
+        """Work that crashed on purpose, and has not been asked for since."""
+        self._finished = set()
+
+    def read(self):
+        lines = self._path.read_text().split("\n")[:-1]
+        for line in lines[len(self.events) :]:
+            event, stage, *numbers = line.split()
+            work = Work(stage, *(None if word == "-" else int(word) for word in numbers))
+            self.events.append((event, work))
+            if event == "crashed":
+                self.crashed.add(work)
+            elif event == "finished":
+                if work in self._finished:
+                    self.repeated.append(work)
+                self._finished.add(work)
+        return self.events
+
+    def ask_again(self, is_asked):
+        self.read()
+        self._finished = {work for work in self._finished if not is_asked(work)}
+
+    def allow_for_halts(self, done):
+        """A job that is halted as its script exits runs again, unless something was built on it."""
+        begun = {work for _, work in self.read()}
+
+        def is_in_doubt(work):
+            later = (other for other in begun if not work.is_from(other.stage))
+            return not any(map(work.serves, (*done, *later)))
+
+        self.ask_again(is_in_doubt)
