@@ -81,6 +81,13 @@ def test_root_cannot_change_a_shared_file_without_a_word(project):
     assert re.search(r"the shared .+/data was changed.*--forcerun prepare", said)
     assert "done" not in {row["status"] for row in project.rows()}
 
+    stages["score"]["command"] = f"cp data saw; {RESULT}"
+    said = project.configure(stages=stages, space=SPACE, trials=2).run(code=1)
+    assert re.search(r"the shared .+/data was changed.*--forcerun prepare", said)
+    assert not list(project.path.glob("tune/trials/*/saw"))
+    project.run("--forcerun", "prepare")
+    assert [path.read_text() for path in project.path.glob("tune/trials/*/saw")] == ["1\n"] * 2
+
 
 def test_the_table_says_which_commit_started_each_trial(project):
     git = "git", "-c", "user.name=t", "-c", "user.email=t@example.org"

@@ -32,8 +32,9 @@ def stop(
 
 def archive(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:
     """Move all trials to tune/old/, so that the next run starts afresh. Nothing is deleted."""
+    from snaketune.sweeps.archive import archive_all
     from snaketune.sweeps.view import open_view
 
     view = open_view(directory, configfile or ())
-    moved = view.tree.archive_all()
+    moved = archive_all(view.tree)
     say(f"Moved {len(moved)} trial(s) to {view.tree.path}/old." if moved else "There is no trial.")

@@ -9,6 +9,7 @@ from typing import Any
 from snaketune.errors import SnaketuneError
 from snaketune.params import params_hash
 from snaketune.store.tree import Tree
+from snaketune.sweeps.archive import archive_all
 
 
 def dict_hash(dictionary: Mapping[str, Any]) -> str:
@@ -36,7 +37,7 @@ def torch_unpickle(path: str | os.PathLike[str]) -> Any:
 
 def move_trials(tune_dir: str | os.PathLike[str] = "tune") -> None:
     """Move every trial to `tune_dir`/old, overwriting nothing there."""
-    Tree(os.fspath(tune_dir)).archive_all()
+    archive_all(Tree(os.fspath(tune_dir)))
 
 
 _OLD_TORCH_SAVE = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")

@@ -20,7 +20,7 @@ from snaketune.prepare.environments import Environment
 from snaketune.prepare.fan_out import NoFlows, flows_have_arrived, plan_shards, record_what_runs
 from snaketune.prepare.scripts import Places, own_params_file, params_text, stage_script
 from snaketune.runner.single import stamp_of
-from snaketune.store import records, source_files
+from snaketune.store import links, records, source_files
 from snaketune.store.folder import KEPT, TrialFolder, results_among
 from snaketune.store.trial import StoredTrial
 
@@ -67,6 +67,8 @@ def open_attempt(
     """Return the job to submit, or None if none is needed or another process has opened it."""
     position, folder = trial.state.position, trial.folder
     stage, spec = position.stage, config.stages.by_name[position.stage]
+    if config.stages.shared or any(end.stands_for.shared for end in position.done.values()):
+        links.make_writable(folder, stage)
     _clear_the_way(trial, config)
     if trial.state.attempts[stage]:
         folder.part_empty_logs(stage)

@@ -120,7 +120,8 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
     )
     env["SNAKETUNE_PROJECT"] = os.path.normpath(home)
     errors_from = files.folder.log_size(files.stage, "err")
-    sealed = _sealed_files(files.folder, job)
+    if refusal := _shared_file_changed(files.folder, job):
+        return refusal
     watch.start_clock(spent)
     try:
         if job.flows:
@@ -140,12 +141,8 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
         part = TaskEnd("interrupted", FILE_SYSTEM, f"the file system failed: {error}")
     finally:
         watch.close()
-    for path, stamp in _sealed_files(files.folder, job).items():
-        if sealed.get(path, stamp) != stamp:
-            path, shared = os.path.realpath(path), f"{files.folder.real_path}/{job.folders.shared}"
-            stage = os.path.relpath(path, shared).split("/")[0]
-            fix = f"Have it save under another name, then use '--forcerun {stage}'."
-            return TaskEnd("interrupted", SHARED_RESULTS, f"the shared {path} was changed. {fix}")
+    if refusal := _shared_file_changed(files.folder, job):
+        return refusal
     if part.outcome == "failed" or part.failed_flows:
         records.waits_for_space = False
         if verdict := _not_its_own_fault(files, part, errors_from):
@@ -153,14 +150,14 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
     return part
 
 
-def _sealed_files(folder: TrialFolder, job: JobRecord) -> dict[str, tuple[int, int]]:
-    """Root, as in many containers, can write to them although they are read-only."""
-    if not job.folders.shared or os.geteuid():
-        return {}
-    from snaketune.store.links import stamps
+def _shared_file_changed(folder: TrialFolder, job: JobRecord) -> TaskEnd | None:
+    """Return the end of a task whose shared runs are no longer as they were left."""
+    if not job.folders.shared:
+        return None
+    from snaketune.store.seals import why_changed
 
-    shared = os.path.normpath(f"{folder.path}/{job.folders.shared}")
-    return faults.patiently(lambda: stamps(folder.path, shared))
+    reason = faults.patiently(partial(why_changed, folder, job.upstream, job.folders.shared))
+    return TaskEnd("interrupted", SHARED_RESULTS, reason) if reason else None
 
 
 def _not_its_own_fault(files: AttemptFiles, part: TaskEnd, errors_from: int) -> Verdict | None:

@@ -12,7 +12,7 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.pipeline import Stages
 from snaketune.model.stage_files import PROGRESS, flag_of, submit_record_of
 from snaketune.policy.position import PASSED_OVER, Position
-from snaketune.store import records
+from snaketune.store import links, records
 from snaketune.store.folder import TrialFolder
 
 CLEANED = "snaketune_cleaned.json"
@@ -68,7 +68,7 @@ def doomed_in(folder: TrialFolder, stages: Stages, patterns: Sequence[str]) -> D
         elif own in kept or _NEVER.fullmatch(own) or any(fnmatchcase(entry.name, p) for p in logs):
             continue
         elif any(_matches(name, pattern) for pattern in patterns for name in (own, path)):
-            if entry.is_symlink() and "../../shared/" in os.readlink(entry):
+            if entry.is_symlink() and links.leads_to_shared(entry.path):
                 continue  # it would free nothing
             matches.append(path)
         else:

@@ -248,8 +248,10 @@ class AttemptFiles:
         """Tell the driver to look here. It would in the end, so a failure costs only time."""
         try:
             if job.bell:
-                os.makedirs(f"{self.folder.path}/{job.bell}", exist_ok=True)
-                open(f"{self.folder.path}/{job.bell}/{job.token}", "wb").close()
+                # By name, since tune/trials may be a link to another place.
+                news = os.path.normpath(f"{self.folder.path}/{job.bell}")
+                os.makedirs(news, exist_ok=True)
+                open(f"{news}/{job.token}", "wb").close()
         except OSError:
             pass
 

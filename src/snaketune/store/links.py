@@ -1,67 +1,93 @@
-"""The links by which later stages find what a shared stage left, as if it were their own."""
+"""The links by which later stages find what a shared stage left, as if it were their own.
+
+A small folder is made anew and its files are linked, so that what is written beside them stays in
+the trial. A large one is a single link, for the sake of quotas, and is read-only as a whole.
+"""
 
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from snaketune.model.stage_files import PROGRESS, RESULTS_FILES
 from snaketune.store import records
-from snaketune.store.folder import KEPT, LOGS
+from snaketune.store.folder import KEPT, TrialFolder
+from snaketune.store.seals import is_lock, unsealed_names
 
-MOST_LINKS = 10_000
-"""A folder with more files is linked as a whole, for the sake of quotas, and is read-only."""
+MOST_LINKS_AT_THE_TOP, MOST_LINKS_BELOW = 500, 100
+"""For the entries of all the folders at one depth. Later stages mostly write near the top."""
+SIGNPOST = ".shared"
+"""A link to tune/shared among the trials' folders, where those lie outside tune/."""
+
 _COPIED = (*RESULTS_FILES, PROGRESS)
+_WRITABLE = 0o222
 
 
 def mirror(source: str, target: str, own_folders: Collection[str], only: str = "") -> None:
-    """Folders are made and files are linked, so what is written beside them stays in `target`.
+    """Give `target` the files of the run in `source` whose names start with `only`.
 
-    Results and progress are copied, since a later stage writes those names again.
+    Results and progress are copied, since a later stage writes those names again. The folders
+    that `own_folders` names are made, however large.
     """
-    for name in records.listing(source):
-        here, there = f"{source}/{name}", f"{target}/{name}"
-        if name.lower() in _COPIED and not only:
-            records.remove(there)
-            shutil.copy2(here, there)
-        elif name not in KEPT and name.startswith(only):
-            _link(here, there, is_own=name in own_folders, is_top=True)
-
-
-def _link(source: str, target: str, is_own: bool = False, is_top: bool = False) -> None:
-    if os.path.islink(target):
-        os.unlink(target)
-    is_folder = stat.S_ISDIR(mode := os.lstat(source).st_mode)
-    entries = (os.listdir(source) if is_top else _files(source)) if is_folder else ()
-    is_large = any(islice(entries, MOST_LINKS, None))
-    if is_folder and (is_own or os.path.isdir(target) or not is_large):
-        records.make_folder(target)
-        for name in records.listing(source):
-            _link(f"{source}/{name}", f"{target}/{name}")
-    elif not os.path.lexists(target):
-        for folder, _, _ in os.walk(source) if is_folder and mode & 0o222 else ():
-            os.chmod(folder, os.stat(folder).st_mode & ~0o222)
-        os.symlink(os.path.relpath(source, os.path.dirname(target)), target)
+    source = _route(source, target)
+    names = [name for name in records.listing(source) if name not in KEPT and name.startswith(only)]
+    own = {f"{source}/{name}" for name in own_folders}
+    to_make = own | _small_folders(f"{source}/{name}" for name in names)
+    for name in names:
+        if name.lower() in _COPIED:
+            _copy_file(f"{source}/{name}", f"{target}/{name}")
+        else:
+            _link(f"{source}/{name}", f"{target}/{name}", to_make)
 
 
 def seal(folder: str, stage: str) -> None:
-    """Read-only, or a later stage that saved under the same name would change it for everyone."""
-    spared = {*KEPT, *_COPIED, *(f"{stage}.{kind}" for kind in LOGS)}
-    for path in _files(folder, spared):
-        if stat.S_ISREG(mode := os.lstat(path).st_mode) and mode & 0o222:
-            try:  # noqa: SIM105
-                os.chmod(path, mode & ~0o222)
-            except PermissionError:
-                pass  # a container wrote it as another user
+    """Make a run's files read-only, or a later stage could change them for everyone.
+
+    One that also has a name outside the run, as after `cp -al`, is the user's and is left alone.
+    """
+    names_seen: Counter[int] = Counter()
+    for entry in _files(folder, but=unsealed_names(stage)):
+        if entry.is_file(follow_symlinks=False) and not is_lock(entry.name):
+            status = entry.stat()
+            if status.st_nlink > 1:
+                names_seen[status.st_ino] += 1
+            if status.st_mode & _WRITABLE and status.st_nlink in (1, names_seen[status.st_ino]):
+                _set_mode(entry.path, status.st_mode & ~_WRITABLE)
 
 
-def stamps(folder: str, shared: str) -> dict[str, tuple[int, int]]:
-    """The size and time of all that is sealed behind the folder's links."""
-    found = ((target, records.stat(target)) for _, target in _links_into(folder, shared))
-    return {
-        k: (own.st_size, own.st_mtime_ns) for k, own in found if own and not own.st_mode & 0o222
-    }
+def make_writable(folder: TrialFolder, stage: str) -> None:
+    """Get a folder ready for an attempt, which writes to STAGE/ and may move old files aside."""
+    own, scratch = f"{folder.path}/{stage}", f"{folder.path}/.{stage}.new"
+    if leads_to_shared(own) and os.path.isdir(source := _destination(own)):
+        _link(source, scratch, {source})
+        os.unlink(own)
+    # This also finishes the work of a driver that was killed between the two steps.
+    with suppress(FileNotFoundError):
+        os.rename(scratch, own)
+    if folder.is_shared:
+        unseal_folders(folder.path)
+
+
+def unseal_folders(top: str) -> None:
+    """Let the files under `top` be moved again."""
+    for folder, _, _ in os.walk(top):
+        if not (mode := os.stat(folder).st_mode) & stat.S_IWUSR:
+            _set_mode(folder, mode | stat.S_IWUSR)
+
+
+def leads_to_shared(path: str) -> bool:
+    """Return whether this is a link to the same path in a run's folder, as `mirror` makes them."""
+    if not os.path.islink(path) or not os.path.exists(path):
+        return False
+    here, there = path, os.path.join(os.path.dirname(path), os.readlink(path))
+    while (name := os.path.basename(here)) and name == os.path.basename(there):
+        here, there = os.path.dirname(here), os.path.dirname(there)
+        if _has_records(there):
+            return True
+    return False
 
 
 def unlink_shared(folder: str, shared: str) -> None:
@@ -70,23 +96,178 @@ def unlink_shared(folder: str, shared: str) -> None:
 
 
 def redirect(folder: str, shared: str, moved_to: str) -> None:
-    for path, target in _links_into(folder, shared):
-        os.symlink(
-            os.path.relpath(moved_to + target[len(shared) :], os.path.dirname(path)), f"{path}.new"
-        )
-        os.replace(f"{path}.new", path)
+    """Point the folder's links into `shared` at the same files in `moved_to`."""
+    for path, inside in _links_into(folder, shared):
+        _replace_link(os.path.relpath(f"{moved_to}/{inside}", os.path.dirname(path)), path)
+
+
+def mend_moved_runs(shared: str, moved_to: str) -> None:
+    """Point the links that stages made in their runs at what they led to before the move."""
+    before, now = os.path.realpath(shared), os.path.realpath(moved_to)
+    for path in [entry.path for entry in _files(now) if entry.is_symlink()]:
+        folder, text = os.path.dirname(path), os.readlink(path)
+        destination = os.path.normpath(os.path.join(before + folder.removeprefix(now), text))
+        if root := next((r for r in (before, shared) if destination.startswith(f"{r}/")), None):
+            destination = now + destination.removeprefix(root)
+        if destination != _destination(path):
+            with suppress(PermissionError):  # a container wrote it as another user
+                _replace_link(os.path.relpath(destination, folder), path)
+
+
+def mend_signpost(trials: str, shared: str) -> None:
+    """Keep the links whole in a project that has moved, while its trials stayed where they were."""
+    signpost = f"{trials}/{SIGNPOST}"
+    if os.path.islink(signpost) and os.readlink(signpost) != shared:
+        _replace_link(shared, signpost)
+
+
+def copy_whole(source: str, target: str, was_shared: bool = False) -> None:
+    """Copy a trial's folder, with the files themselves in place of its links to shared runs."""
+    os.mkdir(target)
+    for name in os.listdir(source):
+        path, copy, is_shared = f"{source}/{name}", f"{target}/{name}", was_shared
+        while leads_to_shared(path):
+            path, is_shared = _real_destination(path), True
+        if os.path.islink(path):
+            os.symlink(_text_for_a_copy(path) if is_shared else os.readlink(path), copy)
+        elif os.path.isdir(path):
+            copy_whole(path, copy, is_shared)
+        elif is_shared:
+            _copy_file(path, copy)
+        else:
+            shutil.copy2(path, copy)
+    if not was_shared:
+        shutil.copystat(source, target)
+
+
+def _route(source: str, target: str) -> str:
+    """Return a path to the run that also holds as a relative link from `target`."""
+    direct = f"{target}/{os.path.relpath(source, target)}"
+    if os.path.realpath(direct) == os.path.realpath(source):
+        return source
+    shared, stage, key = source.rsplit("/", 2)
+    signpost = f"{os.path.dirname(target)}/{SIGNPOST}"
+    with suppress(FileExistsError):
+        os.symlink(shared, signpost)
+    return f"{signpost}/{stage}/{key}"
+
+
+def _small_folders(paths: Iterable[str]) -> set[str]:
+    """Return the folders to make: at each depth the smallest, as far as its links allow.
+
+    Folders of about one size are all made or all linked, so that forty alike behave alike.
+    """
+    small: set[str] = set()
+    level, allowed = list(filter(_is_folder, paths)), MOST_LINKS_AT_THE_TOP
+    while level:
+        by_size: dict[int, dict[str, list[str]]] = defaultdict(dict)
+        for folder in level:
+            entries = _first_entries(folder, allowed + 1)
+            by_size[len(entries).bit_length()][folder] = entries
+        level = []
+        for _, alike in sorted(by_size.items()):
+            entries = [path for listed in alike.values() for path in listed]
+            if len(entries) <= allowed:
+                allowed -= len(entries)
+                small.update(alike)
+                level += filter(_is_folder, entries)
+        allowed = MOST_LINKS_BELOW
+    return small
+
+
+def _first_entries(folder: str, most: int) -> list[str]:
+    with os.scandir(folder) as entries:
+        return list(islice((entry.path for entry in entries if not is_lock(entry.name)), most))
+
+
+def _link(source: str, target: str, to_make: Collection[str], may_seal: bool = True) -> None:
+    """Put `source` at `target`, unless a file of the trial's own is there."""
+    if os.path.islink(target):
+        os.unlink(target)
+    if os.path.isdir(target) and all(is_lock(entry.name) for entry in _files(target)):
+        shutil.rmtree(target)  # it was made for an earlier shared stage, and may have grown since
+    if (source in to_make or os.path.isdir(target)) and os.path.isdir(source):
+        records.make_folder(target)
+        may_seal = may_seal and not os.path.islink(source)  # a link may lead to the user's data
+        for name in records.listing(source):
+            _link(f"{source}/{name}", f"{target}/{name}", to_make, may_seal)
+    elif os.path.lexists(target):
+        return
+    elif is_lock(source) and os.path.isfile(source):
+        _copy_file(source, target)
+    else:
+        if may_seal and _is_folder(source):
+            _seal_folders(source)
+        os.symlink(os.path.relpath(source, os.path.dirname(target)), target)
+
+
+def _seal_folders(top: str) -> None:
+    """Make them read-only. `top` comes last, and so shows that all are done."""
+    if os.stat(top).st_mode & _WRITABLE:
+        for folder, _, _ in os.walk(top, topdown=False):
+            _set_mode(folder, os.stat(folder).st_mode & ~_WRITABLE)
+
+
+def _set_mode(path: str, mode: int) -> None:
+    with suppress(PermissionError):  # a container wrote it as another user
+        os.chmod(path, mode)
+
+
+def _copy_file(source: str, target: str) -> None:
+    """Make a copy that its owner may change."""
+    records.remove(target)
+    shutil.copy2(source, target)
+    os.chmod(target, os.stat(target).st_mode | stat.S_IWUSR)
+
+
+def _replace_link(text: str, path: str) -> None:
+    records.remove(scratch := f"{path}.snaketune-new")
+    os.symlink(text, scratch)
+    os.replace(scratch, path)
 
 
 def _links_into(folder: str, shared: str) -> list[tuple[str, str]]:
-    links = filter(os.path.islink, _files(folder, KEPT))
-    targets = (
-        (p, os.path.normpath(os.path.join(os.path.dirname(p), os.readlink(p)))) for p in links
-    )
-    return [(path, target) for path, target in targets if target.startswith(f"{shared}/")]
+    """Return each link, and its destination from `shared`."""
+    roots = f"{shared}/", f"{os.path.dirname(folder)}/{SIGNPOST}/"
+    links = [entry.path for entry in _files(folder, but=KEPT) if entry.is_symlink()]
+    return [
+        (path, destination.removeprefix(root))
+        for path, destination in zip(links, map(_destination, links), strict=True)
+        for root in roots
+        if destination.startswith(root)
+    ]
 
 
-def _files(folder: str, but: Collection[str] = ()) -> Iterator[str]:
-    """Links too, and none is followed."""
+def _text_for_a_copy(link: str) -> str:
+    """Return where a user's link in a run leads: as it is written, unless that leaves the run."""
+    run = folder = os.path.realpath(os.path.dirname(link))
+    while not _has_records(run) and run != os.path.dirname(run):
+        run = os.path.dirname(run)
+    destination = os.path.normpath(os.path.join(folder, os.readlink(link)))
+    return os.readlink(link) if f"{destination}/".startswith(f"{run}/") else destination
+
+
+def _has_records(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/records/draw.json")
+
+
+def _destination(link: str) -> str:
+    """Return where a link leads, going up from it by the names in its path."""
+    return os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+
+
+def _real_destination(link: str) -> str:
+    """Return where a link leads, which may be another link."""
+    folder, name = os.path.split(os.path.join(os.path.dirname(link), os.readlink(link)))
+    return f"{os.path.realpath(folder)}/{name}"
+
+
+def _is_folder(path: str) -> bool:
+    return stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def _files(folder: str, but: Collection[str] = ()) -> Iterator[os.DirEntry[str]]:
+    """Yield the files and links at any depth. No link is followed."""
     with os.scandir(folder) as entries:
         for entry in (entry for entry in entries if entry.name not in but):
-            yield from _files(entry.path) if entry.is_dir(follow_symlinks=False) else [entry.path]
+            yield from _files(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]

@@ -134,8 +134,11 @@ class SharedRuns:
         return None
 
     def _mirror(self, stage: str, key: str, target: TrialFolder, only: str = "") -> None:
-        later = self._stages[self._stages.index(stage) + 1 :]
-        links.mirror(self._tree.shared_folder(stage, key).path, target.path, later, only)
+        if not only:  # the run holds all that still stands of the runs before it
+            links.unlink_shared(target.path, self._tree.shared)
+        private = [name for name in self._stages if name not in self._config.stages.shared]
+        own_folders = [] if target.is_shared else private
+        links.mirror(self._tree.shared_folder(stage, key).path, target.path, own_folders, only)
 
     def _clear(self, trial: StoredTrial, stage: str) -> None:
         folder = trial.folder

@@ -6,24 +6,22 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from snaketune.errors import SnaketuneError
 from snaketune.faults import patiently
 from snaketune.model import params_files
 from snaketune.model.records import Draw, Holder, Notices, Redo, SavedConfig, StopRequest
 from snaketune.params import Params
+from snaketune.policy.outcomes import Outcome
 from snaketune.processes import hostname
 from snaketune.store import links, records
 from snaketune.store.driver_jobs import DriverJobs
-from snaketune.store.folder import TrialFolder, free_name
+from snaketune.store.folder import TrialFolder
 from snaketune.store.index import Index
 from snaketune.store.locks import STALE_SECONDS, Lock
 from snaketune.store.requests import Requests
 from snaketune.store.trial import StoredTrial
-
-if TYPE_CHECKING:
-    from snaketune.policy.outcomes import Outcome
 
 
 class Scan(NamedTuple):
@@ -71,6 +69,7 @@ class Tree:
                     message += f" If it was killed, its lock lapses in {STALE_SECONDS:g} s."
                 raise SnaketuneError(message)
             time.sleep(0.2)
+        links.mend_signpost(self.trials, self.shared)
 
     def folder(self, name: str) -> TrialFolder:
         return TrialFolder(f"{self.trials}/{name}")
@@ -78,7 +77,7 @@ class Tree:
     def shared_folder(self, stage: str, key: str) -> TrialFolder:
         return TrialFolder(f"{self.shared}/{stage}/{key}", is_shared=True)
 
-    def folder_of(self, outcome: "Outcome", stage: str) -> TrialFolder:
+    def folder_of(self, outcome: Outcome, stage: str) -> TrialFolder:
         """Where that stage of the trial runs."""
         key = outcome.keys.get(stage)
         return self.shared_folder(stage, key) if key else self.folder(outcome.draw.hash)
@@ -133,39 +132,13 @@ class Tree:
         if _read_draw(path := f"{folder.records}/draw.json") != draw:
             records.write(path, draw, sync=False)
 
-    def archive(self, name: str) -> str:
-        records.make_folder(f"{self.path}/old")
-        return str(shutil.move(self.folder(name).path, free_name(f"{self.path}/old/{name}")))
-
-    def archive_all(self) -> list[str]:
-        """Move every trial to old/, and return where each went."""
-        self.take_lock(brief=True)
-        try:
-            draws = self.scan().draws.values()
-            trials = [self.trial(draw, [""]) for draw in draws]
-            for file in Path(self.shared).glob("*/*/records/draw.json"):
-                if draw := _read_draw(str(file)):
-                    trials.append(StoredTrial(draw, TrialFolder(str(file.parents[1])), [""]))
-            if live := [str(trial.draw.number) for trial in trials if trial.state.live]:
-                numbers = ", ".join(live[:10])
-                raise SnaketuneError(
-                    f"Jobs may be live for trial {numbers}. Run 'snaketune stop' first."
-                )
-            for path in (self.index.path, self._redo, self._notices):
-                records.remove(path)
-            shutil.rmtree(self.requests.folder, ignore_errors=True)
-            # Until a folder has moved, its own copy restores its draw, so a crash loses nothing.
-            for name in records.listing(self._draws):
-                os.unlink(f"{self._draws}/{name}")
-            moved = [self.archive(name) for name in sorted(records.listing(self.trials))]
-            if records.listing(self.shared):
-                target = free_name(f"{self.path}/old/shared")
-                for folder in Path(self.path, "old").glob("*/records"):
-                    links.redirect(str(folder.parent), self.shared, target)
-                os.renames(self.shared, target)
-            return moved
-        finally:
-            self.driver_lock.release()
+    def forget_trials(self) -> None:
+        """Remove all that speaks of trials, but for their own folders."""
+        for path in (self.index.path, self._redo, self._notices):
+            records.remove(path)
+        shutil.rmtree(self.requests.folder, ignore_errors=True)
+        for name in records.listing(self._draws):
+            os.unlink(f"{self._draws}/{name}")
 
     def save_config(self, raw: dict[str, Any], commands: Mapping[str, str] | None = None) -> None:
         saved = self.saved()

@@ -20,10 +20,11 @@ from snaketune.params import Params, identity, params_hash
 from snaketune.policy.position import Position, Trial
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.readers.metrics import as_values
-from snaketune.store import cleaning, records
+from snaketune.store import cleaning, links, records
 from snaketune.store.folder import TrialFolder, results_among
 from snaketune.store.tree import Scan, Tree
 from snaketune.store.trial import StoredTrial
+from snaketune.sweeps.archive import archive_trial
 from snaketune.sweeps.changes import refuse_another_sweep
 from snaketune.sweeps.repair import end_from_files
 from snaketune.sweeps.table_reader import Row, Table, read_table
@@ -51,7 +52,7 @@ class _Sweep:
         shutil.rmtree(scratch.path, ignore_errors=True)
         yield scratch
         if os.path.exists(target.path):
-            self.tree.archive(draw.hash)
+            archive_trial(self.tree, draw.hash)
         os.rename(scratch.path, target.path)
 
 
@@ -172,7 +173,7 @@ def _adopt(source: Path, old: Trial, sweep: _Sweep) -> Trial:
     target = sweep.tree.folder(draw.hash)
     if not (os.path.exists(target.path) and source.samefile(target.path)):
         with sweep.building(draw) as scratch:
-            _copy(source, scratch.path)
+            links.copy_whole(str(source), scratch.path)
     target.move_aside(["records"], "imported")
     records.make_folder(target.records)
     trial = StoredTrial(draw, target, sweep.stages)
@@ -213,15 +214,3 @@ def _close_finished_stages(trial: StoredTrial, old: Trial, config: Config) -> Po
         stale = [] if is_kept else results_among(records.listing(folder.path))
         folder.move_aside([*stale, *filter(None, [flag_of(position.stage)])], "imported")
     return position
-
-
-def _copy(source: Path, target: str) -> None:
-    """With the files behind its links to shared stages, whose folders stay behind."""
-    shutil.copytree(source, target, symlinks=True)
-    shared = source.resolve().parent.parent / "shared"
-    links = [path for path in source.rglob("*") if path.is_symlink()] if shared.is_dir() else []
-    for link in (own for own in links if own.exists() and own.resolve().is_relative_to(shared)):
-        (copy := Path(target, link.relative_to(source))).unlink()
-        (shutil.copytree if link.is_dir() else shutil.copy2)(link, copy)
-        for sealed in [copy, *copy.rglob("*")]:
-            sealed.chmod(sealed.stat().st_mode | 0o200)
