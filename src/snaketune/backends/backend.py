@@ -78,12 +78,14 @@ LOST = Status("ended", "lost", "the scheduler no longer knows the job")
 
 
 class Backend(ABC):
-    """All methods that talk to a scheduler may raise Unavailable, and none hangs."""
+    """All methods that talk to a scheduler may raise Unavailable, and each has a time limit."""
 
     name: str
     log_suffix = ""
     """Ends the names of the files, TOKEN.*.SUFFIX, in which the scheduler writes about a job."""
     shortest_poll = 2.0
+    runs_commands = False
+    """Its calls wait for other programs, so a tracker makes them in threads, several at once."""
     on_change: Callable[[str], None] | None = None
     """Called from any thread with a job's token, by backends that learn of its end at once."""
 

@@ -3,9 +3,14 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from snaketune.backends.backend import Job, Rejected, Unavailable
 
@@ -30,6 +35,53 @@ def inherited_environment() -> dict[str, str]:
     }
 
 
+class Interrupter:
+    """Lets another thread kill the commands that are run inside its `with` block."""
+
+    def __init__(self) -> None:
+        self.is_interrupted = False
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[str] | None = None
+
+    def __enter__(self) -> None:
+        _interrupter.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _interrupter.set(None)
+
+    def interrupt(self) -> None:
+        """Kill the command that runs now, and let no other start."""
+        with self._lock:
+            self.is_interrupted = True
+            if self._process:
+                _kill(self._process)
+
+    @contextmanager
+    def started(self, argv: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
+        """Start a command, which does not outlive the `with` block."""
+        with self._lock:
+            if self.is_interrupted:
+                raise Unavailable(f"{argv[0]} was interrupted")
+            process = self._process = subprocess.Popen(argv, **options)
+        with process:
+            try:
+                yield process
+            finally:
+                _kill(process)
+        if self.is_interrupted and process.returncode:
+            raise Unavailable(f"{argv[0]} was interrupted")
+
+
+_interrupter: ContextVar[Interrupter | None] = ContextVar("interrupter", default=None)
+
+
+def _kill(process: subprocess.Popen[str]) -> None:
+    """Kill its whole group, or the real sbatch would go on behind a site's wrapper."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
 def run(
     argv: Sequence[str],
     *,
@@ -39,19 +91,21 @@ def run(
     env: Mapping[str, str] | None = None,
     limited: bool = True,
 ) -> subprocess.CompletedProcess[str]:
-    """`install` says what to do if the program is missing."""
+    """Run a command to its end. `install` says what to do if the program is missing."""
+    interrupter = _interrupter.get() or Interrupter()
     try:
-        return subprocess.run(
+        with interrupter.started(
             argv,
-            input=stdin,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="surrogateescape",
             cwd=cwd,
             env=inherited_environment() if env is None else env,
-            timeout=TIME_LIMIT if limited else None,
             start_new_session=True,  # Ctrl-C must not cut a submission or a cancellation short
-        )
+        ) as process:
+            stdout, stderr = process.communicate(stdin, TIME_LIMIT if limited else None)
     except FileNotFoundError as error:
         if error.filename != argv[0]:
             raise
@@ -60,6 +114,7 @@ def run(
         raise Unavailable(f"{argv[0]} cannot be started: raise 'ulimit -u'") from None
     except subprocess.TimeoutExpired:
         raise Unavailable(f"{argv[0]} gave no answer in {TIME_LIMIT:g} s") from None
+    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
 
 
 def words(result: subprocess.CompletedProcess[str]) -> str:

@@ -58,6 +58,7 @@ class HTCondorBackend(Backend):
 
     name = "htcondor"
     log_suffix = "condor"
+    runs_commands = True
 
     def submit(self, job: Job, again: bool = False) -> Handle:
         if again and (cluster := self._find(job.handle())):

@@ -59,6 +59,7 @@ class SlurmBackend(Backend):
 
     name = "slurm"
     log_suffix = "slurm"
+    runs_commands = True
 
     def __init__(self) -> None:
         self._array_limits: dict[str, int] = {}
@@ -322,7 +323,11 @@ def _with_memory_kills(handle: Handle, statuses: list[Status]) -> list[Status]:
     for log in handle.folder.glob(f"{handle.token}.*.slurm"):
         _, first, index, _ = log.name.split(".")
         task = int(first) + (int(index) if int(index) < handle.tasks else 0)
-        if said := re.search(rb"(?i)exceeded (job )?memory limit|oom[-_]kill", log.read_bytes()):
+        try:
+            text = log.read_bytes()
+        except FileNotFoundError:
+            continue  # the job was forgotten while the poll was under way
+        if said := re.search(rb"(?i)exceeded (job )?memory limit|oom[-_]kill", text):
             if statuses[task].cause in ("failed", "cancelled"):
                 statuses[task] = Status("ended", "oom", f"SLURM says {said.group().decode()}")
     return statuses

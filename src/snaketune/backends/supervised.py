@@ -86,6 +86,7 @@ class SupervisedBackend(Backend):
     """A job on another host starts from that host's environment, not from the submitter's."""
 
     shortest_poll = 0.2
+    runs_commands = True
     _signal = "TERM"
 
     def __init__(self, host: Host | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -57,12 +58,14 @@ class Driver:
     def prepare(self, context: Context) -> Context:
         """Once the stages' inputs exist, and before the first job."""
         workdir, git = Path.cwd(), GitState([self.config.tune_dir, self.config.results_dir])
-        code: Callable[[], str] = git
+        code: Callable[[], str | None] = git
+        while git() is None and not self.is_leaving:
+            time.sleep(0.1)
         if snapshot := self.config.snapshot:
             outputs = [Path(self.tree.path), Path(self.config.results_dir).absolute()]
             store = self.tree.snapshots
             workdir = snapshots.freeze(workdir, snapshot.paths, snapshot.ignore, store, outputs)
-            code = partial(str, git())
+            code = partial(str, git() or "")
         slots = min(self.sweep.config.search.parallel, context.most_in_flight)
         refuse_unworkable(self.config, slots, str(workdir))
         if self.plan.new and (misfits := self.sweep.misfits()):
@@ -78,6 +81,8 @@ class Driver:
         return replace(context, workdir=os.path.realpath(workdir), inputs=inputs, drawer=drawer)
 
     def begin(self, context: Context, draw: bool) -> None:
+        if not context.delegate and not self.is_leaving:
+            context.preflight()  # it waits for the schedulers, so the engine must be free to tick
         with self.engine.ticked:
             if self.is_leaving:
                 return
@@ -85,8 +90,6 @@ class Driver:
             slots = min(self.sweep.config.search.parallel, context.most_in_flight)
             counts = f"{slots} at a time; {self.sweep.expected - left} ended"
             say(f"{self.config.name}: {left} trial(s) to run, {counts}.")
-            if not context.delegate:
-                context.preflight()
             self.engine.begin(context, reopen(self.sweep, self.plan, context.stages), draw)
             self.has_begun = True
         # The table and later draws will need these, and neither should wait a second for them.
@@ -146,6 +149,7 @@ class Driver:
         except Exception as error:
             self.error = self.error or error
         try:
+            self.context.tracker.close()
             self._last_words()
         except Exception as error:
             if self.error and not self._collected and str(error) != str(self.error):
@@ -171,7 +175,7 @@ class Driver:
             console.require_success(self.sweep, self.has_begun)
 
     def _beat(self) -> None:
-        """Not a step of the loop, which a scheduler's command may hold up for a minute."""
+        """Not a step of the loop, which a slow file system may hold up."""
         while not self._released.wait(BEAT_SECONDS / 2):
             if (
                 not self.tree.driver_lock.beat(absent_for=2 * BEAT_SECONDS)

@@ -1,7 +1,8 @@
 """What a user does to a sweep from outside its driver."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 from snaketune.backends.registry import all_backends
 from snaketune.backends.tracker import Tracker
@@ -39,7 +40,8 @@ def stop(view: View, say: Callable[[str], None], keep_jobs: bool = False) -> int
         chain.cancel()
         say("The driver's job is cancelled, and no other follows.")
     if not keep_jobs:
-        cancel_jobs(_engine(view, say))
+        with _engine(view, say) as engine:
+            cancel_jobs(engine)
     return len({view.tree.folder_of(o, o.stage).path for o in view.outcomes if o.activity})
 
 
@@ -72,7 +74,8 @@ def send(view: View, request: Request, say: Callable[[str], None]) -> str:
             return prospect(request, paused, has_driver=False)
         elif tree.driver_lock.acquire(brief=True):
             try:
-                _obey(_engine(view, say), deadline)
+                with _engine(view, say) as engine:
+                    _obey(engine, deadline)
             finally:
                 tree.driver_lock.release()
         else:
@@ -86,10 +89,12 @@ def _obey(engine: Engine, deadline: float) -> None:
     engine.run(lambda: (engine.is_idle and not requests.unanswered) or time.monotonic() > deadline)
 
 
-def _engine(view: View, say: Callable[[str], None]) -> Engine:
+@contextmanager
+def _engine(view: View, say: Callable[[str], None]) -> Iterator[Engine]:
     """One that starts nothing."""
     now = View.read(view.config, view.raw_config, view.tree)
     sweep = Sweep(view.config, view.raw_config, view.tree, Clock())
     for outcome in now.outcomes:
         sweep.take(outcome)
-    return Engine(sweep, Context(view.config, Tracker(all_backends(), say), say))
+    with closing(Tracker(all_backends(), say)) as tracker:
+        yield Engine(sweep, Context(view.config, tracker, say))

@@ -58,7 +58,7 @@ class Context:
     environments: Mapping[str, Environment] = field(default_factory=dict)
     inputs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The fingerprints of each stage's `input`."""
-    code: Callable[[], str] = str
+    code: Callable[[], str | None] = str
     """The project's commit."""
     limits: Limits = field(default_factory=Limits)
     delegate: Delegate | None = None
@@ -77,7 +77,7 @@ class Context:
         needs = self.resources[stage]
         return JobSetting(
             resources=needs,
-            backend=self.tracker.backends[needs.backend],
+            tracker=self.tracker,
             workdir=self.workdir,
             environment=self.environments.get(stage),
             inputs=self.inputs.get(stage, {}),
@@ -119,7 +119,7 @@ class Context:
             try:
                 if needs not in checked:
                     checked.append(needs)
-                    self.tracker.backends[needs.backend].check(needs)
+                    self.tracker.check(needs)
             except Rejected as error:
                 raise Rejected(f"The {stage} stage cannot run. {error}") from None
             except Unavailable:

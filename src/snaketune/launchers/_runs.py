@@ -1,6 +1,7 @@
 """The handle that a launcher returns for each run."""
 
-import time
+import math
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,17 +34,18 @@ class Run:
     def wait(self, timeout: float | None = None) -> Status:
         """Its last status. Raises TimeoutError after `timeout` seconds, and lets it run on."""
         backend, job, handle = self._job()
-        tracker = Tracker({job.resources.backend: backend}, eager=True)
-        tracked = tracker.follow(job, handle)
-        start = time.monotonic()
         status = self.status()
-        while status.state != "ended":
-            waited = time.monotonic() - start
-            if timeout is not None and waited >= timeout:
+
+        def has_ended() -> bool:
+            nonlocal status
+            if status.state != "ended":
+                (status,) = tracked.look_for_ends() or [status]
+            return status.state == "ended"
+
+        with closing(Tracker({job.resources.backend: backend}, eager=True)) as tracker:
+            tracked = tracker.follow(job, handle)
+            if not tracker.wait(has_ended, math.inf if timeout is None else timeout):
                 raise TimeoutError(f"{self.name} is still {status.state} after {timeout:g} s")
-            time.sleep(min(0.05 + waited / 20, 1))
-            tracker.step()
-            (status,) = tracked.look_for_ends() or [status]
         if status.exit_code is None:  # a job that is held or can never start is still queued
             self.cancel()
         return status

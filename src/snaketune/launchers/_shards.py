@@ -5,12 +5,14 @@ import pickle
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from snaketune.backends.backend import Backend, Job, Rejected
-from snaketune.backends.tracker import FILE_DELAY, Tracked, Tracker
+from snaketune.backends.tracked import Tracked
+from snaketune.backends.tracker import FILE_DELAY, Tracker
 from snaketune.devices.gpus import visible_gpus
 from snaketune.errors import SnaketuneError
 from snaketune.launchers._arguments import StrPath, words
@@ -141,50 +143,53 @@ def _config_bytes(cfg: Mapping[str, Any] | StrPath | None) -> bytes:
 
 def _run(backend: Backend, needs: Resources, shards: Sequence[_Shard]) -> None:
     tracker = Tracker({needs.backend: backend}, partial(print, file=sys.stderr), eager=True)
-    running: dict[Tracked, _Shard] = {}
+    # Known before they are submitted, so that a submission which is cut short is cancelled.
+    running = {tracker.follow(shard.job): shard for shard in shards}
     told: set[Tracked] = set()
-    try:
-        for shard in shards:
-            # Known before it is submitted, so that a submission which is cut short is cancelled.
-            running[tracked := tracker.follow(shard.job)] = shard
-            tracker.submit(tracked)
+
+    def have_ended() -> bool:
+        ended = _ended(running)
+        shards[0].output.show(sys.stdout)
+        for tracked, status in ended.items():
             if isinstance(tracked.refusal, Rejected):
                 raise tracked.refusal
+            if status.cause != "completed":
+                raise _failure(running[tracked], status)
+            tracker.drop(tracked)
+            del running[tracked]
+        for tracked in running.keys() - told if not backend.capabilities.has_scheduler else ():
+            if any(status.reason == "waiting for a GPU" for status in tracked.look() or ()):
+                told.add(tracked)
+                print(f"{running[tracked].title} is waiting for a free GPU", file=sys.stderr)
+        return not running
+
+    try:
+        for tracked in running:
+            tracker.submit(tracked)
         if shards:
             print(f"--- {shards[0].title}", flush=True)
-        while running:
-            time.sleep(0.5 if backend.capabilities.is_cluster else 0.05)
-            ended = _ended(tracker, running)
-            shards[0].output.show(sys.stdout)
-            for tracked, status in ended.items():
-                if status.cause != "completed":
-                    raise _failure(running[tracked], status)
-                tracker.drop(tracked)
-                del running[tracked]
-            for tracked in running.keys() - told if not backend.capabilities.has_scheduler else ():
-                if any(status.reason == "waiting for a GPU" for status in tracked.look() or ()):
-                    told.add(tracked)
-                    print(f"{running[tracked].title} is waiting for a free GPU", file=sys.stderr)
+            tracker.wait(have_ended, pause=0.5 if backend.capabilities.is_cluster else 0.05)
     finally:
         _stop(tracker, set(running))
         for shard in shards:
             backend.forget(shard.job.handle())
 
 
-def _ended(tracker: Tracker, jobs: Iterable[Tracked]) -> dict[Tracked, Status]:
-    tracker.step()
+def _ended(jobs: Iterable[Tracked]) -> dict[Tracked, Status]:
     statuses = {tracked: seen[0] for tracked in jobs if (seen := tracked.look_for_ends())}
     return {tracked: status for tracked, status in statuses.items() if status.state == "ended"}
 
 
 def _stop(tracker: Tracker, jobs: set[Tracked]) -> None:
-    deadline = time.monotonic() + _LONGEST_STOP
+    def have_ended() -> bool:
+        jobs.difference_update(_ended(jobs))
+        return not jobs
+
     tracker.soonest_poll = 0.2
-    while jobs and time.monotonic() < deadline:
+    with closing(tracker), suppress(Rejected):  # a scheduler that is not installed has no job
         for tracked in jobs:
             tracker.cancel(tracked)
-        jobs -= _ended(tracker, jobs).keys()
-        time.sleep(0.05)
+        tracker.wait(have_ended, _LONGEST_STOP, pause=0.05)
 
 
 def _failure(shard: _Shard, status: Status) -> SnaketuneError:

@@ -3,10 +3,9 @@
 import os
 import re
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from snaketune.backends.backend import Backend
 from snaketune.backends.submit_files import item_scripts
 from snaketune.errors import SnaketuneError
 from snaketune.model import placeholders
@@ -24,17 +23,29 @@ class NoFlows(SnaketuneError):
     """The training left nothing that can be run. That fails its trial, not the sweep."""
 
 
+class NotCountedYet(Exception):
+    """The scheduler has yet to say how many jobs a submit file queues."""
+
+
+ItemCounter = Callable[[Path, Path], int | None]
+"""Takes a submit file and its folder. Only a backend that runs such files has one."""
+
+
 def plan_shards(
-    spec: Flows, stage: str, folder: TrialFolder, backend: Backend, failed: Mapping[str, str]
+    spec: Flows,
+    stage: str,
+    folder: TrialFolder,
+    count_items: ItemCounter | None,
+    failed: Mapping[str, str],
 ) -> tuple[FlowCounts, list[Todo]]:
     """The counts so far, and each shard's flows. Those in `failed` have had their turn."""
     if spec.inputs:
         return _plan_packed(spec, stage, folder, failed)
     own = folder.flows(stage)
-    native = bool(spec.submit_file) and backend.capabilities.runs_submit_files
+    native = bool(spec.submit_file and count_items)
     kept = set(records.listing(own.finished if spec.submit_file else own.results))
     if spec.submit_file:
-        flows = _queue_items(Path(folder.path, spec.submit_file), folder, backend)
+        flows = _queue_items(Path(folder.path, spec.submit_file), folder, count_items)
     elif spec.range:
         # A command that is not told where to end does one number, or most would be left out.
         pieces = spec.shards if "end" in placeholders.names_in(spec.command or "") else spec.range
@@ -124,14 +135,18 @@ def record_what_runs(spec: Flows, stage: str, folder: TrialFolder, flows: int, s
         records.write_file(f"{folder.path}/{name}", text.encode(), replace=False, sync=False)
 
 
-def _queue_items(file: Path, folder: TrialFolder, backend: Backend) -> dict[str, str]:
+def _queue_items(
+    file: Path, folder: TrialFolder, count_items: ItemCounter | None
+) -> dict[str, str]:
     if not records.stat(str(file)) or file.is_dir():
         raise NoFlows(f"missing file: the training did not write {file}")
     try:
-        if backend.capabilities.runs_submit_files:
-            scripts = [""] * backend.count_items(file, Path(folder.path))
-        else:
+        if not count_items:
             scripts = item_scripts(file, Path(folder.path), MAX_FLOWS + 1)
+        elif (count := count_items(file, Path(folder.path))) is None:
+            raise NotCountedYet
+        else:
+            scripts = [""] * count
     except SnaketuneError as error:
         raise NoFlows(str(error)) from None
     if why := why_misdirected(file, folder, scripts[:100]):

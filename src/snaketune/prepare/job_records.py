@@ -4,9 +4,11 @@ import hashlib
 import math
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from snaketune.backends.backend import Backend, new_token
+from snaketune.backends.backend import new_token
+from snaketune.backends.tracker import Tracker
 from snaketune.model.config import Config
 from snaketune.model.ends import TaskEnd
 from snaketune.model.job_parts import Allowance, Folders, Hardware, Neighbours, Outputs, Version
@@ -17,7 +19,13 @@ from snaketune.model.stage_files import PROGRESS, flag_of
 from snaketune.model.stages import Flows, Metric
 from snaketune.policy.retries import Try, next_try
 from snaketune.prepare.environments import Environment
-from snaketune.prepare.fan_out import NoFlows, flows_have_arrived, plan_shards, record_what_runs
+from snaketune.prepare.fan_out import (
+    NoFlows,
+    NotCountedYet,
+    flows_have_arrived,
+    plan_shards,
+    record_what_runs,
+)
 from snaketune.prepare.scripts import Places, own_params_file, params_text, stage_script
 from snaketune.runner.single import stamp_of
 from snaketune.store import links, records, source_files
@@ -29,14 +37,14 @@ class JobSetting(NamedTuple):
     """What the driver, and not the config, decides about one stage's jobs."""
 
     resources: Resources
-    backend: Backend
+    tracker: Tracker
     workdir: str
     """Where commands run: the project, or its snapshot."""
     environment: Environment | None
     inputs: Mapping[str, str]
     """A fingerprint for each path in the stage's `input`."""
-    code: str
-    """The project's commit."""
+    code: str | None
+    """The project's commit, or None while git has yet to tell it."""
     most_in_flight: int
     """Snakemake's --jobs."""
     file_timeout: float
@@ -64,7 +72,9 @@ def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
 def open_attempt(
     trial: StoredTrial, config: Config, setting: JobSetting, now: float
 ) -> JobRecord | None:
-    """Return the job to submit, or None if none is needed or another process has opened it."""
+    """Return the job to submit, or None if there is none for now."""
+    if setting.code is None:
+        return None
     position, folder = trial.state.position, trial.folder
     stage, spec = position.stage, config.stages.by_name[position.stage]
     if config.stages.shared or any(end.stands_for.shared for end in position.done.values()):
@@ -117,7 +127,7 @@ def open_attempt(
         job = _as_one_task(job, spec, trial, config, this)
     elif (
         isinstance(spec, Flows)
-        and not (job := _as_shards(job, spec, folder, setting.backend, this)).tasks
+        and not (job := _as_shards(job, spec, folder, setting.tracker, this)).tasks
     ):
         return None
     return job if folder.attempt(stage, job.attempt).write("job", job, replace=False) else None
@@ -181,14 +191,19 @@ def _stale(folder: TrialFolder, job: JobRecord, first: JobRecord | None) -> dict
 
 
 def _as_shards(
-    job: JobRecord, spec: Flows, folder: TrialFolder, backend: Backend, this: Try
+    job: JobRecord, spec: Flows, folder: TrialFolder, tracker: Tracker, this: Try
 ) -> JobRecord:
-    """With no tasks if it has ended here."""
+    """With no tasks if it has ended here, or cannot be planned yet."""
     files = folder.attempt(job.stage, job.attempt)
     earlier = [end.measured.flows for end in this.so_far if end.measured.flows]
     failed = earlier[-1].failed if earlier else {}
+    count_items = None
+    if job.resources.capabilities.runs_submit_files:
+        count_items = partial(tracker.count_items, job.resources.backend, job.attempt)
     try:
-        counts, shards = plan_shards(spec, job.stage, folder, backend, failed)
+        counts, shards = plan_shards(spec, job.stage, folder, count_items, failed)
+    except NotCountedYet:
+        return job._replace(tasks=0)
     except NoFlows as error:
         end = TaskEnd("failed", "no flows", str(error))
         files.conclude(job._replace(allowance=Allowance(retries_left=0)), [end], job.submitted)

@@ -186,7 +186,7 @@ class SweepJobs:
         extras = dict(context.environments), dict(context.inputs)
         cpus = self._settings.job_cpus
         handover = Handover(self.loaded.raw, cpus, driver.tree.path, context.workdir, *extras)
-        handover = handover._replace(code=context.code())
+        handover = handover._replace(code=context.code() or "")
         scratch.hand_over(self.run, handover)
         # Only the executor can cancel its jobs, which it does on Ctrl-C.
         driver.on_stop = lambda: os.kill(os.getpid(), signal.SIGINT)

@@ -10,11 +10,14 @@ from typing import Any
 from snaketune.backends.backend import Job, exited, new_token
 from snaketune.backends.local import LocalBackend
 from snaketune.backends.registry import all_backends
-from snaketune.backends.tracker import Tracked, Tracker
+from snaketune.backends.tracked import Tracked
+from snaketune.backends.tracker import Tracker
 from snaketune.errors import SnaketuneError
 from snaketune.rules import internals, profiles, scratch
 from snaketune.stderr import say
 from snaketune.store.records import listing
+
+_CANCEL_SECONDS = 60.0
 
 Ended = Callable[[str | None], None]
 """It gets None, or what went wrong."""
@@ -55,23 +58,24 @@ class UserJobs:
         self._closed = True
         self._tracker.wake.set()
         self._thread.join(10)
-        for tracked in list(self._open) if cancel else ():
-            self._tracker.cancel(tracked)
-        if cancel:
-            self._tracker.step()
+        if cancel and not self._tracker.cancel_and_wait(list(self._open), _CANCEL_SECONDS):
+            say("Warning: the scheduler does not answer. Cancel the other rules' jobs by hand.")
+        self._tracker.close()
 
     def _follow(self) -> None:
         try:
-            while not self._closed:
-                self._tracker.wake.clear()
-                while self._new:
-                    job, ended = self._new.popleft()
-                    self._open[self._tracker.submit(self._tracker.follow(job))] = ended
-                self._tracker.step()
-                self._report_ends()
-                self._tracker.wake.wait(0.5)
+            self._tracker.wait(self._tend, pause=0.5)
         except Exception as error:
             self._workflow.scheduler.executor_error_callback(error)
+
+    def _tend(self) -> bool:
+        """Submit the new jobs and report the ended ones. Return True once that is to stop."""
+        while self._new and not self._closed:
+            job, ended = self._new.popleft()
+            self._open[self._tracker.submit(self._tracker.follow(job))] = ended
+        if not self._closed:
+            self._report_ends()
+        return self._closed
 
     def _report_ends(self) -> None:
         names = set(listing(str(self._folder))) if self._open else ()

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from snaketune.backends.backend import LOST, Backend, Rejected, Unavailable, new_token
+from snaketune.backends.channel import Backoff
 from snaketune.backends.htcondor import HTCondorBackend
 from snaketune.backends.slurm import SlurmBackend
-from snaketune.backends.tracker import Backoff, Tracker
+from snaketune.backends.tracker import Tracker
 from snaketune.clock import Clock
 from snaketune.launchers._futures.base import Call, ProcessExecutor
 from snaketune.launchers._futures.batch import Batch
