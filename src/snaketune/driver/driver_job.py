@@ -10,164 +10,236 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from snaketune import faults
-from snaketune.backends.backend import EXIT_RERUN, Backend, Job, Rejected, Unavailable, new_token
+from snaketune.backends.backend import EXIT_RERUN, Handle, Job, Rejected, Unavailable, new_token
 from snaketune.backends.registry import all_backends, node_of
-from snaketune.errors import SnaketuneError
+from snaketune.backends.tracked import Tracked
+from snaketune.backends.tracker import Tracker
+from snaketune.errors import SnaketuneError, exiting_on_error
 from snaketune.model.records import DriverJob, Submission
 from snaketune.processes import hostname
 from snaketune.stderr import say
 from snaketune.store import records
 from snaketune.store.tree import Tree
 
-_MOST_SHORT_LIVES, _LONG_LIFE = 5, 600.0
 _MODULE = "snaketune.driver.driver_job"
+_MOST_SHORT_LIVES = 5
+_LONG_LIFE = 600.0
 _LONGEST_LEAD = 180.0
+"""How long before its walltime a job hands over."""
+_LAST_TRY_SECONDS = 10.0
+"""How long a job that the scheduler is ending still waits for its successor's submission."""
+_KILLED = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
+_WHY_ENDED = {0: "the sweep has ended", 128 + signal.SIGINT: "it was stopped"}
 
 
 class Chain:
+    """The jobs of one `snaketune submit`. Each has a place in the chain, from 0."""
+
     def __init__(self, tree: Tree, submission: Submission) -> None:
-        self._tree, self._files, self._submission = tree, tree.driver_jobs, submission
-        self._key = submission.key
-        self._backend: Backend = all_backends()[submission.resources.backend]
-        self._is_leaving = False
+        self.key = submission.key
+        self._tree = tree
+        self._files = tree.driver_jobs
+        self._submission = submission
+        self._backend = all_backends()[submission.resources.backend]
+        self._tracker = Tracker({self._backend.name: self._backend}, _note)
+        self._unrecorded: tuple[int, Tracked] | None = None
+        """The job that is being submitted, and its place."""
+        self._is_signalled = False
 
     @classmethod
     def of(cls, tree: Tree) -> "Chain | None":
-        """Unless it has ended."""
+        """Return the sweep's chain of driver jobs, or None if it has ended."""
         submission = tree.driver_jobs.submission()
-        is_open = submission and not tree.driver_jobs.ending(submission.key)
-        return cls(tree, submission) if submission and is_open else None
+        if not submission or tree.driver_jobs.ending(submission.key):
+            return None
+        return cls(tree, submission)
+
+    # From outside the jobs.
 
     def begin(self) -> str:
-        """Returns the first job's id."""
+        """Submit the first job, and return its id."""
         self._backend.check(self._submission.resources)
         self._files.begin(self._submission)
         try:
-            return self._submit(0).ids[0]
+            with closing(self._tracker):
+                first = self._start_submitting(0)
+                self._tracker.wait(lambda: self._record_ids() or first.refusal)
+            if not first.handle:
+                raise first.refusal or Unavailable("the scheduler gave no answer")
         except SnaketuneError as error:
-            self._files.end(self._key, f"it could not be submitted: {error}")
+            self.end(f"it could not be submitted: {error}")
             raise
+        return first.handle.ids[0]
 
     def live_jobs(self) -> list[str]:
-        jobs = self._files.jobs(self._key)
-        handles = [self._job(place, job).handle(job.ids) for place, job in jobs.items()][-3:]
+        """Return the ids of the jobs that are queued or running."""
+        handles = self._handles()[-3:]  # one that is leaving, one that drives, and one that waits
         statuses = self._backend.poll(handles) if handles else {}
-        return [i for h in handles if statuses[h.token][0].state != "ended" for i in h.ids]
+        live = [handle for handle in handles if statuses[handle.token][0].state != "ended"]
+        return [job_id for handle in live for job_id in handle.ids]
 
     def end(self, reason: str) -> None:
-        """The record comes first: a job that starts after all reads it, and leaves."""
-        self._files.end(self._key, reason)
+        """Record the end before cancelling: a job that starts after all reads it, and leaves."""
+        self._files.end(self.key, reason)
 
     def cancel(self, after: int = -1) -> None:
-        jobs = self._files.jobs(self._key).items()
+        """Cancel the jobs after this place, if the scheduler can be reached."""
         with suppress(Rejected, Unavailable):
-            self._backend.cancel(
-                [self._job(n, job).handle(job.ids) for n, job in jobs if n > after]
-            )
+            self._backend.cancel(self._handles(after))
+
+    # Inside a job.
 
     def run(self, place: int) -> int:
-        """Inside the job at this place in the chain. Returns its exit code."""
+        """Be the job at this place in the chain, and return its exit code."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: setattr(self, "_is_leaving", True))
-        began, jobs = time.monotonic(), self._files.jobs(self._key)
+            signal.signal(number, lambda *_: setattr(self, "_is_signalled", True))
+        try:
+            with closing(self._tracker):
+                return self._run(place)
+        except (SnaketuneError, OSError) as error:
+            return self._finish(place, str(error))
+
+    def _run(self, place: int) -> int:
+        began = time.monotonic()
+        jobs = self._files.jobs(self.key)
         has_dependencies = self._backend.capabilities.has_dependencies
         if place + 1 in jobs and not has_dependencies:
             return 0  # it was evicted, and has a successor
-        own = jobs.get(place) or DriverJob(new_token())
-        self._files.write(self._key, place, own := own._replace(starts=own.starts + 1))
-        if own.starts > _MOST_SHORT_LIVES:
-            return self._finish(place, f"its job was killed {_MOST_SHORT_LIVES} times in a row")
-        limit = self._submission.resources.walltime or math.inf
-        limit = min(limit, node_of(self._backend.name).seconds_left() or math.inf)
-        leaves_at = began + limit - min(limit / 4, _LONGEST_LEAD)
-        if has_dependencies:
-            self._submit(place + 1, own.starts, after=os.environ["SNAKETUNE_JOB"], until=leaves_at)
-        code = self._drive(leaves_at, lambda: self._count_afresh(place))
-        if code is not None and code not in (
-            -signal.SIGKILL,
-            128 + signal.SIGTERM,
-            -signal.SIGTERM,
-        ):
-            ends = {0: "the sweep has ended", 130: "it was stopped"}
-            return self._finish(place, ends.get(code, f"the driver exited with {code}"))
-        handed_over = time.monotonic() >= leaves_at
-        if self._files.ending(self._key):
-            return self._finish(place, "")
-        _note("Handing over to the next job." if handed_over else "The driver was killed.")
-        if not has_dependencies and (handed_over or self._is_leaving):
-            self._submit(place + 1, own.starts, until=time.monotonic() + faults.PATIENCE)
-        if handed_over:
-            self._count_afresh(place)
-        return 0 if has_dependencies or handed_over or self._is_leaving else EXIT_RERUN
 
-    def _drive(self, leaves_at: float, has_lasted: Callable[[], None]) -> int | None:
-        """The driver's exit code, or None if this job is ending first."""
-        lock, lasts_at = self._tree.driver_lock, time.monotonic() + _LONG_LIFE
+        job = jobs.get(place) or DriverJob(new_token())
+        starts = job.starts + 1
+        self._files.write(self.key, place, job._replace(starts=starts))
+        if starts > _MOST_SHORT_LIVES:
+            return self._finish(place, f"its job was killed {_MOST_SHORT_LIVES} times in a row")
+
+        if has_dependencies:
+            self._start_submitting(place + 1, starts, after=os.environ["SNAKETUNE_JOB"])
+        leaves_at = began + self._seconds_to_drive()
+        code = self._drive(place, leaves_at)
+        if code is not None and code not in _KILLED:
+            return self._finish(place, _WHY_ENDED.get(code, f"the driver exited with {code}"))
+        if self._files.ending(self.key):
+            return self._finish(place, "")
+
+        hands_over = time.monotonic() >= leaves_at
+        _note("Handing over to the next job." if hands_over else "The driver was killed.")
+        if not has_dependencies:
+            if not hands_over and not self._is_signalled:
+                return EXIT_RERUN
+            self._start_submitting(place + 1, starts)
+        if hands_over:
+            self._count_afresh(place)
+        self._await_successor()
+        return 0
+
+    def _seconds_to_drive(self) -> float:
+        walltime = self._submission.resources.walltime or math.inf
+        limit = min(walltime, node_of(self._backend.name).seconds_left() or math.inf)
+        return limit - min(limit / 4, _LONGEST_LEAD)
+
+    def _drive(self, place: int, leaves_at: float) -> int | None:
+        """Run the driver, and return its exit code, or None if this job is ending first."""
 
         def is_time_to_go() -> bool:
-            return self._is_leaving or time.monotonic() >= leaves_at
+            self._record_ids()
+            return self._is_signalled or time.monotonic() >= leaves_at
 
-        while lock.holder(surely=True) and not is_time_to_go():
-            time.sleep(1)
-        if is_time_to_go() or self._files.ending(self._key):
+        lock = self._tree.driver_lock
+        self._tracker.wait(lambda: is_time_to_go() or not lock.holder(surely=True), pause=1)
+        if is_time_to_go() or self._files.ending(self.key):
             return None
+
         _note(f"The driver starts in job {os.environ.get('SNAKETUNE_JOB')} on {hostname()}.")
         argv = [sys.executable, "-m", "snakemake", *self._submission.arguments]
         driver = subprocess.Popen(argv, cwd=self._submission.cwd)
-        while driver.poll() is None and not is_time_to_go():
-            time.sleep(0.2)
-            if time.monotonic() > lasts_at:
-                lasts_at = math.inf
-                has_lasted()
+
+        def is_over() -> bool:
+            return is_time_to_go() or driver.poll() is not None
+
+        if not self._tracker.wait(is_over, _LONG_LIFE):
+            self._count_afresh(place)
+            self._tracker.wait(is_over)
         if driver.poll() is None:
             driver.terminate()  # which leaves its jobs running
             driver.wait()
             return None
         time.sleep(0.5)  # a scheduler signals us both, and the driver may be quicker
-        return None if self._is_leaving else driver.returncode
+        return None if self._is_signalled else driver.returncode
 
     def _count_afresh(self, place: int) -> None:
-        for later, job in self._files.jobs(self._key).items():
+        """Forget the short lives so far, since this job has had a long one."""
+        for later, job in self._files.jobs(self.key).items():
             if later >= place:
-                self._files.write(self._key, later, job._replace(starts=0))
+                self._files.write(self.key, later, job._replace(starts=0))
 
     def _finish(self, place: int, reason: str) -> int:
         self.end(reason)
-        _note(f"No further job follows: {self._files.ending(self._key)}.")
+        _note(f"No further job follows: {self._files.ending(self.key)}.")
+        self._tracker.close()  # or a submission could get through after the cancellation
         self.cancel(after=place)
         return 0
 
-    def _submit(self, place: int, starts: int = 0, after: str = "", until: float = 0) -> DriverJob:
-        known = self._files.jobs(self._key).get(place)
-        job, again = known or DriverJob(new_token(), starts=starts), bool(known)
-        self._files.write(self._key, place, job)
-        while not job.ids:
-            try:
-                job = job._replace(
-                    ids=self._backend.submit(self._job(place, job, after), again).ids
-                )
-            except Unavailable:
-                if time.monotonic() > until:
-                    raise
-                again = True
-                time.sleep(10)
+    # Submitting.
+
+    def _start_submitting(self, place: int, starts: int = 0, after: str = "") -> Tracked:
+        """Record the job's token, and have the tracker submit it unless that has been done."""
+        known = self._files.jobs(self.key).get(place)
+        job = known or DriverJob(new_token(), starts=starts)
+        self._files.write(self.key, place, job)
+        tracked = self._tracker.follow(self._job(place, job, after))
+        if not job.ids:
+            self._unrecorded = place, self._tracker.submit(tracked, again=bool(known))
+        return tracked
+
+    def _record_ids(self) -> bool:
+        """Record the ids of a job that has been submitted. Return whether none is outstanding."""
+        if not self._unrecorded:
+            return True
+        place, tracked = self._unrecorded
+        if not tracked.handle:
+            return False
+        self._tracker.drop(tracked)
         # The job itself may have started, and counted that, meanwhile.
-        job = self._files.jobs(self._key).get(place, job)._replace(ids=job.ids)
-        self._files.write(self._key, place, job)
-        return job
+        job = self._files.jobs(self.key).get(place, DriverJob(tracked.job.token))
+        self._files.write(self.key, place, job._replace(ids=tracked.handle.ids))
+        self._unrecorded = None
+        return True
+
+    def _await_successor(self) -> None:
+        """Wait for the next job's submission, and raise the scheduler's refusal if it fails."""
+        if not self._unrecorded:
+            return
+        _, successor = self._unrecorded
+
+        def is_settled() -> bool:
+            return self._record_ids() or isinstance(successor.refusal, Rejected)
+
+        self._tracker.wait(lambda: is_settled() or self._is_signalled, faults.PATIENCE)
+        self._tracker.wait(is_settled, _LAST_TRY_SECONDS)
+        if not successor.handle:
+            why = successor.refusal or "the scheduler gave no answer"
+            raise SnaketuneError(f"the next job could not be submitted: {why}")
+
+    def _handles(self, after: int = -1) -> list[Handle]:
+        jobs = self._files.jobs(self.key).items()
+        return [self._job(place, job).handle(job.ids) for place, job in jobs if place > after]
 
     def _job(self, place: int, job: DriverJob, after: str = "") -> Job:
-        needs = self._backend.for_driver(self._submission.resources, after)
         log = Path(self._files.log)
-        argv = [sys.executable, "-P", "-m", _MODULE, self._tree.path, self._key, str(place)]
-        cwd, name = Path(self._submission.cwd), f"{self._submission.name}-driver"
-        folder = Path(self._files.folder)
-        return Job(argv, cwd, folder, log, log, name, job.token, resources=needs)
+        return Job(
+            argv=[sys.executable, "-P", "-m", _MODULE, self._tree.path, self.key, str(place)],
+            cwd=Path(self._submission.cwd),
+            folder=Path(self._files.folder),
+            stdout=log,
+            stderr=log,
+            name=f"{self._submission.name}-driver",
+            token=job.token,
+            resources=self._backend.for_driver(self._submission.resources, after),
+        )
 
 
 def _note(text: str) -> None:
@@ -175,14 +247,11 @@ def _note(text: str) -> None:
 
 
 def _main(path: str, key: str, place: str) -> int:
-    records.patience, tree = faults.PATIENCE, Tree(path)
-    if not (chain := Chain.of(tree)) or chain._key != key:
-        return 0
-    try:
-        return chain.run(int(place))
-    except (SnaketuneError, OSError) as error:
-        return chain._finish(int(place), str(error))
+    records.patience = faults.PATIENCE
+    chain = Chain.of(Tree(path))
+    return chain.run(int(place)) if chain and chain.key == key else 0
 
 
 if __name__ == "__main__":
-    sys.exit(_main(*sys.argv[1:]))
+    with exiting_on_error():
+        sys.exit(_main(*sys.argv[1:]))
