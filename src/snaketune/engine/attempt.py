@@ -9,71 +9,110 @@ from snaketune.model.ends import TaskEnd, Verdict
 from snaketune.model.records import OUT_OF_MEMORY, REJECTED, JobRecord, Wait
 from snaketune.model.resources import Status
 from snaketune.policy.endings import by_status
-from snaketune.prepare.job_records import place_of
 from snaketune.prepare.scripts import RUNNER
+from snaketune.store.copies import Whereabouts, whereabouts_of_job
 from snaketune.store.folder import AttemptFiles
 from snaketune.store.records import CannotWrite
 from snaketune.units import format_duration
 
-_HALT_GRACE, _DOUBT_AFTER = 20.0, 5.0
+_HALT_GRACE = 20.0
+"""How long a runner has to obey a halt, on top of the stage's `kill_grace`."""
+_GUESS_IS_FRESH = 20.0
+"""For this long after a runner's guess at its end, the scheduler is pressed for the facts."""
+_TELL_WHY_PENDING_AFTER = 1.0
+"""Nearly every job is queued for a moment, which is not worth a word."""
+_ASK_WHY_PENDING_AFTER = 5.0
+_LOOK_AGAIN_AFTER_ERROR = 0.1
+_LONGEST_PAUSE = 60.0
+
+_ELSEWHERE = TaskEnd("interrupted", "moved", "the project was moved or copied")
 
 
 class LiveAttempt:
-    """Its end is noticed in the records. The scheduler is asked only for what they miss."""
+    """Its end is noticed in the records. The scheduler is asked only for what they miss.
+
+    `kinds`, throughout, are the kinds of record that the attempt has, as last listed.
+    """
 
     def __init__(
         self, files: AttemptFiles, job: JobRecord, context: Context, adopted: bool
     ) -> None:
-        self.files, self.job, self.adopted = files, job, adopted
-        self._tracker, self._clock = context.tracker, context.clock
+        self.files = files
+        self.job = job
+        self.adopted = adopted
+        """An earlier driver opened it."""
+        self.has_started = False
+
+        self._tracker = context.tracker
+        self._clock = context.clock
+        self._whereabouts = Whereabouts.IN_PLACE
+        if adopted:
+            self._whereabouts = whereabouts_of_job(job, files.folder)
+
+        # Later stages go first, so that trials finish.
         stages = list(context.config.stages.by_name)
-        self._task = self._as_job(stages.index(job.stage) if job.stage in stages else 0)
-        self._ours = not adopted or job.place == place_of(files.folder)
-        handle = self._task.handle(job.ids) if job.ids and self._ours else None
-        self._tracked = self._tracker.follow(self._task, handle)
+        backend_job = self._as_job(stages.index(job.stage) if job.stage in stages else 0)
+        self._tracked = self._tracker.follow(backend_job)
         self._tracked.wants_poll = adopted
-        self._submitted = bool(job.ids)
-        self._concluded = self._is_over_here = self._is_busy = self.has_started = False
-        self._news_at = self._next_look = self._clock.elapsed()
-        self._first_seen: dict[object, float] = {}
-        self._waiting_for = ""
+        if job.ids and self._whereabouts is Whereabouts.IN_PLACE:
+            self._tracked.handle = backend_job.handle(job.ids)
+
         self._halt: Verdict | None = None
+        self._is_handed_to_tracker = bool(job.ids)
+        self._is_ending = False
+        """Its end is near, so it is looked at often."""
+        self._wrote_the_end = False
+        self._has_ended = False
+        self._why_pending = ""
+        self._first_seen: dict[object, float] = {}
+        self._last_news = self._next_look = self._clock.elapsed()
 
     @property
     def due(self) -> float:
-        return 0 if self._tracked.has_news and not self._is_over_here else self._next_look
+        """When it next needs `advance`."""
+        if self._tracked.has_news and not self._has_ended:
+            return 0
+        return self._next_look
 
     @property
     def bell_age(self) -> float | None:
-        """How old its job is, if that will ring when it ends."""
+        """The age of its job, if that will notify the driver of its end."""
         return self._clock.elapsed() - self._tracked.since if self.job.bell else None
 
     def advance(self) -> bool:
-        """True once the attempt has ended."""
-        tracked, now = self._tracked, self._clock.elapsed()
-        self._news_at = now if tracked.has_news else self._news_at
-        self._next_look = now + 0.1
-        kinds, self._is_busy = self.files.kinds(), False
+        """Do what is due, and return True once the attempt has ended."""
+        now = self._clock.elapsed()
+        if self._tracked.has_news:
+            self._last_news = now
+        self._next_look = now + _LOOK_AGAIN_AFTER_ERROR
+        self._is_ending = False
+
+        kinds = self.files.kinds()
         self.has_started = any(kind.startswith("start") for kind in kinds)
         if not kinds:  # put back what was deleted, which fails if the whole folder was
             self.files.write("job", self.job)
-        if "end" not in kinds and not self._concluded:
+        if "end" not in kinds and not self._wrote_the_end:
             self._act(kinds)
-        if "end" in kinds or self._concluded:
+
+        if "end" in kinds or self._wrote_the_end:
             self._tidy(kinds)
-            self._is_over_here = True
-            return True
-        halts_now = self._halt and "halt" not in kinds
-        self._next_look = now + (0 if halts_now else self._pause(now - self._news_at))
-        return False
+            self._has_ended = True
+        elif self._halt and "halt" not in kinds and self._whereabouts is Whereabouts.IN_PLACE:
+            self._next_look = now
+        else:
+            self._next_look = now + self._pause(quiet_for=now - self._last_news)
+        return self._has_ended
 
     def halt(self, why: Verdict) -> None:
-        """The reason goes on record first, so that the cancellation is not taken for a user's."""
-        self._halt, self._next_look = self._halt or why, 0
+        """End the job. The reason goes on record first, or a user would seem to have done it."""
+        self._halt = self._halt or why
+        self._next_look = 0
         self._tracked.wants_poll = True
 
     def abandon(self) -> None:
-        self._tracker.cancel(self._tracked)
+        """Cancel the job without a record, and stop following it."""
+        if self._whereabouts is not Whereabouts.COPIED:
+            self._tracker.cancel(self._tracked)
         self._tracker.drop(self._tracked)
 
     def _as_job(self, priority: int) -> Job:
@@ -91,166 +130,217 @@ class LiveAttempt:
             priority=priority,
         )
 
+    # Acting on the job.
+
     def _act(self, kinds: set[str]) -> None:
-        if not self._ours:
-            return self._conclude(
-                [TaskEnd("interrupted", "moved", "the project was moved or copied")]
-            )
+        if self._whereabouts is Whereabouts.COPIED:
+            return self._conclude([_ELSEWHERE])
+        if self._whereabouts is Whereabouts.MOVED:
+            return self._end_moved_job()
+
         if self._halt and "halt" not in kinds:
             self.files.write("halt", self._halt, replace=False)
             kinds.add("halt")
         if "halt" in kinds:
-            self._is_busy = True
-            if self._is_to_be_cancelled(kinds):
+            self._is_ending = True
+            if self._needs_cancelling(kinds):
                 self._tracker.cancel(self._tracked)
         elif not self.job.ids:
             self._submit()
-        # Such a record is the runner's word that its job is ending.
-        if unsure := frozenset(kind for kind in kinds if kind.startswith("guess")):
-            self._is_busy = self._age(unsure) < 20
-            self._tracked.wants_poll |= self._is_busy
+
+        # A guess is the runner's word that its job is ending, for a reason that it cannot see.
+        guesses = frozenset(kind for kind in kinds if kind.startswith("guess"))
+        if guesses and self._age(guesses) < _GUESS_IS_FRESH:
+            self._is_ending = True
+            self._tracked.wants_poll = True
+
         statuses = self._tracked.look()
-        if all(f"part-{task}" in kinds for task in range(self.job.tasks)):
-            statuses = statuses or [Status("ended", "completed")] * self.job.tasks
+        if not statuses and all(f"part-{task}" in kinds for task in range(self.job.tasks)):
+            statuses = [Status("ended", "completed")] * self.job.tasks
         if statuses:
             self._observe(statuses, kinds)
 
-    def _is_to_be_cancelled(self, kinds: set[str]) -> bool:
-        """A scheduler would send a second signal, and cut the stage's `kill_grace` short."""
-        if not self.job.resources.capabilities.has_scheduler or self.job.is_native:
-            return True
-        started = [kind[6:] for kind in kinds if kind.startswith("start-")]
-        if all(f"part-{task}" in kinds for task in started):
-            return True
-        return self._age("halt") > _HALT_GRACE + self.job.resources.kill_grace
-
     def _submit(self) -> None:
-        if not self._submitted:
-            self._submitted = True
+        """Hand the job to the tracker, and record what has come of that so far."""
+        if not self._is_handed_to_tracker:
+            self._is_handed_to_tracker = True
             self._tracker.submit(self._tracked, again=self.adopted)
-        if handle := self._tracked.handle:
-            self.files.write("job", job := self.job._replace(ids=handle.ids))
+        handle, refusal = self._tracked.handle, self._tracked.refusal
+        if handle:
+            job = self.job._replace(ids=handle.ids)
+            self.files.write("job", job)
             self.job = job
             self._note(f"{self._tracked.backend.name} job {', '.join(handle.ids)}")
-            self._show_wait("")
-        elif isinstance(refusal := self._tracked.refusal, Rejected):
-            self._refused(str(refusal))
+            self._tell_why_pending("")
+        elif isinstance(refusal, Rejected):
+            self._halt_as_refused(str(refusal))
         elif refusal:
-            self._show_wait(f"not yet submitted: {refusal}")
+            self._tell_why_pending(f"not yet submitted: {refusal}")
 
-    def _refused(self, words: str) -> None:
+    def _needs_cancelling(self, kinds: set[str]) -> bool:
+        """Return whether a halted job is to be cancelled now, rather than left to its runners.
+
+        A scheduler would send a second signal, and cut the stage's `kill_grace` short.
+        """
+        if not self.job.resources.capabilities.has_scheduler or self.job.is_native:
+            return True
+        tasks = range(self.job.tasks)
+        if not any(f"start-{task}" in kinds and f"part-{task}" not in kinds for task in tasks):
+            return True
+        return self._is_grace_over()
+
+    def _is_grace_over(self) -> bool:
+        return self._age("halt") > _HALT_GRACE + self.job.resources.kill_grace
+
+    def _end_moved_job(self) -> None:
+        """Cancel a job that knows only the old path, before its successor starts beside it."""
+        self.abandon()
+        self._tracked.has_news = False
+        self._is_ending = True
+        # No runner holds the lock of a submit file's job.
+        runners = () if self.job.is_native else range(self.job.tasks)
+        is_running = any(self.files.lock(task).holder() for task in runners)
+        if (self._tracked.cancelled and not is_running) or self._is_grace_over():
+            self._conclude([_ELSEWHERE])
+
+    def _halt_as_refused(self, words: str) -> None:
         if self.job.hardware.more_memory:
-            self.halt(
-                Verdict("failed", OUT_OF_MEMORY, f"out of memory, and more was refused. {words}")
-            )
+            reason = f"out of memory, and more was refused. {words}"
+            self.halt(Verdict("failed", OUT_OF_MEMORY, reason))
         else:
             self.halt(Verdict("interrupted", REJECTED, words))
+
+    # Reading what the backend says of its tasks.
 
     def _observe(self, statuses: list[Status], kinds: set[str]) -> None:
         if any(status.state not in ("queued", "running") for status in statuses):
             # A job writes its record and then ends, so look again after hearing of its end.
             kinds.update(self.files.kinds())
-            self._is_busy = True
+            self._is_ending = True
         if "end" in kinds:
             return
-        may_be_halted = "halt" in kinds or any(own.cause == "cancelled" for own in statuses)
-        halt = self.files.read_if_whole("halt", Verdict) if may_be_halted else None
-        parts = [self._part(task, status, kinds, halt) for task, status in enumerate(statuses)]
+
+        halt = None
+        if "halt" in kinds or any(status.cause == "cancelled" for status in statuses):
+            halt = self.files.read_if_whole("halt", Verdict)
+        ends = [self._task_end(task, status, kinds, halt) for task, status in enumerate(statuses)]
         held = next((status for status in statuses if status.state == "held"), None)
-        if all(parts) and held and not self._tracked.cancelled:
+
+        if all(ends) and held and not self._tracked.cancelled:
             # It stays in the queue, and could be released beside its retry.
             self.files.write("halt", by_status(held, self.job).verdict, replace=False)
             self._tracker.cancel(self._tracked)
-        elif all(parts):
-            self._conclude(list(filter(None, parts)))
+        elif all(ends):
+            self._conclude([end for end in ends if end])
         elif not halt:
-            self._mind_the_queue(statuses, kinds)
+            self._watch_the_queue(statuses, kinds)
         elif not any(status.state in ("running", "unknown") for status in statuses):
             self._tracker.cancel(self._tracked)
 
-    def _part(
+    def _task_end(
         self, task: int, status: Status, kinds: set[str], halt: Verdict | None
     ) -> TaskEnd | None:
-        """The task's end, or None while it may still write one."""
-        if f"part-{task}" in kinds and (part := self.files.read_if_whole(f"part-{task}", TaskEnd)):
-            return part
+        """Return the task's end, or None while its runner may still write one."""
+        if f"part-{task}" in kinds and (end := self.files.read_if_whole(f"part-{task}", TaskEnd)):
+            return end
         if not self._is_over(task, status):
             return None
+
         lock = self.files.lock(task)
-        if (status.state == "unknown" or status.cause == "lost") and lock.holder(surely=True):
+        is_out_of_sight = status.state == "unknown" or status.cause == "lost"
+        if is_out_of_sight and lock.holder(surely=True):
             return None
+
         # The runner has written its record, which may take a while to show here.
-        recorded = status.cause == "completed" or (status.cause == "lost" and lock.read())
-        if recorded and self.job.resources.capabilities.is_cluster and not halt:
-            if self._age(("ended", task)) < self.job.file_timeout:
-                return None
-        unsure = self.files.read_if_whole(f"guess-{task}", TaskEnd)
-        part = by_status(status, self.job, lock.read(), unsure)
-        return part.judged(halt) if halt else part
+        has_recorded = status.cause == "completed" or (status.cause == "lost" and lock.read())
+        may_be_late = has_recorded and self.job.resources.capabilities.is_cluster and not halt
+        if may_be_late and self._age(("ended", task)) < self.job.file_timeout:
+            return None
+
+        guess = self.files.read_if_whole(f"guess-{task}", TaskEnd)
+        end = by_status(status, self.job, lock.read(), guess)
+        return end.judged(halt) if halt else end
 
     def _is_over(self, task: int, status: Status) -> bool:
         return status.state in ("ended", "unknown") or self._tracked.is_held_for_good(task, status)
 
-    def _mind_the_queue(self, statuses: list[Status], kinds: set[str]) -> None:
-        waiting = [s for s in statuses if s.state in ("queued", "held", "stuck")]
-        stuck = next((status for status in waiting if status.state == "stuck"), None)
-        limit, waited = (
-            self.job.resources.queue_timeout,
-            self._clock.elapsed() - self._tracked.since,
-        )
+    def _watch_the_queue(self, statuses: list[Status], kinds: set[str]) -> None:
+        """Say why tasks wait, and give up on those that wait too long or for ever."""
+        pending = [status for status in statuses if status.state in ("queued", "held", "stuck")]
+        if stuck := next((status for status in pending if status.state == "stuck"), None):
+            backend = self._tracked.backend.name
+            return self._halt_as_refused(f"{backend} will never start it: {stuck.reason}")
+
+        waited = self._clock.elapsed() - self._tracked.since
         never_started = any(
             status.state == "queued" and f"start-{task}" not in kinds
             for task, status in enumerate(statuses)
         )
-        reason = next((f"{s.state}: {s.reason}" for s in waiting if s.reason), "")
-        if never_started and reason in ("", "queued: no match found") and waited > _DOUBT_AFTER:
-            doubt = self._tracker.doubt(self.job.resources)
-            reason = f"queued: {doubt}" if doubt else reason
-        if stuck:
-            self._refused(f"{self._tracked.backend.name} will never start it: {stuck.reason}")
-        elif limit and never_started and waited > limit:
-            why = f"queue timeout after {format_duration(limit)} ({reason or self._waiting_for})"
+        reason = next((f"{one.state}: {one.reason}" for one in pending if one.reason), "")
+        is_unexplained = reason in ("", "queued: no match found")
+        if never_started and is_unexplained and waited > _ASK_WHY_PENDING_AFTER:
+            if doubt := self._tracker.doubt(self.job.resources):
+                reason = f"queued: {doubt}"
+
+        limit = self.job.resources.queue_timeout
+        if limit and never_started and waited > limit:
+            why = f"queue timeout after {format_duration(limit)} ({reason or self._why_pending})"
             self.halt(Verdict("failed", "queue timeout", why))
-        elif not waiting or (reason and waited > 1):
-            self._show_wait(reason)
+        elif not pending or (reason and waited > _TELL_WHY_PENDING_AFTER):
+            self._tell_why_pending(reason)
 
-    def _show_wait(self, reason: str) -> None:
-        """For `snaketune status`."""
-        if reason != self._waiting_for:
-            self._waiting_for = reason
-            with suppress(CannotWrite):
-                self.files.write("wait", Wait(reason))
-            if reason:
-                self._note(reason)
+    # Records and logs.
 
-    def _conclude(self, parts: list[TaskEnd]) -> None:
+    def _tell_why_pending(self, reason: str) -> None:
+        """Leave the reason for `snaketune status`, and in the stage's log."""
+        if reason == self._why_pending:
+            return
+        self._why_pending = reason
+        with suppress(CannotWrite):
+            self.files.write("wait", Wait(reason))
+        if reason:
+            self._note(reason)
+
+    def _conclude(self, ends: list[TaskEnd]) -> None:
+        """Write the end record in the runner's place, with the scheduler's words in the log."""
         handle = self._tracked.handle
         with suppress(OSError):
             if handle and (remarks := self._tracked.backend.remarks(handle)):
                 self.files.folder.note(self.job.stage, remarks)
-        self.files.conclude(self.job, parts, self._clock.now())
-        self._concluded = True
+        self.files.conclude(self.job, ends, self._clock.now())
+        self._wrote_the_end = True
 
     def _tidy(self, kinds: set[str]) -> None:
+        """Remove the files that only a live attempt needs."""
         self._tracker.drop(self._tracked)
+        spare = {kind for kind in kinds - {"job", "end"} if not kind.startswith("start")}
+        if self._wrote_the_end:
+            spare.add("halt")  # it may have been written since the listing
         with suppress(OSError):
-            self._tracked.backend.forget(self._task.handle())
-            for kind in {*kinds, *(["halt"] if self._concluded else ())} - {"job", "end"}:
-                if not kind.startswith("start"):
-                    self.files.remove(kind)
-
-    def _pause(self, quiet_for: float) -> float:
-        """A job that will say when it ends needs few looks. Large ones are costly to look at."""
-        is_child = not self.job.resources.capabilities.has_scheduler and not self.adopted
-        if (self.job.bell or is_child) and not self._is_busy:
-            soon = None if self.has_started else self.job.resources.queue_timeout
-            return min(max(quiet_for / 2, 0.25), 60, (soon or 600) / 10)
-        return max(min(quiet_for / 200, 2), min(self.job.tasks / 2000, 10), 0.05)
+            self._tracked.backend.forget(self._tracked.job.handle())
+            for kind in spare:
+                self.files.remove(kind)
 
     def _note(self, state: str) -> None:
         self.files.folder.note(self.job.stage, f"attempt {self.job.attempt} is {state}")
 
+    # Timing.
+
+    def _pause(self, quiet_for: float) -> float:
+        """Return the time until the next look, which grows while the job has no news."""
+        is_our_child = not self.job.resources.capabilities.has_scheduler and not self.adopted
+        tells_of_its_end = self.job.bell or is_our_child
+        if tells_of_its_end and not self._is_ending:
+            longest = _LONGEST_PAUSE
+            if self.job.resources.queue_timeout and not self.has_started:
+                longest = min(longest, self.job.resources.queue_timeout / 10)
+            return min(max(quiet_for / 2, 0.25), longest)
+        # Only a look will show its end. Each costs in proportion to the number of tasks.
+        for_its_age = min(quiet_for / 200, 2)
+        for_its_size = min(self.job.tasks / 2000, 10)
+        return max(for_its_age, for_its_size, 0.05)
+
     def _age(self, event: object) -> float:
-        """Seconds since this was first asked about."""
+        """Return the seconds since this event was first asked about."""
         now = self._clock.elapsed()
         return now - self._first_seen.setdefault(event, now)

@@ -50,6 +50,8 @@ class Folders(NamedTuple):
     """Whether other trials may be writing in the project's folder meanwhile."""
     home: str = ""
     """The project's folder, from the trial's, if the command runs elsewhere."""
+    submitted_in: str = ""
+    """The trial's folder, by the absolute path that the job knows."""
 
 
 class Version(NamedTuple):

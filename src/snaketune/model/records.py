@@ -153,6 +153,8 @@ class Submission(NamedTuple):
     cwd: str
     resources: Resources
     name: str = ""
+    folder: str = ""
+    """The folder of this record, by the absolute path that the jobs know."""
 
 
 class DriverJob(NamedTuple):

@@ -1,6 +1,5 @@
 """Opens the next attempt at a stage, by writing the job record that its runner reads."""
 
-import hashlib
 import math
 import os
 from collections.abc import Mapping
@@ -29,6 +28,7 @@ from snaketune.prepare.fan_out import (
 from snaketune.prepare.scripts import Places, own_params_file, params_text, stage_script
 from snaketune.runner.single import stamp_of
 from snaketune.store import links, records, source_files
+from snaketune.store.copies import place_of
 from snaketune.store.folder import KEPT, TrialFolder, results_among
 from snaketune.store.trial import StoredTrial
 
@@ -52,11 +52,6 @@ class JobSetting(NamedTuple):
     """The stage asks for GPUs on a machine that has none."""
     leases_gpus: bool
     """Some stage leases this machine's GPUs, so one that asks for none must see none."""
-
-
-def place_of(folder: TrialFolder) -> str:
-    """Differs in a copy of the project, whose records name jobs that are not its own."""
-    return hashlib.sha256(os.fsencode(folder.real_path)).hexdigest()[:12]
 
 
 def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
@@ -120,6 +115,7 @@ def open_attempt(
             shared=_shared_runs(trial),
             shares_project=min(parallel, config.total) > 1,
             home=project if spec.cwd == "trial" else "",
+            submitted_in=folder.path,
         ),
         version=Version(spec.digest, setting.code, setting.inputs),
     )

@@ -1,7 +1,11 @@
 """tune/submitted/: the chain of jobs that `snaketune submit` began, and the driver's output."""
 
+import os
+from pathlib import PurePath
+
 from snaketune.model.records import ChainEnd, DriverJob, Submission
 from snaketune.store import records
+from snaketune.store.copies import Whereabouts, whereabouts
 
 
 class DriverJobs:
@@ -10,17 +14,22 @@ class DriverJobs:
         self.log = f"{self.folder}/driver.log"
 
     def submission(self) -> Submission | None:
-        return records.read_if_whole(f"{self.folder}/submission.json", Submission)
+        """Return the last submission, unless it is that of a project which this one copies."""
+        submission = records.read_if_whole(f"{self.folder}/submission.json", Submission)
+        if not submission:
+            return None
+        former_path = submission.folder or self._former_path(submission)
+        return None if whereabouts(self.folder, former_path) is Whereabouts.COPIED else submission
 
     def begin(self, submission: Submission) -> None:
         records.make_folder(self.folder)
         for name in records.listing(self.folder):
             if name != "driver.log":
                 records.remove(f"{self.folder}/{name}")
-        records.write(f"{self.folder}/submission.json", submission)
+        records.write(f"{self.folder}/submission.json", submission._replace(folder=self.folder))
 
     def jobs(self, key: str) -> dict[int, DriverJob]:
-        """By their places in the chain."""
+        """Return the jobs by their places in the chain."""
         parts = (name.split(".") for name in records.listing(self.folder))
         places = sorted(int(p[1]) for p in parts if len(p) == 3 and p[0] == key and p[1].isdigit())
         found = {n: records.read_if_whole(self._path(key, n), DriverJob) for n in places}
@@ -36,6 +45,15 @@ class DriverJobs:
         records.listing(self.folder)
         end = records.read_if_whole(self._path(key, "end"), ChainEnd)
         return end.reason if end else None
+
+    def _former_path(self, submission: Submission) -> str:
+        """Find this folder in the project that submitted. Release 0.2.0 recorded only that."""
+        parts = PurePath(self.folder).parts
+        for depth in range(2, len(parts)):
+            candidate = os.path.join(submission.cwd, *parts[-depth:])
+            if os.path.exists(f"{candidate}/{submission.key}.0.json"):
+                return candidate
+        return self.folder
 
     def _path(self, key: str, name: int | str) -> str:
         return f"{self.folder}/{key}.{name}.json"

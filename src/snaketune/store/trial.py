@@ -12,6 +12,7 @@ from snaketune.model.stage_files import flag_of
 from snaketune.policy.position import INTERRUPTED, Activity, Attempt, Span, Trial, locate
 from snaketune.processes import hostname
 from snaketune.store import records
+from snaketune.store.copies import Whereabouts, whereabouts_of_job
 from snaketune.store.folder import TrialFolder, results_among
 from snaketune.store.locks import BEAT_SECONDS
 
@@ -102,6 +103,8 @@ class StoredTrial:
         live = next(reversed(self.state.live), None)
         files = live and self.folder.attempt(live.stage, live.number)
         if not (live and files and (job := files.job_if_whole())):
+            return None
+        if whereabouts_of_job(job, self.folder) is Whereabouts.COPIED:
             return None
         wait = files.read_if_whole("wait", Wait) if "wait" in live.kinds else None
         running = unfinished = False
