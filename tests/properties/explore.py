@@ -39,7 +39,7 @@ def examples_of(name, key):
 def work(names, key, deadline):
     """Try examples until the deadline, and return the counts."""
     counts, kinds = Counter(), Counter()
-    batches = ((name, examples_of(name, f"{key}.{n}")) for n in count() for name in names)
+    batches = ((name, examples_of(name, f"{key}.{name}.{n}")) for n in count() for name in names)
     for name, example in ((name, example) for name, batch in batches for example in batch):
         if time.time() > deadline:
             break

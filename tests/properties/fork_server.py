@@ -11,6 +11,7 @@ import importlib
 import json
 import os
 import pkgutil
+import signal
 import sys
 import traceback
 from contextlib import suppress
@@ -53,6 +54,7 @@ def serve():
 
 def run(argv, cwd, env, output):
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
     os.chdir(cwd)
     os.environ.update(env, PWD=cwd)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -95,7 +95,7 @@ def mentions_failed_seeds(text, failed, repeats):
 
 def best_named(text):
     """Return the trial numbers after "Best", as the console, `status` and `best` print them."""
-    found = re.findall(rf"Best(?: so far)?:\s+{TRIAL_NUMBERS}(?!\d)", text)
+    found = re.findall(rf"Best(?: so far| by loss)?:\s+{TRIAL_NUMBERS}(?!\d)", text)
     return _numbers(found[-1]) if found else set()
 
 

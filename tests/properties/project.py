@@ -17,7 +17,7 @@ rule all:
     input:
         rules.collect.output,
 """
-TRAINING_LINE = r"step (?P<step>\d+) loss (?P<loss>\w+) val (?P<val>\w+) size (?P<size>\d+)"
+TRAINING_LINE = r"step (?P<step>\d+) loss (?P<loss>\S+) val (?P<val>\S+) size (?P<size>\d+)"
 SOURCES = {
     "regex": {"regex": TRAINING_LINE},
     "csv": {"csv": "logs/*.csv"},
@@ -153,7 +153,8 @@ def _search(sweep):
     elif sweep.guided_by == "seed":
         search["seed"] = 7
     if sweep.prune:
-        search["prune"] = {"algorithm": sweep.prune, "min_trials": 1, "grace_steps": 1}
+        rule = "median" if sweep.two_objectives and sweep.prune == "auto" else sweep.prune
+        search["prune"] = {"algorithm": rule, "min_trials": 1, "grace_steps": 1}
         if sweep.prune == "asha":
             search["prune"]["reduction_factor"] = 2
         if sweep.prune_by_val:
@@ -176,11 +177,11 @@ def _stage(sweep, name):
     elif name == "score":
         stage = {"command": script}
         if sweep.score == "regex":
-            stage["results"] = {"regex": r"scored (?P<loss>\w+)"}
+            stage["results"] = {"regex": r"scored (?P<loss>\S+)"}
     else:
         stage = {"command": f"{script} {sweep.audit} {'file' * (not sweep.audit_by_regex)}"}
         if sweep.audit_by_regex:
-            stage["results"] = {"regex": rf"audited (?P<{sweep.audit}>\w+)"}
+            stage["results"] = {"regex": rf"audited (?P<{sweep.audit}>\S+)"}
 
     second_values = {
         "setup": f"export FROM_SETUP={model.STAMPS['setup']}",

@@ -91,6 +91,8 @@ def _scripts(draw, sweep):
         "crash_in": draw(sometimes(35, "train", *sweep.stages)),
         "nan_from": draw(sometimes(15, "train", "score", "audit")),
     }
+    if fields["crash_in"] == "flows":  # or the crash would be allowed, and change the mean
+        fields["max_failed"] = 0
     if sweep.take == "best":
         fields["curve"] = draw(sometimes(70, "dips", otherwise=fields["curve"]))
     if not sweep.shared and draw(chance(50 if sweep.snapshot else 5)):
@@ -114,7 +116,7 @@ def _savings(draw, sweep, percent):
         "prune_by_val": bool(prune) and draw(chance(25)),
         "gate": draw(sometimes(percent, *GATES)) if sweep.score else "",
         "audit_gate": draw(sometimes(percent, "bound", "fraction")) if sweep.audit else "",
-        "race": sweep.flows not in ("", "submit_file") and draw(chance(percent)),
+        "race": sweep.flows in ("files", "packed", "function") and draw(chance(percent)),
         "keep_top": draw(sometimes(25, 1, 1, 2, 0, otherwise=None)),
     }
 
@@ -193,7 +195,7 @@ def _change_reading(draw, sweep):
     edits = [{"progress": "" if sweep.progress else "jsonl"}]
     if sweep.results not in ("file", "project_csv"):
         edits += [{"take": "best" if sweep.take == "last" else "last"}] * 2
-    if sweep.flows:
+    if sweep.flows and sweep.crash_in != "flows":
         edits += [{"max_failed": 1 - sweep.max_failed}]
     if sweep.checkpoint != "runs":
         edits += [{"shared": 0 if sweep.shared else 1}]

@@ -20,7 +20,7 @@ def test_savings_do_not_change_the_answer(example):
 
 
 def check(user, history):
-    (run,) = user.play(history)
+    run = next(user.play(history))
     sweep, truth = run.sweep, model.fresh(run.sweep)
     ended = observations.endings(run.table)
     if run.table.keys() != truth.keys():

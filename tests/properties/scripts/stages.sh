@@ -30,10 +30,9 @@ pick own_a a "$own"
 pick own_b b "$own"
 pick own_seed seed "$own"
 is_unlucky=$((${own_a:-0} == unlucky))
-case=-
 
 log() {
-  echo "$1 $stage ${own_a:--} ${own_b:--} ${own_seed:--} $case" >> "$LAB/work.log"
+  echo "$1 $stage ${own_a:--} ${own_b:--} ${own_seed:--} ${case:--}" >> "$LAB/work.log"
 }
 
 # Where a stage waits while the test acts on the running sweep, and where it crashes once.
