@@ -4,6 +4,7 @@ import pytest
 
 from snaketune import SnaketuneError
 from snaketune.store import snapshots
+from snaketune.store.snapshot_outputs import MANIFEST
 from snaketune.store.snapshots import copy_code, freeze
 
 CODE = {"train.py", "pkg/model.py", "pkg/top"}
@@ -32,14 +33,14 @@ def frozen(project, paths=(".",)):
 def test_code_is_copied_and_the_rest_is_linked(project):
     snapshot = frozen(project)
     (project / "train.py").write_text("edited")
-    assert copies(snapshot) == CODE
+    assert copies(snapshot) == {*CODE, MANIFEST}
     assert (snapshot / "train.py").read_text() == "train.py"
     assert (snapshot / "data").readlink() == project / "data"
 
 
 def test_only_the_named_paths_are_copied(project):
     snapshot = frozen(project, ["pkg/model.py"])
-    assert copies(snapshot) == {"pkg/model.py"}
+    assert copies(snapshot) == {"pkg/model.py", MANIFEST}
     assert (snapshot / "train.py").is_symlink()
 
 
@@ -52,6 +53,30 @@ def test_a_snapshot_is_named_for_its_code(project):
     second = frozen(project)
     (project / "train.py").write_text("edited")
     assert len({first, second, frozen(project)}) == len(os.listdir(first.parent)) == 3
+
+
+@pytest.mark.parametrize(
+    ("folder", "names"),
+    [
+        ("sweeps/b", ["draws/0.json", "trials/a/model", "old/b/model", "snapshots/c/train.py"]),
+        ("queued", ["submitted/submission.json"]),
+        ("results/b", [".snaketune.json", "trials.csv"]),
+        ("first_results", ["trials.csv", "condor_tune_2026-01-01_00-00-00.pkl"]),
+        ("kept/abc", ["records/draw.json", "model"]),
+    ],
+)
+def test_no_other_sweeps_folders_are_copied(project, folder, names):
+    for name in names:
+        (project / folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / folder / name).touch()
+    snapshot = frozen(project)
+    assert copies(snapshot) == {*CODE, MANIFEST}
+    assert (snapshot / folder).readlink() == project / folder
+
+
+def test_code_that_is_named_is_copied_though_results_lie_beside_it(project):
+    (project / "pkg/.snaketune.json").touch()
+    assert "pkg/model.py" in copies(frozen(project, ["pkg"]))
 
 
 @pytest.mark.parametrize("path", ["missing", "../project", "/etc"])

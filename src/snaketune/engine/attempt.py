@@ -10,6 +10,7 @@ from snaketune.model.records import OUT_OF_MEMORY, REJECTED, JobRecord, Wait
 from snaketune.model.resources import Status
 from snaketune.policy.endings import by_status
 from snaketune.prepare.scripts import RUNNER
+from snaketune.store import snapshot_outputs
 from snaketune.store.copies import Whereabouts, whereabouts_of_job
 from snaketune.store.folder import AttemptFiles
 from snaketune.store.records import CannotWrite
@@ -45,6 +46,7 @@ class LiveAttempt:
 
         self._tracker = context.tracker
         self._clock = context.clock
+        self._snapshot = Path(context.workdir) if context.config.snapshot else None
         self._whereabouts = Whereabouts.IN_PLACE
         if adopted:
             self._whereabouts = whereabouts_of_job(job, files.folder)
@@ -163,6 +165,8 @@ class LiveAttempt:
     def _submit(self) -> None:
         """Hand the job to the tracker, and record what has come of that so far."""
         if not self._is_handed_to_tracker:
+            if self._snapshot:
+                snapshot_outputs.catch_up(self._snapshot, self.files.folder)
             self._is_handed_to_tracker = True
             self._tracker.submit(self._tracked, again=self.adopted)
         handle, refusal = self._tracked.handle, self._tracked.refusal
