@@ -1,12 +1,34 @@
-"""Turns records into what JSON can hold, and back."""
+"""Turns records into what JSON can hold, and back. A record's annotations say what is valid."""
 
-from functools import cache
-from typing import Any, get_args
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from snaketune.model.ends import End
 from snaketune.model.records import FLAT
 
 _RACE_LOST = "race:"
+_JSON_TYPES = frozenset({NoneType, bool, int, float, str, list, dict})
+
+
+class _Shape(NamedTuple):
+    """What a stored value must be."""
+
+    types: frozenset[type]
+    parse: Callable[[Any], Any] | None = None
+    """Checks what a type does not settle, and returns the field's value."""
+
+
+class _Layout(NamedTuple):
+    """A kind of record as one row of values: its own fields, and then those of each group."""
+
+    fields: dict[str, tuple[int, frozenset[type], Callable[[Any], Any] | None]]
+    """By key, the place in the row and the shape."""
+    defaults: list[Any]
+    required: frozenset[str]
+    groups: list[tuple[int, Any, slice]]
+    """The place and kind of each, and where its fields are."""
 
 
 def encode(record: Any, *, zeros: bool = True) -> dict[str, Any]:
@@ -27,16 +49,41 @@ def encode(record: Any, *, zeros: bool = True) -> dict[str, Any]:
     return stored
 
 
-def decode(stored: dict[str, Any], kind: Any) -> Any:
-    """Return the record of that kind. Keys that it does not have are passed over."""
-    values = {key: value for key, value in stored.items() if key in kind._fields}
-    for key, inner in _nested(kind).items():
-        if values.get(key):
-            values[key] = decode(values[key], inner)
-    for key, group in _groups(kind).items():
-        values[key] = decode(stored, group)
-    record = kind(**values)
+def decode(stored: Any, kind: Any) -> Any:
+    """Return the record of that kind, or raise ValueError. Unknown keys are passed over."""
+    fields, defaults, required, groups = _layout(kind)
+    if type(stored) is not dict or not stored.keys() >= required:
+        raise ValueError(f"it is no {kind.__name__}")
+    row = defaults.copy()
+    # Without a call for each field, since opening a large sweep runs this a million times.
+    for key, value in stored.items():
+        if key in fields:
+            place, types, parse = fields[key]
+            if type(value) not in types:
+                raise ValueError(f"its {key} has the wrong type")
+            row[place] = parse(value) if parse else value
+    for place, group, places in groups:
+        row[place] = tuple.__new__(group, row[places])
+    record = tuple.__new__(kind, row[: len(kind._fields)])
     return _with_margin(record) if kind is End else record
+
+
+@cache
+def _layout(kind: Any) -> _Layout:
+    groups = _groups(kind)
+    names, hints, defaults = list(kind._fields), {**kind.__annotations__}, {**kind._field_defaults}
+    places = []
+    for key, group in groups.items():
+        start = len(names)
+        names += group._fields
+        places.append((names.index(key), group, slice(start, len(names))))
+        hints.update(group.__annotations__)
+        defaults.update(group._field_defaults)
+    if len(hints) < len(names):
+        raise NotImplementedError(f"two fields of {kind.__name__} have one key")
+    fields = {key: (at, *_shape(hints[key])) for at, key in enumerate(names) if key not in groups}
+    required = frozenset(fields.keys() - defaults.keys())
+    return _Layout(fields, [defaults.get(key) for key in names], required, places)
 
 
 @cache
@@ -45,14 +92,65 @@ def _groups(kind: Any) -> dict[str, Any]:
     return {key: get_args(hint)[0] for key, hint in fields if FLAT in get_args(hint)}
 
 
-@cache
-def _nested(kind: Any) -> dict[str, Any]:
-    return {
-        key: option
-        for key, hint in kind.__annotations__.items()
-        for option in (hint, *get_args(hint))
-        if hasattr(option, "_fields") and key not in _groups(kind)
-    }
+def _shape(hint: Any) -> _Shape:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if hint is Any:
+        return _Shape(_JSON_TYPES)
+    if hint in _JSON_TYPES:
+        return _Shape(frozenset({int, float} if hint is float else {hint}))
+    if hasattr(hint, "_fields"):
+        return _Shape(frozenset({dict}), partial(decode, kind=hint))
+    if origin is Literal:
+        return _Shape(frozenset(map(type, arguments)), partial(_one_of, arguments))
+    if origin in (Union, UnionType):
+        return _either(arguments)
+    if origin in (Mapping, dict):
+        parse = None if arguments[1] is Any else partial(_mapping, _shape(arguments[1]))
+        return _Shape(frozenset({dict}), parse)
+    if origin in (Sequence, list):
+        return _Shape(frozenset({list}), partial(_sequence, _shape(arguments[0])))
+    if origin is tuple and ... not in arguments:
+        return _Shape(frozenset({list}), partial(_tuple, list(map(_shape, arguments))))
+    raise NotImplementedError(f"a record cannot hold a {hint}")
+
+
+def _either(options: Sequence[Any]) -> _Shape:
+    """Return the shape of a union, whose options JSON tells apart by their types."""
+    parsers = {type_: shape.parse for shape in map(_shape, options) for type_ in shape.types}
+    if not any(parsers.values()):
+        return _Shape(frozenset(parsers))
+    is_record = any(hasattr(option, "_fields") for option in options)
+
+    def parse(value: Any) -> Any:
+        if is_record and value == {}:  # such as the last values of an empty curve
+            return None
+        parser = parsers[type(value)]
+        return parser(value) if parser else value
+
+    return _Shape(frozenset(parsers), parse)
+
+
+def _checked(shape: _Shape, value: Any) -> Any:
+    if type(value) not in shape.types:
+        raise ValueError(f"{value!r} has the wrong type")
+    return shape.parse(value) if shape.parse else value
+
+
+def _one_of(options: Sequence[Any], value: Any) -> Any:
+    """Return the option itself, so that all records share one copy of it."""
+    return options[options.index(value)]
+
+
+def _mapping(shape: _Shape, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: _checked(shape, value) for key, value in values.items()} if values else values
+
+
+def _sequence(shape: _Shape, values: list[Any]) -> list[Any]:
+    return [_checked(shape, value) for value in values]
+
+
+def _tuple(shapes: Sequence[_Shape], values: list[Any]) -> tuple[Any, ...]:
+    return tuple(_checked(shape, value) for shape, value in zip(shapes, values, strict=True))
 
 
 def _with_margin(end: End) -> End:

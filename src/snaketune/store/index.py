@@ -33,10 +33,10 @@ class Index:
     def read(self) -> dict[int, Entry]:
         entries: dict[int, Entry] = {}
         for line in self._lines():
-            with suppress(ValueError, TypeError):  # cut short by a kill
-                stamp, draw, ends = json.loads(line)
-                ends = [(stage, codec.decode(end, End)) for stage, end in ends]
-                entries[draw[0]] = Entry(stamp, Draw(*draw), ends)
+            # A line that is damaged, or cut short by a kill, leaves its trial to its own records.
+            with suppress(ValueError, TypeError, RecursionError):
+                entry = _entry_of(line)
+                entries[entry.draw.number] = entry
         return entries
 
     def append(self, lines: Sequence[bytes]) -> None:
@@ -52,6 +52,15 @@ class Index:
     def _lines(self) -> Iterator[bytes]:
         with suppress(OSError), open(self.path, "rb", buffering=1 << 20) as file:
             yield from file
+
+
+def _entry_of(line: bytes) -> Entry:
+    stamp, draw, stored = json.loads(line.decode())
+    ends = [(stage, codec.decode(end, End)) for stage, end in stored]
+    for stage, end in ends:
+        if type(stage) is not str or not end.attempt:
+            raise ValueError("an end has no stage, or no attempt")
+    return Entry(stamp, codec.decode(dict(zip(Draw._fields, draw, strict=False)), Draw), ends)
 
 
 def line_of(trial: Trial, stamp: int) -> bytes:

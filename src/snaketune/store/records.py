@@ -46,7 +46,7 @@ def read(path: str, kind: type[R]) -> R | None:
         return decode(stored, kind)  # type: ignore[no-any-return]
     except FileNotFoundError:
         return None
-    except (ValueError, TypeError, KeyError, AttributeError, IsADirectoryError):
+    except (ValueError, TypeError, KeyError, RecursionError, IsADirectoryError):
         raise Damaged(path) from None
 
 
