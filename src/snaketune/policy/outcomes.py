@@ -4,7 +4,7 @@ The objective is applied here and not stored, so changing it re-ranks finished t
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from snaketune.errors import nearest
@@ -79,11 +79,7 @@ class Outcome(NamedTuple):
 
 def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -> Outcome:
     position = trial.position
-    metrics = {
-        sys.intern(k): v
-        for end in position.done.values()
-        for k, v in (end.measured.metrics or {}).items()
-    }
+    metrics, unusable = _folded(position.done.values())
     counts = [
         end.measured.flows
         for end in (*position.done.values(), *position.ends)
@@ -118,10 +114,7 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
         return outcome._replace(
             status=position.state, cause=end.cause, reason=end.reason, margin=end.margin
         )
-    stage = config.stages.results_stage
-    unusable = position.done[stage].measured.unusable
-    metrics = {name: value for name, value in metrics.items() if name not in unusable}
-    outcome = outcome._replace(stage=stage, metrics=metrics)
+    outcome = outcome._replace(stage=config.stages.results_stage)
     needed = {c.metric: "constraint" for c in config.constraints}
     for name, role in {**needed, **{o.metric: "objective" for o in config.objective}}.items():
         if not is_number(metrics.get(name)):
@@ -130,6 +123,20 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
     losses = tuple(objective.sign * metrics[objective.metric] for objective in config.objective)
     violations = tuple(own.violation(metrics[own.metric]) for own in config.constraints)
     return outcome._replace(status="done", losses=losses, violations=violations)
+
+
+def _folded(ends: Iterable[End]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the metrics and the unusable values. For each name, the last stage to give it wins."""
+    metrics: dict[str, Any] = {}
+    unusable: dict[str, str] = {}
+    for end in ends:
+        for name, value in (end.measured.metrics or {}).items():
+            metrics[sys.intern(name)] = value
+            unusable.pop(name, None)
+        for name, what in end.measured.unusable.items():
+            unusable[name] = what
+            metrics.pop(name, None)
+    return metrics, unusable
 
 
 def _with_sharing(outcome: Outcome, trial: Trial, config: Config) -> Outcome:

@@ -203,7 +203,8 @@ def _close_finished_stages(trial: StoredTrial, old: Trial, config: Config) -> Po
             end = end_from_files(folder, stage, config, stage in proven or bool(before))
         if end and before and stage != config.stages.results_stage:
             flows = before.measured.flows or end.measured.flows
-            end = end.measuring(metrics=before.measured.metrics, flows=flows)
+            metrics, unusable = before.measured.metrics, before.measured.unusable
+            end = end.measuring(metrics=metrics, unusable=unusable, flows=flows)
         if not end and unfinished and unfinished.state != "open":
             end = TaskEnd(*unfinished.ends[-1].verdict)
         if not end:

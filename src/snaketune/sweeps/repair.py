@@ -41,8 +41,17 @@ def mend_records(trial: StoredTrial, config: Config, say: Callable[[str], None])
             result = "is rebuilt from the trial's files" if rebuilt else "counts as interrupted"
             path = trial.folder.attempt(stage, number).path("end")
             say(f"Warning: {path} is damaged, and {result}.")
+            if rebuilt and stage not in (config.stages.results_stage, *config.stages.fan_outs):
+                rebuilt = _with_metrics_lost(rebuilt, stage, config)
             rebuilt = rebuilt or TaskEnd("interrupted", "damaged", "damaged")
             trial.close(stage, rebuilt.verdict, time.time(), number, measured=rebuilt.measured)
+
+
+def _with_metrics_lost(end: TaskEnd, stage: str, config: Config) -> TaskEnd:
+    """Keep an earlier stage's objective from standing in for what this one may have given."""
+    names = [own.metric for own in config.objective] + [own.metric for own in config.constraints]
+    what = f"not known, since the record of {stage} was damaged. Use '--forcerun {stage}'"
+    return end.measuring(unusable=dict.fromkeys(names, what))
 
 
 def end_from_files(
