@@ -6,6 +6,7 @@ from pathlib import Path
 from snaketune.backends.backend import Job, Rejected
 from snaketune.engine.context import Context
 from snaketune.model.ends import TaskEnd, Verdict
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import OUT_OF_MEMORY, REJECTED, JobRecord, Wait
 from snaketune.model.resources import Status
 from snaketune.policy.endings import by_status
@@ -90,7 +91,7 @@ class LiveAttempt:
         self._is_ending = False
 
         kinds = self.files.kinds()
-        self.has_started = any(kind.startswith("start") for kind in kinds)
+        self.has_started = bool(TaskRecord.START.tasks_in(kinds))
         if not kinds:  # put back what was deleted, which fails if the whole folder was
             self.files.write("job", self.job)
         if "end" not in kinds and not self._wrote_the_end:
@@ -151,13 +152,13 @@ class LiveAttempt:
             self._submit()
 
         # A guess is the runner's word that its job is ending, for a reason that it cannot see.
-        guesses = frozenset(kind for kind in kinds if kind.startswith("guess"))
+        guesses = frozenset(TaskRecord.GUESS.tasks_in(kinds))
         if guesses and self._age(guesses) < _GUESS_IS_FRESH:
             self._is_ending = True
             self._tracked.wants_poll = True
 
         statuses = self._tracked.look()
-        if not statuses and all(f"part-{task}" in kinds for task in range(self.job.tasks)):
+        if not statuses and len(TaskRecord.PART.tasks_in(kinds)) == self.job.tasks:
             statuses = [Status("ended", "completed")] * self.job.tasks
         if statuses:
             self._observe(statuses, kinds)
@@ -188,8 +189,7 @@ class LiveAttempt:
         """
         if not self.job.resources.capabilities.has_scheduler or self.job.is_native:
             return True
-        tasks = range(self.job.tasks)
-        if not any(f"start-{task}" in kinds and f"part-{task}" not in kinds for task in tasks):
+        if TaskRecord.START.tasks_in(kinds) <= TaskRecord.PART.tasks_in(kinds):
             return True
         return self._is_grace_over()
 
@@ -245,7 +245,8 @@ class LiveAttempt:
         self, task: int, status: Status, kinds: set[str], halt: Verdict | None
     ) -> TaskEnd | None:
         """Return the task's end, or None while its runner may still write one."""
-        if f"part-{task}" in kinds and (end := self.files.read_if_whole(f"part-{task}", TaskEnd)):
+        part = TaskRecord.PART.of(task)
+        if part in kinds and (end := self.files.read_if_whole(part, TaskEnd)):
             return end
         if not self._is_over(task, status):
             return None
@@ -261,7 +262,7 @@ class LiveAttempt:
         if may_be_late and self._age(("ended", task)) < self.job.file_timeout:
             return None
 
-        guess = self.files.read_if_whole(f"guess-{task}", TaskEnd)
+        guess = self.files.read_if_whole(TaskRecord.GUESS.of(task), TaskEnd)
         end = by_status(status, self.job, lock.read(), guess)
         return end.judged(halt) if halt else end
 
@@ -277,7 +278,7 @@ class LiveAttempt:
 
         waited = self._clock.elapsed() - self._tracked.since
         never_started = any(
-            status.state == "queued" and f"start-{task}" not in kinds
+            status.state == "queued" and TaskRecord.START.of(task) not in kinds
             for task, status in enumerate(statuses)
         )
         reason = next((f"{one.state}: {one.reason}" for one in pending if one.reason), "")
@@ -317,7 +318,8 @@ class LiveAttempt:
     def _tidy(self, kinds: set[str]) -> None:
         """Remove the files that only a live attempt needs."""
         self._tracker.drop(self._tracked)
-        spare = {kind for kind in kinds - {"job", "end"} if not kind.startswith("start")}
+        starts = map(TaskRecord.START.of, TaskRecord.START.tasks_in(kinds))
+        spare = kinds - {"job", "end", *starts}
         if self._wrote_the_end:
             spare.add("halt")  # it may have been written since the listing
         with suppress(OSError):

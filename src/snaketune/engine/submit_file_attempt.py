@@ -7,6 +7,7 @@ from pathlib import Path
 from snaketune.backends.backend import Job
 from snaketune.engine.attempt import LiveAttempt
 from snaketune.model.ends import TaskEnd, Times, Verdict
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import LOST, Todo
 from snaketune.model.resources import Status
 from snaketune.policy.endings import by_status
@@ -28,7 +29,8 @@ class SubmitFileAttempt(LiveAttempt):
         for task, status in enumerate(statuses):
             if status.cause == "completed" and task in self._todo:
                 self._mark_finished(str(task))
-        if "start-0" not in kinds and any(status.state == "running" for status in statuses):
+        is_running = any(status.state == "running" for status in statuses)
+        if is_running and TaskRecord.START.of(0) not in kinds:
             self.files.lock(0).acquire()  # a lock is also the record of the start
         super()._observe(statuses, kinds)
 
@@ -68,7 +70,7 @@ class SubmitFileAttempt(LiveAttempt):
     @cached_property
     def _todo(self) -> set[int]:
         """The tasks that this attempt runs. The others ended in earlier attempts."""
-        todo = self.files.read_if_whole("todo-0", Todo)
+        todo = self.files.read_if_whole(TaskRecord.TODO.of(0), Todo)
         return {int(flow) for flow in todo.flows} if todo else set(range(self.job.tasks))
 
     @property

@@ -7,6 +7,7 @@ from struct import Struct
 from typing import Any, Literal, NamedTuple
 
 from snaketune.model.ends import End
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import Draw
 
 
@@ -20,7 +21,7 @@ class Attempt(NamedTuple):
 
     @property
     def started_tasks(self) -> list[int]:
-        return [int(kind[6:]) for kind in self.kinds if kind[:6] == "start-" and kind[6:].isdigit()]
+        return sorted(TaskRecord.START.tasks_in(self.kinds))
 
 
 class Position(NamedTuple):

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 from snaketune.faults import is_disk_full, is_passing
 from snaketune.model.ends import TaskEnd
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import (
     DISK_FULL,
     FILE_SYSTEM,
@@ -33,10 +34,10 @@ _QUICK_SECONDS, _REPORT_SECONDS = 0.005, 1.0
 def run_shard(
     files: AttemptFiles, job: JobRecord, task: int, watch: Watch, env: Mapping[str, str]
 ) -> TaskEnd:
-    watch.wait_for(lambda: f"todo-{task}" in files.kinds())
-    todo = files.read_if_whole(f"todo-{task}", Todo)
+    watch.wait_for(lambda: TaskRecord.TODO.of(task) in files.kinds())
+    todo = files.read_if_whole(TaskRecord.TODO.of(task), Todo)
     if todo is None:
-        return TaskEnd("interrupted", LOST, f"{files.path(f'todo-{task}')} is damaged")
+        return TaskEnd("interrupted", LOST, f"{files.path(TaskRecord.TODO.of(task))} is damaged")
     try:
         if todo.lines:
             flows: FlowFiles | PackedFlows = PackedFlows(files.folder, job, todo.lines)
@@ -150,7 +151,7 @@ class _Shard:
         self._flows.flush()
         if len(self._to_report) > self._reported:
             self._files.write(
-                f"failed-{self._task}", TaskEnd("failed", failed_flows=self._to_report)
+                TaskRecord.FAILED.of(self._task), TaskEnd("failed", failed_flows=self._to_report)
             )
         self._reported, self._to_report = len(self._to_report), dict(self._failed)
         self._next_report = time.monotonic() + _REPORT_SECONDS

@@ -9,6 +9,7 @@ from snaketune import faults
 from snaketune.backends.registry import node_of
 from snaketune.errors import SnaketuneError
 from snaketune.model.ends import TaskEnd, Times, Verdict, Where
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import (
     DISK_FULL,
     EXIT_UNRECORDED,
@@ -61,16 +62,16 @@ def _run(files: AttemptFiles, task: int) -> int:
     lock = files.lock(task)
     where = node_of(job.resources.backend).name()
     while True:
-        if files.kinds() & {"end", f"part-{task}"}:
+        if files.kinds() & {"end", TaskRecord.PART.of(task)}:
             return 0
         earlier = lock.read()  # from before a requeue
         spent = earlier.seconds if earlier else 0
         if faults.patiently(partial(lock.acquire, spent, where)):
             break
         time.sleep(0.5)
-    if files.kinds() & {"end", f"part-{task}"}:
+    if files.kinds() & {"end", TaskRecord.PART.of(task)}:
         return 0
-    files.remove(f"guess-{task}")
+    files.remove(TaskRecord.GUESS.of(task))
     started, began = time.time(), time.monotonic()
     if job.tasks > 1 and job.resources.capabilities.is_cluster:
         faults.patiently(partial(files.keep_own_logs, task))
@@ -86,12 +87,12 @@ def _run(files: AttemptFiles, task: int) -> int:
         where=Where(hostname(), where, machine.leased_gpus(job.resources.gpus)),
     )
     if part.unsure:
-        files.write(f"guess-{task}", part)
+        files.write(TaskRecord.GUESS.of(task), part)
     elif job.tasks == 1:
         files.conclude(job, [part], ended)
     else:
-        files.write(f"part-{task}", part)
-        every = [f"part-{index}" for index in range(job.tasks)]
+        files.write(TaskRecord.PART.of(task), part)
+        every = [TaskRecord.PART.of(index) for index in range(job.tasks)]
         if files.kinds().issuperset(every):
             parts = [files.read_if_whole(kind, TaskEnd) for kind in every]
             if all(parts):

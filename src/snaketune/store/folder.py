@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from snaketune.faults import patiently
 from snaketune.model.ends import TaskEnd
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import JobRecord, Todo, Wait
 from snaketune.model.stage_files import PROGRESS, RESULTS_FILES, flag_of
 from snaketune.policy import endings
@@ -260,7 +261,7 @@ class AttemptFiles:
 
     def lock(self, task: int) -> Lock:
         """Held by the task's runner, and left behind as the record of its start."""
-        return Lock(self.path(f"start-{task}"))
+        return Lock(self.path(TaskRecord.START.of(task)))
 
 
 def results_among(names: Iterable[str]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from snaketune.model.ends import End, Measured, StandsFor, Times, Verdict, Where
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import DAMAGED, Draw, Wait
 from snaketune.model.stage_files import flag_of
 from snaketune.policy.position import INTERRUPTED, Activity, Attempt, Span, Trial, locate
@@ -113,7 +114,7 @@ class StoredTrial:
         for task in live.started_tasks:
             lock = files.lock(task)
             if start := lock.read():
-                is_over = f"part-{task}" in live.kinds
+                is_over = TaskRecord.PART.of(task) in live.kinds
                 # HTCondor runs a submit file's flows with no runner.
                 alive = not is_over and (job.is_native or lock.is_alive(start))
                 running, unfinished = running or alive, unfinished or not is_over
