@@ -142,10 +142,16 @@ class Backend(ABC):
         """
         return resources
 
+    def logs(self, handle: Handle) -> list[Path]:
+        """Return the files in which the scheduler itself writes about a job."""
+        if not self.log_suffix:
+            return []
+        return list(handle.folder.glob(f"{handle.token}.*.{self.log_suffix}"))
+
     def remarks(self, handle: Handle) -> str:
-        """What the scheduler itself wrote about an ended job."""
-        logs = handle.folder.glob(f"{handle.token}.*.{self.log_suffix}") if self.log_suffix else ()
-        return " ".join(" ".join(log.read_text(errors="replace") for log in logs).split())[:2000]
+        """Return what the scheduler wrote about an ended job, on one line."""
+        text = " ".join(log.read_text(errors="replace") for log in self.logs(handle))
+        return " ".join(text.split())[:2000]
 
     def forget(self, handle: Handle) -> None:
         """Remove the files that this backend kept for an ended job."""

@@ -32,6 +32,8 @@ class Registration(NamedTuple):
     capabilities: Capabilities
     submit_program: str = ""
     """Finding it on PATH shows that this machine can submit to the backend."""
+    file_suffixes: tuple[str, ...] = ()
+    """Those of the files that it keeps beside a job's records, until the job has ended."""
 
 
 DEFAULT_BACKEND = "local"
@@ -40,20 +42,24 @@ BACKENDS = {
         "snaketune.backends.local:LocalBackend",
         "snaketune.backends.node:Node",
         Capabilities(is_cluster=False, has_scheduler=False, splits_gpus=True),
+        file_suffixes=(".pids",),
     ),
     "slurm": Registration(
         "snaketune.backends.slurm:SlurmBackend",
         "snaketune.backends.slurm_node:SlurmNode",
         Capabilities(has_dependencies=True, tells_time_left=True),
         submit_program="sbatch",
+        file_suffixes=(".slurm",),
     ),
     "htcondor": Registration(
         "snaketune.backends.htcondor:HTCondorBackend",
         "snaketune.backends.htcondor_node:HTCondorNode",
         Capabilities(runs_submit_files=True),
         submit_program="condor_submit",
+        file_suffixes=(".sh", ".events", ".condor"),
     ),
 }
+BACKEND_FILE_SUFFIXES = tuple(suffix for own in BACKENDS.values() for suffix in own.file_suffixes)
 
 
 def capabilities_of(backend: str) -> Capabilities:

@@ -8,6 +8,7 @@ from stat import S_ISREG
 from typing import NamedTuple
 
 from snaketune.faults import patiently
+from snaketune.model.capabilities import BACKEND_FILE_SUFFIXES
 from snaketune.model.ends import TaskEnd
 from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import JobRecord, Todo, Wait
@@ -123,7 +124,7 @@ class TrialFolder:
     def remove_backend_files(self, names: Iterable[str]) -> None:
         """Those of jobs that ended with no driver there. One may hold the user's environment."""
         for name in names:
-            if name.endswith((".sh", ".events", ".pids", ".slurm", ".condor")):
+            if name.endswith(BACKEND_FILE_SUFFIXES):
                 records.remove(f"{self.records}/{name}")
 
     def stamp(self) -> int:

@@ -113,7 +113,7 @@ class Batch:
                 f" The call never began. Check that the nodes see {sys.executable}, "
                 f"{self.job.cwd} and {self.job.folder}; {VARIABLE} moves the last."
             )
-        backend_logs = self.job.folder.glob(f"{self.job.token}.*.slurm") if not where else ()
+        backend_logs = self.tracked.backend.logs(self.job.handle()) if not where else []
         logs = [self.job.stderr, self._file(task, "err"), *backend_logs]
         return SnaketuneError(message + last_lines(*logs))
 
