@@ -11,7 +11,7 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from snaketune.tuning.racing import Race, Rival, first_cases
+from snaketune.search.races import Race, Rival, first_cases
 
 
 def race_sweep(scores: list[list[float]], seed: int) -> tuple[float, bool]:

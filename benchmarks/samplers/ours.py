@@ -1,4 +1,4 @@
-"""snaketune's sampler, history and pruning rule, fed as the engine feeds them but without files."""
+"""snaketune's Tuner, told of events as the engine tells it, but without files."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,14 +7,12 @@ from tasks import Task
 
 from snaketune.config.load import from_mapping
 from snaketune.model.records import Draw
-from snaketune.model.searching import new_proposer
 from snaketune.params import Params
 from snaketune.policy.outcomes import Outcome
-from snaketune.search.curves import LossCurve
 from snaketune.search.samplers.base import Observation
-from snaketune.tuning.history import History
-from snaketune.tuning.pruning import Progress, Pruning, progress_of
-from snaketune.tuning.ranking import Ranking
+from snaketune.tuning.tuner import Tuner
+
+STAGE = "train"
 
 
 class Snaketune:
@@ -25,55 +23,35 @@ class Snaketune:
             "objective": {"metric": "loss", "mode": "min"},
             "search": {"trials": task.budget, "parallel": 4, "seed": seed, **search},
             "space": task.space,
-            "stages": {"train": {"command": "true"}},
+            "stages": {STAGE: {"command": "true"}},
         }
-        config = from_mapping(raw).config
-        self._rule, self._ranking = config.search.prune, Ranking(config)
-        self._proposer = new_proposer(config, earlier)
-        self._pruning = Pruning(config, self._rule) if self._rule else None
-        self.history = History(config, self._forecasts)
-        self._draws: list[Draw] = []
-        self._points: list[list[tuple[float, float]]] = []
-        self._progress: list[Progress] = []
+        self._tuner = Tuner(from_mapping(raw).config, read_earlier=lambda: earlier)
+        self.history = self._tuner.sampler.history
+        self._reports: list[list[tuple[float, dict[str, float]]]] = []
 
     def ask(self) -> Params | None:
-        number = len(self._draws)
-        if not (proposal := self._proposer.propose(number, self.history.observations())):
+        """Ask past `trials`: the budget here is compute, of which pruning saves some."""
+        number = len(self._reports)
+        if not (proposal := self._tuner.sampler.chooser(number)()):
             return None
-        self._proposer.tell(*proposal)
-        self._draws.append(Draw(number, "", *proposal))
-        self._points.append([])
-        self._progress.append(Progress())
-        self._update(number, "running")
+        self._reports.append([])
+        self._tuner.on_trial(Outcome(Draw(number, "", *proposal), "running", STAGE, {}))
         return proposal.params
 
     def stops(self, number: int, step: int, value: float) -> bool:
-        if not self._pruning:
+        if not self._tuner.reads_curves:
             return False
-        self._report(number, step, value)
-        best = self._ranking.best
-        if stop := bool(
-            self._pruning.why_pruned(number, {best.first.number: best.losses[0]} if best else {})
-        ):
-            self._update(number, "pruned")
-        return stop
+        self._reports[number].append((step, {"loss": value}))
+        outcome = self._tuner.outcomes[number]
+        if verdict := self._tuner.on_curve(outcome, STAGE, self._reports[number]):
+            self._end(outcome._replace(status="pruned", cause=verdict.cause))
+        return bool(verdict)
 
     def finish(self, number: int, step: int, value: float, loss: float) -> None:
-        if self._pruning:
-            self._report(number, step, value)
-            self._pruning.finish(number, loss)
-        self._update(number, "done", losses=(loss,))
+        self._reports[number].append((step, {"loss": value}))
+        self._end(self._tuner.outcomes[number]._replace(status="done", losses=(loss,), passed=1))
 
-    def _forecasts(self, outcome: Outcome, stage: str) -> LossCurve:
-        if outcome.is_open:
-            return self._pruning.outlook(outcome.number) if self._points[outcome.number] else ()
-        return self._progress[outcome.number].forecasts
-
-    def _report(self, number: int, step: int, value: float) -> None:
-        self._points[number].append((step, value))
-        self._progress[number] = progress_of(self._rule, self._points[number])
-        self._pruning.see(number, self._progress[number])
-
-    def _update(self, number: int, status: str, **rest: Any) -> None:
-        outcome = Outcome(self._draws[number], status, "train", {}, **rest)
-        self.history.changed(self._ranking.update(outcome))
+    def _end(self, outcome: Outcome) -> None:
+        self._tuner.on_trial(outcome)
+        while wanted := self._tuner.wanted_curve():
+            self._tuner.on_curve(*wanted, self._reports[wanted[0].number])

@@ -29,11 +29,12 @@ def read_config(path: "str | PathLike[str]") -> "dict[str, Any]":
     """A config file, read as snaketune reads its own, for the `config:` of a module."""
     from pathlib import Path
 
-    from snaketune.config.load import ConfigFile, read
+    from snaketune.config.load import ConfigFile, digest_of, read
 
     document = read([Path(path).expanduser()])
     config = ConfigFile(document.data)
     config.places = document.places
+    config.file_digest = digest_of(document.data)
     return config
 
 

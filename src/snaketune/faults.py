@@ -3,6 +3,7 @@
 import errno
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar
 
 from snaketune.errors import SnaketuneError
@@ -14,6 +15,8 @@ PATIENCE = 900.0
 
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN}
 _PASSING |= {errno.ESHUTDOWN, errno.ECONNRESET, errno.EREMOTEIO, errno.EINTR, errno.EBUSY}
+
+_may_wait = ContextVar("may_wait", default=True)
 
 
 class CannotWrite(SnaketuneError):
@@ -31,6 +34,15 @@ def is_passing(error: BaseException) -> bool:
     return getattr(error, "errno", None) in _PASSING
 
 
+def without_waiting(call: Callable[[], T]) -> T:
+    """Make this call with `patiently` cut to its first tries, in this thread alone."""
+    token = _may_wait.set(False)
+    try:
+        return call()
+    finally:
+        _may_wait.reset(token)
+
+
 def patiently(call: Callable[[], T], seconds: float = PATIENCE, for_space: bool = False) -> T:
     """Three tries at once, which is all that a stale handle needs. Then slower, for `seconds`."""
     tries, deadline = 0, time.monotonic() + seconds
@@ -40,6 +52,8 @@ def patiently(call: Callable[[], T], seconds: float = PATIENCE, for_space: bool 
         except (OSError, CannotWrite) as error:
             tries += 1
             may_pass = is_passing(error) or (for_space and is_disk_full(error))
-            if not may_pass or (tries >= 3 and time.monotonic() >= deadline):
+            if not may_pass or (
+                tries >= 3 and (time.monotonic() >= deadline or not _may_wait.get())
+            ):
                 raise
         time.sleep(0 if tries < 3 else min(0.02 * 2 ** min(tries, 10), 5))

@@ -27,7 +27,7 @@ def told(project, monkeypatch):
     def again():
         monkeypatch.chdir(project.path)
         sweep, _ = open_sweep(load([]), Tree("tune"))
-        return [(seen.state, *seen.losses) for seen in sweep.adviser.history.observations()]
+        return [(seen.state, *seen.losses) for seen in sweep.tuner.sampler.history.observations()]
 
     run.again = again
     return run

@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 from support.fake_cluster import FakeCluster
 
-from snaketune.driver import console
 from snaketune.errors import SnaketuneError
 from snaketune.model.ends import TaskEnd
 from snaketune.model.records import DISK_FULL
+from snaketune.report import console
 from snaketune.store import records
 from snaketune.sweeps.view import View
 

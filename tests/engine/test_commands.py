@@ -76,7 +76,7 @@ def test_set_holds_until_the_configs_own_value_changes(tmp_path):
     for own in (10, 2):  # going back to the old value does not bring the command back
         cluster.raw["search"]["trials"] = own
         cluster.restart()
-        assert (cluster.sweep.config.search.trials, cluster.engine.slots) == (own, 5)
+        assert (cluster.sweep.config.search.trials, cluster.engine.work.slots) == (own, 5)
 
 
 def test_commands_given_at_once_are_all_kept(tmp_path):

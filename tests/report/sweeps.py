@@ -10,7 +10,7 @@ from unittest import mock
 from snaketune.config.load import validate
 from snaketune.model.ends import TaskEnd, Times
 from snaketune.model.job_parts import Hardware
-from snaketune.model.records import Draw, FlowCounts, JobRecord
+from snaketune.model.records import Draw, FlowCounts, JobRecord, SavedConfig
 from snaketune.model.resources import Resources
 from snaketune.params import params_hash
 from snaketune.store.tree import Tree
@@ -44,7 +44,7 @@ class Written:
         self.config = validate(self.raw, {})
         self.tree = Tree(self.path / "tune")
         self.tree.create()
-        self.tree.save_config(self.raw)
+        self.tree.save_config(SavedConfig(self.raw))
         self.clock = time.time() - 30 * 86400
         self._count = 0
 

@@ -1,11 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from snaketune.backends.local import LocalBackend
 from snaketune.backends.registry import all_backends
-from snaketune.backends.tracker import Tracker
 from snaketune.config.load import load
 from snaketune.config.profile import Profile
-from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
 from snaketune.store.tree import Tree
 from snaketune.sweeps.load_sweep import open_sweep
@@ -21,14 +21,12 @@ def run_trial(project, monkeypatch):
         project.configure(train, flows, metric, trials=1, **top)
         tree = Tree("tune")
         tree.create()
-        sweep, plan = open_sweep(load([]), tree)
+        sweep, plan = open_sweep(load([]), tree, tell=print)
         stages = sweep.config.stages.by_name
         resources = {name: Profile().for_rule(name, spec.needs) for name, spec in stages.items()}
-        tracker = Tracker(all_backends(LocalBackend(4)))
-        context = Context(
-            sweep.config, tracker, print, resources, stages, workdir=str(project.path)
-        )
-        engine = Engine(sweep, context)
+        engine = Engine(sweep, all_backends(LocalBackend(4)))
+        context = replace(engine.context, resources=resources, stages=stages)
+        context = replace(context, workdir=str(project.path))
         engine.begin(context, list(plan.starts), draw=True)
         engine.run(until=lambda: engine.is_idle)
         return sweep.outcomes[0]

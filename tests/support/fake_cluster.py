@@ -1,12 +1,10 @@
 """A scheduler, its nodes and a clock that a test moves by hand, under the real engine and store."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from snaketune.backends.backend import LOST, Backend, Unavailable, exited
-from snaketune.backends.tracker import Tracker
 from snaketune.config.load import from_mapping
-from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
 from snaketune.model.ends import TaskEnd, Times, Verdict, Where
 from snaketune.model.records import Draw, Holder, JobRecord, Request, Todo
@@ -157,15 +155,9 @@ class FakeCluster:
         self.tree = Tree(self.tree.path)
         self.sweep, plan = open_sweep(loaded, self.tree, forced, say, self.clock)
         stages = loaded.config.stages.by_name
-        context = Context(
-            loaded.config,
-            Tracker({"slurm": self.scheduler}, say, self.clock),
-            say,
-            {name: Resources("slurm", **spec.needs) for name, spec in stages.items()},
-            stages,
-            clock=self.clock,
-        )
-        self.engine = Engine(self.sweep, context)
+        resources = {name: Resources("slurm", **spec.needs) for name, spec in stages.items()}
+        self.engine = Engine(self.sweep, {"slurm": self.scheduler})
+        context = replace(self.engine.context, resources=resources, stages=stages)
         self.engine.begin(context, reopen(self.sweep, plan, stages), draw=True)
 
     def tick(self, seconds=1.0):

@@ -5,9 +5,9 @@ import json
 import pytest
 from support.fake_cluster import FakeCluster
 
-from snaketune.driver import console
 from snaketune.errors import SnaketuneError
 from snaketune.model.ends import TaskEnd
+from snaketune.report import console
 from snaketune.report.files import ResultFiles
 from snaketune.report.table import columns_and_rows
 
@@ -24,9 +24,9 @@ def test_the_best_trial_fits_todays_space(tmp_path):
     cluster.run()
     assert collect(cluster)[0]["number"] == 0
     cluster.raw["space"]["epochs"] = 50
-    cluster.restart()
-    best, rows, said = collect(cluster)
-    assert best is None and "Raise search.trials" in said and not any(r["in_space"] for r in rows)
+    with pytest.raises(SnaketuneError, match=r"Raise search.trials above 4.*tune_dir.*for_each"):
+        cluster.restart()
+    assert cluster.tree.saved_config()["space"]["epochs"] == 2
     cluster.raw["search"]["trials"] = 6
     cluster.restart()
     cluster.run(
@@ -75,10 +75,10 @@ def test_the_results_of_another_sweep_are_not_overwritten_without_a_word(tmp_pat
     collect(first)
     if release == "0.1.0":
         (tmp_path / "results/.snaketune.json").unlink()
-    first.restart()
-    assert not any("results_dir" in line for line in first.said)
-    second = FakeCluster(tmp_path / "second", results_dir=str(tmp_path / "results"))
-    assert "results_dir" in second.said[0]
+    results = ResultFiles(tmp_path / "results")
+    assert not results.overwriting_warning(first.tree, first.sweep.outcomes.values())
+    second = FakeCluster(tmp_path / "second")
+    assert "results_dir" in results.overwriting_warning(second.tree, [])
 
 
 def test_a_renamed_stage_reruns_nothing_unasked(tmp_path):

@@ -8,7 +8,15 @@ from rich.text import Text
 from snaketune.cli.terminal import console, fitting_width, line, show, table
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten, spell
-from snaketune.report.phrases import beyond_the_best, brief, measured, shortened, tally, trials_of
+from snaketune.report.phrases import (
+    beyond_the_best,
+    breaking_seeds,
+    brief,
+    measured,
+    shortened,
+    tally,
+    trials_of,
+)
 from snaketune.sweeps.view import View
 from snaketune.tuning.ranking import Setting
 
@@ -26,7 +34,9 @@ def show_best(view: View, as_json: bool) -> None:
         head += f" (mean ± standard deviation of {len(best.succeeded)} of {best.repeats} seeds)"
     params = [(name, spell(value)) for name, value in flatten(best.params).items()]
     metrics = [(name, measured(best, name)) for name in best.metrics]
-    lines = [line(head, "bold green"), line(), line("Parameters", "bold")]
+    lines = [line(head, "bold green")]
+    lines += [line(remark, "yellow") for remark in breaking_seeds(best, view.config.constraints)]
+    lines += [line(), line("Parameters", "bold")]
     lines += [*table(params, header=False), line(), line("Metrics", "bold")]
     lines += [*table(metrics, header=False), line(), line("Files", "bold")]
     lines += [line(f"  {view.folder(outcome).path}") for outcome in best.succeeded]

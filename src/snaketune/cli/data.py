@@ -72,12 +72,13 @@ def clean(
     """
     from rich.filesize import decimal
 
-    from snaketune.engine.cleaner import carry_out, plan_cleaning
     from snaketune.store.cleaning import check_patterns
+    from snaketune.sweeps.changes import refuse_an_edited_config
+    from snaketune.sweeps.cleaning import carry_out, plan_cleaning
     from snaketune.sweeps.view import open_view
-    from snaketune.tuning.keeping import dispensable
 
     view = open_view(directory, configfile or ())
+    refuse_an_edited_config(view.tree, directory, configfile or ())
     config, rule = view.config, view.config.clean
     if keep_top is None:
         if not rule:
@@ -85,7 +86,7 @@ def clean(
         keep_top = rule.keep_top
     check_patterns(patterns := delete or (rule.delete if rule else []))
     plans = []
-    for outcome in dispensable(view.ranking, keep_top, len(config.objective) > 1):
+    for outcome in view.tuner.dispensable(keep_top):
         if plan := plan_cleaning(view.trial(outcome), config, patterns):
             plans.append(plan)
             say(f"Trial {outcome.number} ({outcome.status}), {decimal(plan.doomed.size)}:")

@@ -35,7 +35,6 @@ from snaketune.store.records import listing
 from snaketune.sweeps.finding import find_sweep
 from snaketune.sweeps.view import Reader, View
 from snaketune.tuning.steering import origin_of
-from snaketune.tuning.stopping import failure_streak, stop_reason
 from snaketune.units import format_duration
 
 _BAR = 30
@@ -138,7 +137,7 @@ class _Status:
             "Waiting": _grouped(waiting, [self._why_waiting(o) for o in waiting], fit),
             "Failed (see 'snaketune logs TRIAL')": _grouped(failed, _why_failed(failed), fit),
         }
-        if settings := view.ranking.ranked()[:top]:
+        if settings := view.ranking.ranked(top):
             objective, repeats = view.config.objective[0], view.config.search.repeats
             title = f"Top by {objective.metric} ({objective.mode})"
             title += f", mean ± standard deviation over {repeats} seeds" * (repeats > 1)
@@ -267,10 +266,9 @@ class _Status:
 
 
 def _why_no_more(view: View) -> str | None:
-    counts = Counter(outcome.status for outcome in view.outcomes)
-    if streak := failure_streak(view.config, view.outcomes[::-1], counts["failed"], counts["done"]):
+    if streak := view.tuner.drawing.failure_streak():
         return f"{len(streak)} in a row have failed. Mend the cause, then run 'snaketune retry'"
-    return stop_reason(view.config, view.ranking, view.outcomes)
+    return view.tuner.drawing.why_stop()
 
 
 def _why_failed(failed: Sequence[Outcome]) -> list[str]:

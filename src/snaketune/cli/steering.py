@@ -39,7 +39,7 @@ def retry(
     configfile: ConfigFiles = None,
 ) -> None:
     """Reopen failed or pruned trials at the stage where they ended."""
-    from snaketune.engine.cleaner import refusal
+    from snaketune.sweeps.cleaning import refusal
 
     view = _view(directory, configfile)
     outcomes = [view.find(name) for name in trials or ()]
@@ -81,7 +81,8 @@ def add(
         if not proposer.complete("add", given):
             raise SnaketuneError("search.skip or search.require rules that setting out.")
         for setting in view.ranking.settings:
-            proposer.tell(setting.params, "")
+            if not setting.is_seedless:
+                proposer.tell(setting.params, "")
         if not proposer.complete("add", given):
             raise SnaketuneError("That setting is a trial already. See 'snaketune status --json'.")
     except BadKey as error:

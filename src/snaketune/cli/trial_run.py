@@ -10,13 +10,10 @@ from itertools import islice
 
 from snaketune.backends.local import LocalBackend
 from snaketune.backends.registry import all_backends
-from snaketune.backends.tracker import Tracker
 from snaketune.cli.findings import Finding
 from snaketune.config.load import Loaded, from_mapping
 from snaketune.driver.lifecycle import cancel_jobs
-from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
-from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
@@ -29,6 +26,7 @@ from snaketune.store.curves import Curve, latest_job, reader_of
 from snaketune.store.source_files import why_shared
 from snaketune.store.tree import Tree
 from snaketune.sweeps.load_sweep import open_sweep
+from snaketune.sweeps.sweep import Sweep
 
 _PARENT = ".snakemake"  # in the project, since a cluster's nodes must see it
 _MOST_FILES, _MOST_NAMES = 20_000, 12
@@ -75,10 +73,9 @@ def _run(loaded: Loaded, tree: Tree, resources: Mapping[str, Resources]) -> Swee
     one = from_mapping({**loaded.raw, "search": search, "tune_dir": tree.path, "clean": None})
     tree.create()
     sweep, _ = open_sweep(one, tree)
-    tracker = Tracker(all_backends(LocalBackend()), say)
-    context = Context(sweep.config, tracker, lambda _: None, resources, list(stages))
+    engine = Engine(sweep, all_backends(LocalBackend()), tell_of_schedulers=say)
+    context = replace(engine.context, resources=resources, stages=list(stages))
     context = replace(context, workdir=os.path.realpath("."), environments=environments)
-    engine = Engine(sweep, context)
     engine.begin(context, [], draw=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

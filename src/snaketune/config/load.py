@@ -1,5 +1,6 @@
 """Finds, merges and validates the config, and says where a fault stands."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -27,17 +28,26 @@ class Loaded(NamedTuple):
     raw: dict[str, Any]
     """The merged YAML, from which `validate` makes the same config again."""
     hints: list[str]
+    file_digest: str = ""
+    """Of what the config files said, before any override."""
 
 
 class ConfigFile(dict[str, Any]):
     """What `snaketune.read_config` returns: a dict that knows where its keys stood."""
 
     places: Mapping[KeyPath, str]
+    file_digest: str
 
 
 def load(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> Loaded:
     """`files` replace the default file; `overrides` are `key=YAML`, as `--config` takes them."""
-    return _loaded(*read(files, overrides))
+    loaded = _loaded(*read(files, overrides))
+    return loaded._replace(file_digest=digest_of(read(files).data if overrides else loaded.raw))
+
+
+def digest_of(raw: Mapping[str, Any]) -> str:
+    """Return a digest in which the order of keys counts, as it does for stages."""
+    return hashlib.sha256(repr(raw).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def from_mapping(given: Mapping[str, Any]) -> Loaded:
@@ -45,7 +55,8 @@ def from_mapping(given: Mapping[str, Any]) -> Loaded:
         raw = json.loads(json.dumps(plain(given)))
     except (TypeError, ValueError) as error:
         raise SnaketuneError(f"config: {error}. Use numbers, text, lists and mappings.") from None
-    return _loaded(raw, getattr(given, "places", {}))
+    loaded = _loaded(raw, getattr(given, "places", {}))
+    return loaded._replace(file_digest=getattr(given, "file_digest", ""))
 
 
 def _loaded(raw: dict[str, Any], places: Mapping[KeyPath, str]) -> Loaded:

@@ -13,9 +13,7 @@ from pathlib import Path
 
 from snaketune.backends.local import LocalBackend
 from snaketune.backends.registry import all_backends
-from snaketune.backends.tracker import Tracker
 from snaketune.config.load import Loaded
-from snaketune.driver import console
 from snaketune.driver.lifecycle import cancel_jobs
 from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
@@ -23,6 +21,7 @@ from snaketune.errors import SnaketuneError
 from snaketune.prepare.git_state import GitState
 from snaketune.prepare.inputs import fingerprints, tell_of_changes
 from snaketune.prepare.script_checks import refuse_unworkable
+from snaketune.report import console
 from snaketune.report.files import ResultFiles
 from snaketune.stderr import say
 from snaketune.store import records, snapshots
@@ -50,8 +49,7 @@ class Driver:
             self._release()
             raise
         self.results = ResultFiles(Path(self.config.results_dir))
-        self.context = Context(self.config, Tracker(all_backends(local), say), say)
-        self.engine = Engine(self.sweep, self.context, self.results)
+        self.engine = Engine(self.sweep, all_backends(local), self.results)
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
@@ -68,7 +66,7 @@ class Driver:
             code = partial(str, git() or "")
         slots = min(self.sweep.config.search.parallel, context.most_in_flight)
         refuse_unworkable(self.config, slots, str(workdir))
-        if self.plan.new and (misfits := self.sweep.misfits()):
+        if self.plan.new and (misfits := self.sweep.tuner.ranking.misfits()):
             numbers = ", ".join(str(setting.first.number) for setting in misfits[:10])
             say(
                 f"{len(misfits)} earlier setting(s) do not fit the space (trial {numbers}). "
@@ -76,7 +74,7 @@ class Driver:
             )
         inputs = fingerprints(self.config)
         tell_of_changes(self.plan.used_inputs, inputs)
-        context = replace(context, config=self.sweep.config, code=code)
+        context = replace(context, code=code)
         drawer = ThreadPoolExecutor(1, "draws")
         return replace(context, workdir=os.path.realpath(workdir), inputs=inputs, drawer=drawer)
 
@@ -118,7 +116,7 @@ class Driver:
         """From any thread. Unless they are cancelled, the jobs run on."""
         self._cancel |= cancel
         self.is_leaving = True
-        self.context.tracker.wake.set()
+        self.engine.context.tracker.wake.set()
 
     def wait(self, seconds: float | None = None) -> None:
         self._thread.join(seconds)
@@ -128,7 +126,7 @@ class Driver:
         with self.engine.ticked:
             self.engine.ticked.wait_for(lambda: self._is_over or self.engine.is_idle)
         self.is_leaving = True
-        self.context.tracker.wake.set()
+        self.engine.context.tracker.wake.set()
         self.wait()
 
     def _run(self) -> None:
@@ -149,7 +147,7 @@ class Driver:
         except Exception as error:
             self.error = self.error or error
         try:
-            self.context.tracker.close()
+            self.engine.context.tracker.close()
             self._last_words()
         except Exception as error:
             if self.error and not self._collected and str(error) != str(self.error):

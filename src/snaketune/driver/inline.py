@@ -2,15 +2,12 @@
 
 import os
 import signal
+from dataclasses import replace
 
 from snaketune.backends.local import LocalBackend
 from snaketune.backends.registry import all_backends
-from snaketune.backends.tracker import Tracker
-from snaketune.clock import Clock
 from snaketune.config.load import validate
-from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
-from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import Handover
 from snaketune.model.resources import Resources
@@ -18,6 +15,7 @@ from snaketune.prepare.environments import Environment
 from snaketune.stderr import say
 from snaketune.store import records
 from snaketune.store.tree import Tree
+from snaketune.sweeps.sweep import Sweep
 
 
 def run_inline(run_file: str, stage: str, number: str, cores: str) -> None:
@@ -32,10 +30,11 @@ def run_inline(run_file: str, stage: str, number: str, cores: str) -> None:
     # The job's size may come from set-threads, and not from the config.
     most = needs[stage].get("cpus", 1) if stage in config.stages.fan_outs else int(cores)
     needs[stage]["cpus"] = min(most, int(cores))
-    context = Context(
-        config,
-        Tracker(all_backends(LocalBackend(int(cores), lease_gpus=False)), say),
-        say,
+    sweep = Sweep(config, run.config, tree, say)
+    sweep.refresh(sweep.trial(draw))
+    engine = Engine(sweep, all_backends(LocalBackend(int(cores), lease_gpus=False)))
+    context = replace(
+        engine.context,
         resources={
             name: Resources(**own)._replace(queue_timeout=None) for name, own in needs.items()
         },
@@ -46,8 +45,5 @@ def run_inline(run_file: str, stage: str, number: str, cores: str) -> None:
         code=lambda: run.code,
         inside_job=True,
     )
-    sweep = Sweep(config, run.config, tree, Clock())
-    sweep.update(sweep.trial(draw))
-    engine = Engine(sweep, context)
     engine.begin(context, [draw.number], draw=False)
     engine.run(until=lambda: engine.is_idle)

@@ -5,18 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from snaketune.backends.registry import all_backends
-from snaketune.backends.tracker import Tracker
-from snaketune.clock import Clock
 from snaketune.driver.driver_job import Chain
-from snaketune.engine.context import Context
 from snaketune.engine.loop import Engine
-from snaketune.engine.sweep import Sweep
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.model.records import Holder, Request
 from snaketune.report.phrases import prospect
 from snaketune.store.locks import second_look
 from snaketune.store.tree import Tree
+from snaketune.sweeps.sweep import Sweep
 from snaketune.sweeps.view import View
 from snaketune.tuning.steering import steering_of
 
@@ -93,8 +90,9 @@ def _obey(engine: Engine, deadline: float) -> None:
 def _engine(view: View, say: Callable[[str], None]) -> Iterator[Engine]:
     """One that starts nothing."""
     now = View.read(view.config, view.raw_config, view.tree)
-    sweep = Sweep(view.config, view.raw_config, view.tree, Clock())
+    sweep = Sweep(view.config, view.raw_config, view.tree, say)
     for outcome in now.outcomes:
-        sweep.take(outcome)
-    with closing(Tracker(all_backends(), say)) as tracker:
-        yield Engine(sweep, Context(view.config, tracker, say))
+        sweep.record(outcome)
+    engine = Engine(sweep, all_backends())
+    with closing(engine.context.tracker):
+        yield engine

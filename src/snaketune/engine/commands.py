@@ -1,63 +1,74 @@
 """Carries out the requests under tune/requests/, and answers each."""
 
-from typing import TYPE_CHECKING
-
-from snaketune.engine.cleaner import refusal
-from snaketune.model.records import DAMAGED, Request
+from snaketune.engine.work import Work
+from snaketune.model.ends import Verdict
+from snaketune.model.records import DAMAGED, KILLED, Request
 from snaketune.policy.outcomes import Outcome
 from snaketune.report.phrases import counted, prospect
+from snaketune.sweeps.cleaning import refusal
+from snaketune.sweeps.sweep import Sweep
 
-if TYPE_CHECKING:
-    from snaketune.engine.loop import Engine
+_KILL = Verdict("pruned", KILLED, "killed with 'snaketune kill'")
 
 
-def obey(engine: "Engine") -> None:
+def obey(sweep: Sweep, work: Work) -> None:
     """A request is answered once it has taken effect, so a new driver does the rest."""
-    requests, sweep = engine.sweep.tree.requests, engine.sweep
-    if requests.refresh():
-        sweep.steer()
-        engine.reconsider()
+    requests = sweep.tree.requests
     dying: set[int] = set()
     for number in requests.unanswered:
         request = requests.all[number]
         outcomes = [sweep.outcomes[trial] for trial in request.trials if trial in sweep.outcomes]
-        if request.kind == "kill":
-            dying.update(outcome.number for outcome in outcomes if engine.kill(outcome.number))
+        for outcome in outcomes:
+            if request.kind == "kill" and outcome.is_open:
+                work.take_up(outcome.number).halt(_KILL)
+                dying.add(outcome.number)
         if dying.intersection(request.trials):
             continue
-        lines = _retry(engine, outcomes) if request.kind == "retry" else _effect(engine, request)
+        if request.kind == "retry":
+            lines = _retry(sweep, work, outcomes)
+        elif request.kind == "kill":
+            lines = list(map(_after_a_kill, outcomes))
+        else:
+            lines = _effect(sweep, work, request)
         requests.answer(number, "\n".join(lines))
-        if lines and engine.is_live:
-            engine.context.say("\n".join(lines))
+        if lines and work.is_live:
+            work.context.say("\n".join(lines))
 
 
-def _retry(engine: "Engine", outcomes: list[Outcome]) -> list[str]:
+def _retry(sweep: Sweep, work: Work, outcomes: list[Outcome]) -> list[str]:
     lines = []
+    named = {outcome.number for outcome in outcomes}
     for outcome in outcomes:
-        if why := refusal(engine.sweep.trial(outcome.draw), outcome.stage):
+        if why := refusal(sweep.trial(outcome.draw), outcome.stage):
             lines.append(why)
             continue
-        is_open = engine.sweep.outcomes[outcome.number].is_open
-        if not is_open and outcome.status != "done" and outcome.cause != DAMAGED:
-            others = set(engine.run_again(outcome.number)) - {own.number for own in outcomes}
-            lines += [f"Reopened trial {n}, which shares {outcome.stage}." for n in sorted(others)]
+        repeats = sweep.tuner.retried_with(outcome)
+        for trial in [outcome, *repeats]:
+            now = sweep.outcomes[trial.number]
+            if now.is_open or now.status == "done" or now.cause == DAMAGED:
+                continue
+            if why := refusal(sweep.trial(trial.draw), trial.stage):
+                lines.append(why)
+                continue
+            others = set(work.run_again(trial.number)) - named - {trial.number}
+            lines += [f"Reopened trial {n}, which shares {trial.stage}." for n in sorted(others)]
+            if trial.number not in named:
+                lines.append(f"Reopened trial {trial.number}, a repeat of trial {outcome.number}.")
         lines.append(f"Reopened trial {outcome.number} at {outcome.stage}.")
-    return [*lines, "The driver takes that up." if engine.is_live else "Run snakemake."]
+    return [*lines, "The driver takes that up." if work.is_live else "Run snakemake."]
 
 
-def _effect(engine: "Engine", request: Request) -> list[str]:
-    sweep = engine.sweep
-    if request.kind == "kill":
-        ended = [sweep.outcomes[number] for number in request.trials if number in sweep.outcomes]
-        return [
-            f"Killed trial {own.number} in {own.stage}. 'snaketune retry {own.number}' undoes that."
-            if own.status == "pruned"
-            else f"Trial {own.number} had ended already: it is {own.status}."
-            for own in ended
-        ]
-    lines = [prospect(request, sweep.steering.paused, engine.is_live)]
-    if request.kind == "pause" and engine.is_live:
-        lines.append(f"In flight, and going on: {counted(len(engine.in_flight), 'trial')}.")
-    if "parallel" in request.values and engine.slots < sweep.config.search.parallel:
-        lines.append(f"The driver's --jobs holds it to {engine.slots} at a time.")
+def _after_a_kill(outcome: Outcome) -> str:
+    number = outcome.number
+    if outcome.status == "pruned":
+        return f"Killed trial {number} in {outcome.stage}. 'snaketune retry {number}' undoes that."
+    return f"Trial {number} had ended already: it is {outcome.status}."
+
+
+def _effect(sweep: Sweep, work: Work, request: Request) -> list[str]:
+    lines = [prospect(request, sweep.steering.paused, work.is_live)]
+    if request.kind == "pause" and work.is_live:
+        lines.append(f"In flight, and going on: {counted(len(work.in_flight), 'trial')}.")
+    if "parallel" in request.values and work.slots < sweep.config.search.parallel:
+        lines.append(f"The driver's --jobs holds it to {work.slots} at a time.")
     return list(filter(None, lines))

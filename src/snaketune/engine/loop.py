@@ -1,75 +1,102 @@
 """The engine. `Engine.tick` is all that a sweep does next."""
 
+import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from typing import TypeVar
 
 from snaketune import faults
-from snaketune.driver import console
+from snaketune.backends.backend import Backend
+from snaketune.backends.tracker import Tracker
 from snaketune.engine import commands
-from snaketune.engine.cleaner import Cleaner, refusal
+from snaketune.engine.bad_nodes import BadNodes
+from snaketune.engine.cleaner import Cleaner
 from snaketune.engine.context import Context
-from snaketune.engine.pruner import Pruner
-from snaketune.engine.racer import Racer
-from snaketune.engine.sharing import UNNEEDED, SharedWork
-from snaketune.engine.sweep import Sweep
+from snaketune.engine.curve_feed import CurveFeed
+from snaketune.engine.drawer import Drawer, Drawing
+from snaketune.engine.feed import Feed
+from snaketune.engine.flow_feed import FlowFeed
+from snaketune.engine.stage_run import StageRun
 from snaketune.engine.trial import LiveTrial
+from snaketune.engine.work import Phase, Work
 from snaketune.errors import SnaketuneError
-from snaketune.model.ends import Verdict
-from snaketune.model.records import KILLED, SET_ASIDE, Draw, Notices, StopRequest
+from snaketune.model.records import StopRequest
+from snaketune.policy.outcomes import Outcome
+from snaketune.report import console
 from snaketune.report.files import ResultFiles
 from snaketune.store.index import line_of
+from snaketune.sweeps.sweep import Sweep
 
-_LONGEST_PAUSE, _SHORTEST_PAUSE = 0.5, 0.02
-_TRIALS_A_TICK = 100
+T = TypeVar("T", LiveTrial, StageRun)
+
+_LONGEST_PAUSE = 0.5
+_SHORTEST_PAUSE = 0.02
+# A tick leaves the rest for the next after this much, so that a stop is heard in time.
+_MOST_A_STEP = 100
+_SECONDS_A_STEP = 1.0
+# Soon enough for a user at a terminal, at two listings each time.
+_REQUEST_SECONDS = 1.4
+_LONGEST_WAIT_FOR_NEWS = 2.0
 _TABLE_SECONDS = 10.0
-_SHELVE_AFTER = 30.0
-_STOPPED = Verdict("interrupted", "stopped", "the sweep was stopped")
-_KILLED = Verdict("pruned", KILLED, "killed with 'snaketune kill'")
+# Writing the table may take one part in this many of the driver's time.
+_TABLE_REST = 200
+# A scheduler still writes to a job's files for a while after it has ended.
+_TIDY_AFTER = 30.0
+_FIRST_JOBS_SECONDS = 2.0
+_WARNING_SECONDS = 600.0
+_POLL_WHILE_CANCELLING = 0.5
 
 
 class Engine:
     """It keeps nothing that the records lack, so a new one goes on where a killed one stopped."""
 
-    def __init__(self, sweep: Sweep, context: Context, results: ResultFiles | None = None) -> None:
-        self.sweep, self.context, self._results = sweep, context, results
-        self.in_flight: dict[int, LiveTrial] = {}
+    def __init__(
+        self,
+        sweep: Sweep,
+        backends: Mapping[str, Backend],
+        results: ResultFiles | None = None,
+        tell_of_schedulers: Callable[[str], None] | None = None,
+    ) -> None:
+        self.sweep = sweep
+        tracker = Tracker(backends, tell_of_schedulers or sweep.say, sweep.clock)
+        context = Context(sweep.config, tracker, sweep.say, clock=sweep.clock)
+        self.work = Work(sweep, context, self._on_trial_end)
         self.stop_request: StopRequest | None = None
-        self.is_live = self.cancelling = False
-        """From `begin` until there is nothing left to do."""
         self.ticked = threading.Condition()
         """Other threads hold it to read the engine's state."""
-        self._waiting: deque[int] = deque()
-        self._shared, self._cleaner = SharedWork(sweep), Cleaner(sweep, context.say)
-        self._ended: deque[tuple[float, int]] = deque()
-        self._drawing = self._may_draw = self._table_is_stale = False
-        self._next_draw: Future[Draw | None] | None = None
-        self._pruner, self._notices = Pruner(sweep, context.say), Notices()
-        self._racer = Racer(sweep, context.say)
+        self._results = results
+        self._drawer = Drawer(sweep)
+        self._cleaner = Cleaner(sweep)
+        self._bad_nodes = BadNodes(sweep, self.work)
+        self._feeds: list[Feed] = []
+        self._untidy: deque[tuple[float, int]] = deque()
+        self._table_is_stale = False
         self._due = dict.fromkeys(["requests", "news", "warning", "recovery"], 0.0)
-        self._due["table"] = context.clock.elapsed() + _TABLE_SECONDS
+        self._due["table"] = sweep.clock.elapsed() + _TABLE_SECONDS
 
     def tick(self) -> None:
-        for step in (
+        steps = (
             self._read_requests,
             self._hear_runners,
             self.context.tracker.step,
+            self._stop_trials,
+            self._advance_runs,
             self._advance_trials,
-            self._set_bad_places_aside,
-            self._prune,
+            self._set_bad_nodes_aside,
+            self._feed_the_tuner,
             self._fill_a_slot,
             self._cleaner.look,
-            self._shelve_ended_trials,
+            self._tidy_and_index,
             self._write_the_table,
-            self._tell_of_doubts,
-        ):
-            self._safely(step)
-        self.is_live &= not self.is_idle
+            self._warn_of_long_waits,
+        )
+        faults.without_waiting(lambda: list(map(self._safely, steps)))
+        if self.work.is_live and self.is_idle:
+            self.work.phase = Phase.STANDING_BY
 
     def run(self, until: Callable[[], object]) -> None:
         wake = self.context.tracker.wake
@@ -83,199 +110,169 @@ class Engine:
 
     # What the driver and the user's commands ask of it.
 
-    def begin(self, context: Context, numbers: list[int], draw: bool) -> None:
-        """Take up these open trials, those with jobs first, and then new ones."""
-        self.context, self.is_live = context, True
-        self._due["doubts"] = context.clock.elapsed() + 2
-        fresh = {*numbers, *self._waiting} - self.in_flight.keys()
-        self._waiting = deque(sorted(fresh, key=lambda n: (not self.sweep.outcomes[n].activity, n)))
-        self._drawing = self._may_draw = draw
+    @property
+    def context(self) -> Context:
+        """It starts nothing, until `begin` is given a copy that names stages and resources."""
+        return self.work.context
+
+    def begin(self, context: Context, numbers: Iterable[int], draw: bool) -> None:
+        """Take up these open trials, and then new ones."""
+        sweep = self.sweep
+        self.work.begin(replace(context, config=sweep.config), numbers)
+        self._due["long waits"] = sweep.clock.elapsed() + _FIRST_JOBS_SECONDS
+        if draw:
+            self._drawer.start()
         if not context.inside_job:
-            self._shared.halt(UNNEEDED, context)
+            sweep.tuner.on_begin()
             self._cleaner.begin()
+            self._feeds = [FlowFeed(sweep, stage) for stage in sweep.tuner.flow_stages]
+            if sweep.tuner.reads_curves:
+                self._feeds.append(CurveFeed(sweep))
         context.tracker.wake.set()
-
-    def reconsider(self) -> None:
-        """The config may have been changed, and there may be more to draw."""
-        self.context = replace(self.context, config=self.sweep.config)
-        if self.is_live and self.context.may_draw and not self.cancelling:
-            self._drawing = self._may_draw = True
-            self.sweep.undrawn()
-
-    def run_again(self, number: int, cause: str = "", reason: str = "") -> list[int]:
-        self._waiting += (numbers := self.sweep.reopen(number, Verdict("retry", cause, reason)))
-        self.reconsider()
-        return numbers
-
-    def kill(self, number: int) -> bool:
-        """False once the trial has ended."""
-        if is_open := self.sweep.outcomes[number].is_open:
-            with suppress(ValueError):
-                self._waiting.remove(number)
-            self._take_up(number).halt(_KILLED)
-        return is_open
 
     def cancel(self) -> None:
         """End every job, at no cost in retries."""
-        self.cancelling, self._drawing, self._next_draw = True, False, None
-        self._may_draw, self.context.tracker.soonest_poll = False, 0.5
-        self._waiting.clear()
+        self.context.tracker.soonest_poll = _POLL_WHILE_CANCELLING
+        self._drawer.stop()
         self._cleaner.stop()
-        for outcome in list(self.sweep.outcomes.values()):
-            if outcome.is_open or outcome.activity:
-                self._take_up(outcome.number).halt(_STOPPED)
-        self._shared.halt(_STOPPED, self.context)
+        self._feeds = []
+        self.work.cancel()
 
     def is_through(self, stage: str | None = None) -> bool:
-        """Whether no trial has yet to pass this stage. With no stage, whether drawing is over."""
-        if stage is None or self._drawing:
-            return not self._drawing
-        place = self.sweep.stages.index(stage)
-        numbers = [*self.in_flight, *self._waiting]
-        return all(self.sweep.outcomes[number].passed > place for number in numbers)
+        """Return whether every trial has passed this stage, or with no stage, has been drawn."""
+        if self._drawer.state is not Drawing.OVER:
+            return False
+        if stage is None:
+            return True
+        index = self.sweep.stages.index(stage)
+        numbers = [*self.work.in_flight, *self.work.waiting]
+        return all(self.sweep.outcomes[number].passed > index for number in numbers)
 
     @property
     def is_idle(self) -> bool:
-        has_work = self._drawing or any(self._all_work()) or self._cleaner.is_busy
-        return not (has_work or (self._waiting and self.is_live))
-
-    @property
-    def slots(self) -> int:
-        return min(self.sweep.config.search.parallel, self.context.most_in_flight)
+        is_drawing = self._drawer.state is not Drawing.OVER
+        return self.work.is_done and not is_drawing and not self._cleaner.is_busy
 
     def pause(self) -> float:
-        """How long nothing needs doing, unless a job has news."""
-        now = self.context.clock.elapsed()
+        """Return how long nothing needs doing, unless a job has news."""
+        work, now = self.work, self.sweep.clock.elapsed()
         if now < self._due["recovery"]:
             return _LONGEST_PAUSE
-        draws = self._may_draw and not self._next_draw and not self.sweep.steering.paused
-        if self.is_live and len(self.in_flight) < self.slots and (self._waiting or draws):
+        if work.has_a_free_slot and (work.waiting or self._drawer.is_ready):
             return 0
         if self._cleaner.is_busy:
             return _SHORTEST_PAUSE
         dues = [
-            self._pruner.due,
-            self._racer.due,
             self._due["news"],
-            *(t.due for t in self._all_work()),
+            *[feed.due for feed in self._feeds],
+            *[run.due for run in work.runs],
+            *[trial.due for trial in work.in_flight.values()],
         ]
         return max(min(min(dues) - now, _LONGEST_PAUSE), 0)
 
     # The steps of a tick.
 
     def _read_requests(self) -> None:
-        if not self.context.inside_job and self._is_due("requests", 1.4):
-            self.stop_request = self.stop_request or self.sweep.tree.take_stop_request()
-            commands.obey(self)
+        if self.context.inside_job or not self._is_due("requests", _REQUEST_SECONDS):
+            return
+        requests = self.sweep.tree.requests
+        self.stop_request = self.stop_request or self.sweep.tree.take_stop_request()
+        if requests.refresh() or requests.unanswered:
+            self.sweep.apply_requests()
+            self.work.context = replace(self.context, config=self.sweep.config)
+            commands.obey(self.sweep, self.work)
+            self._draw_again()
 
     def _hear_runners(self) -> None:
         """One listing tells of every job that has ended, so none needs a look of its own."""
-        if self.context.clock.elapsed() < self._due["news"]:
+        if self.sweep.clock.elapsed() < self._due["news"]:
             return
-        ages = [age for trial in self._all_work() if (age := trial.bell_age) is not None]
-        self._is_due("news", min(max(min(ages, default=10) / 100, _SHORTEST_PAUSE), 2))
+        ages = [age for run in self.work.runs if (age := run.bell_age) is not None]
+        # A job that has run for long loses little by being heard of a moment late.
+        pause = max(min(ages) / 100, _SHORTEST_PAUSE) if ages else 0.1
+        self._is_due("news", min(pause, _LONGEST_WAIT_FOR_NEWS))
         for token in self.sweep.tree.take_news() if ages else ():
             self.context.tracker.notify(token)
 
+    def _stop_trials(self) -> None:
+        if self.work.is_live and not self.context.inside_job:
+            for number, verdict in self.sweep.tuner.take_stops():
+                self.work.take_up(number).halt(verdict)
+
+    def _advance_runs(self) -> None:
+        self._advance_due(self.work.runs, self.work.advance_run)
+
     def _advance_trials(self) -> None:
-        now = self.context.clock.elapsed()
-        due = [(at, trial) for trial in self._all_work() if (at := trial.due) <= now]
-        for _, trial in sorted(due, key=lambda pair: pair[0])[:_TRIALS_A_TICK]:
-            self._safely(partial(self._advance, trial))
+        self._advance_due(self.work.in_flight.values(), self.work.advance_trial)
 
-    def _set_bad_places_aside(self) -> None:
-        places, context = self.sweep.places, self.context
-        for stage in list(places.changed):
-            for place in places.judge(stage):
-                context.say(f"Warning: {place} is set aside: {places.set_aside[place]}.")
-            for number in places.victims(stage) - self.in_flight.keys():
-                outcome = self.sweep.outcomes[number]
-                needs = context.resources[stage]._replace(avoid=list(places.set_aside))
-                failed_here = (outcome.status, outcome.stage) == ("failed", stage)
-                failed_here &= not refusal(self.sweep.trial(outcome.draw), stage)
-                if failed_here and not self.cancelling and context.tracker.can_avoid(needs):
-                    context.say(f"Trial {number} runs again, since it failed there.")
-                    self.run_again(number, SET_ASIDE, "it failed in a place that is set aside")
-                places.pardon(number, stage)
-            if places.set_aside != self._notices.set_aside:
-                self.sweep.tree.post(notices := Notices(dict(places.set_aside)))
-                self._notices = notices
-            places.changed.remove(stage)
+    def _set_bad_nodes_aside(self) -> None:
+        if self._bad_nodes.look():
+            self._draw_again()
 
-    def _prune(self) -> None:
-        self._pruner.look(self.in_flight.values())
-        self._racer.look(self.in_flight.values())
+    def _feed_the_tuner(self) -> None:
+        for feed in self._feeds:
+            if feed.due <= self.sweep.clock.elapsed():
+                feed.look(self.work.runs)
 
     def _fill_a_slot(self) -> None:
         """One a tick, so that the first job starts at once and no end waits for many draws."""
-        if not self.is_live or len(self.in_flight) >= self.slots:
+        work = self.work
+        if not work.has_a_free_slot:
             return
-        if self._waiting:
-            trial = self._take_up(self._waiting[0])
-            self._waiting.popleft()
-            return self._advance(trial)
-        if self.sweep.steering.paused and self.sweep.has_more_to_draw:
-            return
-        if self._may_draw and not self._next_draw:
-            if choose := self.sweep.next_draw(self.context.say):
-                self._next_draw = self.context.start_drawing(choose, self.sweep.adviser.is_slow)
-            self._may_draw = bool(choose)
-        if self._next_draw and self._next_draw.done():
-            self.sweep.add(draw := self._next_draw.result())
-            new, self._next_draw = self._take_up(draw.number) if draw else None, None
-            if new:
-                self._advance(new)
-        # A trial in flight may yet succeed or improve, so a stop is final only without any.
-        if not self._may_draw and (not self.in_flight or not self.sweep.has_more_to_draw):
-            self._drawing = False
+        if work.waiting:
+            work.advance_trial(work.take_up(work.waiting[0]))
+        elif draw := self._drawer.draw(self.context, bool(work.in_flight)):
+            work.waiting.append(draw.number)  # there it stays if its folder cannot be read now
+            work.advance_trial(work.take_up(draw.number))
 
-    def _shelve_ended_trials(self) -> None:
-        """After a while, since a scheduler still writes to a job's files when it has ended."""
-        due = float("inf") if self.is_idle else self.context.clock.elapsed() - _SHELVE_AFTER
+    def _tidy_and_index(self) -> None:
+        due = math.inf if self.is_idle else self.sweep.clock.elapsed() - _TIDY_AFTER
         lines = []
-        while self._ended and self._ended[0][0] <= due:
-            trial = self.sweep.trial(self.sweep.outcomes[self._ended.popleft()[1]].draw)
+        while self._untidy and self._untidy[0][0] <= due:
+            _, number = self._untidy.popleft()
+            trial = self.sweep.trial(self.sweep.outcomes[number].draw)
             lines.append(line_of(trial.state, trial.shelve()))
         self.sweep.tree.index.append(lines)
 
     def _write_the_table(self) -> None:
-        """Without the pickle, of which a week-long sweep would leave hundreds."""
-        if self._results and self._table_is_stale and not self.is_idle:
-            began = self.context.clock.elapsed()
-            if self._is_due("table", _TABLE_SECONDS):
-                with suppress(OSError, SnaketuneError):  # the next one may get through
-                    self._results.write(self.sweep.fresh_view(self.in_flight), with_pickle=False)
-                    self._table_is_stale = False
-                self._due["table"] += 200 * (self.context.clock.elapsed() - began)
+        """Leave out the pickle, of which a week-long sweep would leave hundreds."""
+        if not self._results or not self._table_is_stale or self.is_idle:
+            return
+        began = self.sweep.clock.elapsed()
+        if self._is_due("table", _TABLE_SECONDS):
+            with suppress(OSError, SnaketuneError):  # the next one may get through
+                self._results.write(self.sweep.fresh_view(self.work.in_flight), with_pickle=False)
+                self._table_is_stale = False
+            self._due["table"] += _TABLE_REST * (self.sweep.clock.elapsed() - began)
 
-    def _tell_of_doubts(self) -> None:
-        """Once, and only when the first jobs are out."""
-        if self.is_live and self._is_due("doubts", float("inf")):
+    def _warn_of_long_waits(self) -> None:
+        """Do it once, and only when the first jobs are out."""
+        if self.work.is_live and self._is_due("long waits", math.inf):
             self.context.tell_of_doubts()
 
-    def _advance(self, trial: LiveTrial) -> None:
-        if not trial.advance():
-            return
-        if trial in self._shared.waiters:
-            return self._shared.ended(trial)
-        outcome = self.sweep.outcomes[trial.number]
-        if outcome.cause == KILLED:
-            self._shared.halt(UNNEEDED, self.context, self.sweep.keys_of(outcome))
-        del self.in_flight[trial.number]
-        self._may_draw, self._table_is_stale = self._drawing, True
+    def _on_trial_end(self, outcome: Outcome) -> None:
+        self._drawer.on_trial_end()
+        self._table_is_stale = True
         if not outcome.is_open and not self.context.inside_job:
-            self._ended.append((self.context.clock.elapsed(), trial.number))
-            if self.is_live and not self.cancelling:
+            self._untidy.append((self.sweep.clock.elapsed(), outcome.number))
+            if self.work.is_live:
                 self.context.say(console.trial_line(outcome, self.sweep))
 
-    def _take_up(self, number: int) -> LiveTrial:
-        if number not in self.in_flight:
-            stored, gate = self.sweep.trial(self.sweep.outcomes[number].draw), self._pruner.gate
-            self.in_flight[number] = LiveTrial(stored, self.sweep, self.context, self._shared, gate)
-        return self.in_flight[number]
+    def _draw_again(self) -> None:
+        """The config has changed or a trial was reopened, so there may be more to draw."""
+        if self.work.is_live and self.context.may_draw:
+            self._drawer.start()
+            self.sweep.undrawn()
 
-    def _all_work(self) -> Iterator[LiveTrial]:
-        return chain(self._shared.waiters, self.in_flight.values())
+    def _advance_due(self, all_of_them: Iterable[T], advance: Callable[[T], None]) -> None:
+        """Advance the longest overdue first, for as long as a step may take."""
+        clock = self.sweep.clock
+        now = clock.elapsed()
+        due = sorted((one for one in all_of_them if one.due <= now), key=lambda one: one.due)
+        for one in due[:_MOST_A_STEP]:
+            self._safely(partial(advance, one))
+            if clock.elapsed() > now + _SECONDS_A_STEP:
+                return
 
     def _safely(self, step: Callable[[], None]) -> None:
         """Each step can be cut short at any file, and taken again."""
@@ -284,11 +281,13 @@ class Engine:
         except (OSError, faults.CannotWrite) as error:
             if not faults.is_passing(error):
                 raise
-            self._due["recovery"] = self.context.clock.elapsed() + _LONGEST_PAUSE
-            if self._is_due("warning", 600):
+            self._due["recovery"] = self.sweep.clock.elapsed() + _LONGEST_PAUSE
+            if self._is_due("warning", _WARNING_SECONDS):
                 self.context.say(f"Warning: the file system fails, and is asked again: {error}")
 
     def _is_due(self, step: str, every: float) -> bool:
-        if due := (now := self.context.clock.elapsed()) >= self._due[step]:
-            self._due[step] = now + every
-        return due
+        now = self.sweep.clock.elapsed()
+        if now < self._due[step]:
+            return False
+        self._due[step] = now + every
+        return True

@@ -25,7 +25,7 @@ from snaketune.model.search import MAX_TRIALS, Constraint, Objective, Search
 from snaketune.model.searching import check_search, count_settings
 from snaketune.model.sources import Source
 from snaketune.model.stages import Flows, Stage
-from snaketune.params import Params, flatten
+from snaketune.params import Params, flatten, params_hash
 from snaketune.search.space import Space
 from snaketune.search.syntax import ARGUMENTS, parse_space
 
@@ -101,6 +101,19 @@ class Config(Section):
             return -(-search.trials // search.repeats) * search.repeats
         most = MAX_TRIALS // search.repeats + 1
         return count_settings(self, most) * search.repeats
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """By stage, a digest of all in the config that decides what its numbers mean."""
+        found = {}
+        for name, stage in self.stages.by_name.items():
+            takes_best = getattr(stage.sources.get("results"), "take", "") == "best"
+            around = {
+                "params": [self.params_format, self.params_base],
+                "objective": self.objective[0].model_dump() if takes_best else None,
+            }
+            found[name] = f"{stage.digest}.{params_hash(around)[:8]}"
+        return found
 
     def fits(self, params: Params) -> bool:
         """Whether a trial's parameters lie in today's space."""

@@ -87,8 +87,8 @@ class SavedConfig(NamedTuple):
     """By stage, the digest of the command for those ends that have none."""
     finished_before: Mapping[str, Sequence[int]] = {}
     """By stage, the trials that had finished when it was added to the end of the config."""
-    files: Mapping[str, str] = {}
-    """A digest of what each config file said, by its path from the tune folder."""
+    file_digest: str = ""
+    """Of what the config files said, before any override."""
 
 
 class Redo(NamedTuple):

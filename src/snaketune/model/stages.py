@@ -68,13 +68,28 @@ DEFINITIONS = {
     "another command": ("command", "function", "submit_file", "range"),
     "with other extra_params or flag_style": ("extra_params", "flag_style"),
     "with another 'results'": ("results",),
+    "with another setup, conda, container or cwd": ("setup", "conda", "container", "cwd"),
 }
-"""The keys of a stage that decide what its numbers mean, by how a trial ran if they differ."""
+"""Some keys that decide what a stage's numbers mean, by how a trial ran if they differ."""
+HARMLESS = {
+    *("cpus", "gpus", "mem", "max_mem", "shards"),
+    *("timeout", "queue_timeout", "silence_timeout", "kill_grace", "retries"),
+    *("only_if", "race", "progress"),  # they only decide who runs to the end
+    "input",  # each path has a fingerprint of its own
+}
+"""Every other key counts as part of the stage."""
+_OTHER_DIFFERENCES = (
+    "with other keys, such as inputs, uses or max_failed,",
+    "with another params_format, params_base or objective for 'take: best'",
+)
 
 
 def difference(digest: str, other: str) -> str:
-    pairs = zip(DEFINITIONS, digest.split("."), other.split("."), strict=False)
-    return next((words for words, one, another in pairs if one != another), "")
+    """Return how a trial ran, if two fingerprints differ in a part that both have."""
+    parts = zip(
+        (*DEFINITIONS, *_OTHER_DIFFERENCES), digest.split("."), other.split("."), strict=False
+    )
+    return next((words for words, one, another in parts if one != another), "")
 
 
 class Stage(Section):
@@ -127,10 +142,13 @@ class Stage(Section):
 
     @cached_property
     def digest(self) -> str:
-        """A part for each of `DEFINITIONS`, to tell later which has changed."""
+        """A part for each of `DEFINITIONS` and one for the rest, to tell which has changed."""
         given = self.model_dump(mode="json", exclude_defaults=True)
-        parts = ({key: given.get(key) for key in keys} for keys in DEFINITIONS.values())
-        return ".".join(params_hash(part)[:8] for part in parts)
+        # A range's shards are its flows, so there their number shapes the results.
+        harmless = HARMLESS - {"shards"} if "range" in given else HARMLESS
+        parts = [{key: given.pop(key, None) for key in keys} for keys in DEFINITIONS.values()]
+        rest = {key: value for key, value in given.items() if key not in harmless}
+        return ".".join(params_hash(part)[:8] for part in (*parts, rest))
 
     @model_validator(mode="after")
     def _sensible_needs(self) -> Self:

@@ -6,9 +6,9 @@ from itertools import pairwise
 from struct import Struct
 from typing import Any, Literal, NamedTuple
 
-from snaketune.model.ends import End
+from snaketune.model.ends import End, Verdict
 from snaketune.model.record_kinds import TaskRecord
-from snaketune.model.records import Draw
+from snaketune.model.records import GATE, Draw
 
 
 class Attempt(NamedTuple):
@@ -39,6 +39,17 @@ class Position(NamedTuple):
     @property
     def ends(self) -> list[End]:
         return [attempt.end for attempt in self.round if attempt.end]
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether that stage has been tried, or the user has asked for a try."""
+        return any(not attempt.end or attempt.end.outcome != "redo" for attempt in self.round)
+
+    @property
+    def skipped(self) -> Verdict | None:
+        """Why the stage before was left out, if it was. Nothing can build on such a stage."""
+        last = next(reversed(self.done.values()), None)
+        return last.verdict if last and last.cause == GATE else None
 
 
 class Trial(NamedTuple):

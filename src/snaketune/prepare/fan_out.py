@@ -14,9 +14,9 @@ from snaketune.model.stage_files import submit_record_of
 from snaketune.model.stages import Flows
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.ranges import split_range
+from snaketune.search.races import shuffled
 from snaketune.store import packed, records
 from snaketune.store.folder import MAX_FLOWS, TrialFolder
-from snaketune.tuning.racing import shuffled
 
 
 class NoFlows(SnaketuneError):

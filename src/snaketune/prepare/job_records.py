@@ -117,7 +117,7 @@ def open_attempt(
             home=project if spec.cwd == "trial" else "",
             submitted_in=folder.path,
         ),
-        version=Version(spec.digest, setting.code, setting.inputs),
+        version=Version(config.fingerprints[stage], setting.code, setting.inputs),
     )
     if isinstance(spec, Metric):
         job = _as_one_task(job, spec, trial, config, this)

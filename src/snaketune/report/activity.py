@@ -13,9 +13,10 @@ def expected_trials(view: View) -> int:
     """The config's total, unless the space holds fewer or the sweep already has more."""
     config = view.config
     repeats = config.search.repeats
-    total = config.total + repeats * len(view.steering.added)
+    total = view.tuner.budget.total
     if len(view.outcomes) < total and config.search_space.finite:
-        total = min(total, repeats * count_settings(config, total // repeats))
+        outside = sum(len(s.trials) for s in view.ranking.settings if not s.in_space)
+        total = min(total, outside + repeats * count_settings(config, total // repeats))
     return max(total, len(view.outcomes))
 
 

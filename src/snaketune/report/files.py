@@ -4,12 +4,13 @@ import json
 import os
 import pickle
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from snaketune.faults import patiently
 from snaketune.model.records import Owner
+from snaketune.policy.outcomes import Outcome
 from snaketune.report.table import csv_text, data_frame, lazy_table
 from snaketune.store import records
 from snaketune.store.tree import Tree
@@ -27,7 +28,14 @@ class ResultFiles:
         self._folder = folder
         self._last_table = self._read(TABLE)
 
-    def other_owner(self, tree: Tree, hashes: Collection[str]) -> str | None:
+    def overwriting_warning(self, tree: Tree, outcomes: Iterable[Outcome]) -> str | None:
+        owner = self._other_owner(tree, {outcome.draw.hash for outcome in outcomes})
+        return owner and (
+            f"Warning: {self._folder} holds the results of {owner}, which this one will "
+            "overwrite. Give each its own 'results_dir'; running that one writes them again."
+        )
+
+    def _other_owner(self, tree: Tree, hashes: Collection[str]) -> str | None:
         """What to call the other sweep whose results lie here, if any do."""
         if not self._last_table:
             return None

@@ -30,7 +30,7 @@ from snaketune.search.space import Constant
 from snaketune.store import records
 from snaketune.store.curves import Curve, reader_of
 from snaketune.sweeps.view import View
-from snaketune.tuning.pruning import trainings_of
+from snaketune.tuning.curves import trainings_of
 from snaketune.tuning.ranking import Setting
 
 _MARK = "snaketune_config"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 from snaketune.model.records import Request
+from snaketune.model.search import Constraint
 from snaketune.params import spell
 from snaketune.policy.outcomes import Outcome, Status
 from snaketune.tuning.ranking import Ranking, Setting
@@ -34,7 +35,19 @@ def listed(names: Sequence[object], most: int = 8) -> str:
 def measured(setting: Setting, metric: str) -> str:
     """The metric's value; with repeats, its mean and its standard deviation."""
     spread = setting.spread.get(metric)
-    return brief(setting.metrics[metric], 6) + ("" if spread is None else f" ± {spread:.2g}")
+    value = brief(setting.metrics[metric], 6) + ("" if spread is None else f" ± {spread:.2g}")
+    return f"{value} ({setting.remark})" if setting.remark else value
+
+
+def breaking_seeds(setting: Setting, constraints: Sequence[Constraint]) -> list[str]:
+    """Return a line for each repeat that breaks a constraint which the mean meets."""
+    return [
+        f"The mean meets the constraint on {limit.metric}, but seed {trial.draw.params['seed']} "
+        f"(trial {trial.number}) breaks it with {brief(trial.metrics[limit.metric], 6)}."
+        for trial in setting.breaking
+        for limit, violation in zip(constraints, trial.violations, strict=True)
+        if violation > 0
+    ]
 
 
 def trials_of(setting: Setting) -> str:
@@ -53,6 +66,15 @@ def beyond_the_best(ranking: Ranking, metric: str) -> str:
     if outside and ranking.best:
         score = f"{trials_of(outside)}, {metric} {measured(outside, metric)}"
         return f"A better result lies outside today's space: {score}."
+    in_space = [setting for setting in ranking.settings if setting.in_space]
+    if not ranking.best and any(setting.losses for setting in in_space):
+        return "No trial meets the constraints, so there is no best. Loosen them, or run more."
+    if outside and in_space:
+        failed = sum(len(setting.failed) for setting in in_space)
+        failures = f" {counted(failed, 'trial')} in it failed: see 'snaketune status'."
+        return "Nothing in today's space has a result, so there is no best." + failures * bool(
+            failed
+        )
     if outside:
         return (
             "No finished trial fits today's space, so there is no best. Raise search.trials to run "

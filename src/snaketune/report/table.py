@@ -58,6 +58,8 @@ def lazy_table(view: View) -> tuple[list[str], Iterator[Row]]:
             row.update(_times([span for span in spans if span.stage == stage], stage))
         setting = view.ranking.setting_of(outcome)
         row["in_space"] = setting.in_space
+        if setting.remark and outcome.status == "done":
+            row["reason"] = f"of its setting's repeats, {setting.remark}"
         if config.constraints and outcome.status == "done":
             violations = setting.violations or outcome.violations
             row["feasible"] = all(violation <= 0 for violation in violations)

@@ -61,7 +61,9 @@ class Invocation:
                 if (path := internals.with_prefix(self.workflow, getattr(loaded.config, key)))
                 != getattr(loaded.config, key)
             }
-            loaded = load.from_mapping({**loaded.raw, **moved}) if moved else loaded
+            if moved:
+                digest = loaded.file_digest
+                loaded = load.from_mapping({**loaded.raw, **moved})._replace(file_digest=digest)
             for other in self.sweeps.values():
                 if other.loaded.raw == loaded.raw:
                     return other

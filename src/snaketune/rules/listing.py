@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from snaketune.engine.sweep import Sweep
 from snaketune.sweeps.load_sweep import Plan
+from snaketune.sweeps.sweep import Sweep
 
 WINDOW = 200
 """How many trials are listed."""
@@ -58,10 +58,11 @@ def _trials(sweep: Sweep, plan: Plan, draw: str) -> Iterator[tuple[int, str, dic
             start.stage,
             stages.keys_of(outcome.draw.params) if is_afresh else {**outcome.keys},
         )
+    sampler = sweep.tuner.sampler
     for index, number in enumerate(plan.new):
         seed = index % sweep.config.search.repeats
-        if stages.shared and not seed and (proposal := sweep.adviser.proposer.propose(number, [])):
-            sweep.adviser.proposer.tell(*proposal)
+        if stages.shared and not seed and (proposal := sampler.proposer.propose(number, [])):
+            sampler.proposer.tell(*proposal)
             params = proposal.params
         repeat = {"seed": seed} if sweep.config.search.repeats > 1 else {}
         yield number, draw, stages.keys_of({**params, **repeat})

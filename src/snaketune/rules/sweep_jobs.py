@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from snakemake.io import ancient
 
 from snaketune.config.load import Loaded
-from snaketune.driver import console
 from snaketune.driver.driver import Driver
 from snaketune.driver.forks import Forks
 from snaketune.engine.context import Context
 from snaketune.errors import SnaketuneError
 from snaketune.model.records import Handover
+from snaketune.report import console
 from snaketune.report.files import TABLE, ResultFiles
 from snaketune.rules import directives, internals, listing, scratch
 from snaketune.stderr import say
@@ -143,6 +143,8 @@ class SweepJobs:
             sweep, plan = self.driver.sweep, self.driver.plan
         else:
             sweep, plan = open_sweep(self.loaded, Tree(self.config.tune_dir), forced, tell=say)
+        if warning := ResultFiles(results).overwriting_warning(sweep.tree, sweep.outcomes.values()):
+            say(warning)
         if self.driver:
             self._chains = listing.spans(plan, self.steps)
         else:
@@ -172,7 +174,9 @@ class SweepJobs:
         jobs = self._workflow.resource_settings.nodes
         # The earlier stages too, for trials that the user adds or retries on the way.
         stages = self.steps[1 : self.steps.index(steps[-1]) + 1]
-        context = replace(driver.context, stages=stages, may_draw=steps[-1] == self.steps[-1])
+        context = replace(
+            driver.engine.context, stages=stages, may_draw=steps[-1] == self.steps[-1]
+        )
         context = self._settings.applied_to(context, driver.tree.path)
         context = driver.prepare(replace(context, most_in_flight=jobs or sys.maxsize))
         if not self._invocation.has_own_executor:

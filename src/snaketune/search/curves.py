@@ -1,7 +1,7 @@
 """Whether a training looks poor enough to stop, given the others' learning curves."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from statistics import median
 
@@ -10,22 +10,25 @@ LossCurve = Sequence[tuple[float, float]]
 
 
 def best_so_far(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    """One noisy step then prunes nothing. A loss that is not a number counts as the worst."""
+    """Keep the reports that improve, and the last. One noisy step then prunes nothing.
+
+    A loss that is not a number counts as the worst.
+    """
     curve: list[tuple[float, float]] = []
-    best = math.inf
-    for step, loss in points:
-        if loss < best:
-            best = loss
-        elif curve:
-            curve.pop()  # the last point of a level stretch tells all of it
-        curve.append((step, best))
+    best, last_step = math.inf, None
+    for last_step, loss in points:
+        if loss < best or not curve:
+            best = loss if loss < best else best
+            curve.append((last_step, best))
+    if last_step is not None and last_step != curve[-1][0]:
+        curve.append((last_step, best))
     return curve
 
 
 def loss_at(curve: LossCurve, step: float) -> float | None:
-    """At the first report from `step` on, or None if the training has not got that far."""
-    index = bisect_left(curve, (step, -math.inf))
-    return curve[index][1] if index < len(curve) else None
+    """Return the loss as of `step`, or None if that lies outside the reported steps."""
+    index = bisect_right(curve, (step, math.inf))
+    return curve[index - 1][1] if index and step <= curve[-1][0] else None
 
 
 def asha_step(step: float, grace: float, factor: float) -> float | None:

@@ -44,9 +44,9 @@ def _bin(doublings: float) -> float:
 
 
 def value_at(curve: LossCurve, step: float) -> float | None:
-    """Interpolated, since trainings may report at different steps. None beyond the last."""
+    """Interpolated, since trainings may report at different steps. None outside them."""
     index = bisect_left(curve, (step, -math.inf))
-    if index == len(curve):
+    if index == len(curve) or (not index and step < rounded_down(curve[0][0])):
         return None
     (before, low), (after, high) = curve[max(index - 1, 0)], curve[index]
     if after == step or not index or math.isinf(low + high):

@@ -1,12 +1,13 @@
 """Dominance between results with several objectives. Lower is better throughout."""
 
 from collections.abc import Sequence
+from operator import le
 
 Losses = tuple[float, ...]
 
 
 def dominates(one: Losses, other: Losses) -> bool:
-    return one != other and all(a <= b for a, b in zip(one, other, strict=True))
+    return one != other and all(map(le, one, other))
 
 
 def pareto_ranks(losses: Sequence[Losses]) -> list[int]:
@@ -21,7 +22,9 @@ def pareto_ranks(losses: Sequence[Losses]) -> list[int]:
         low, high = 0, len(fronts)
         while low < high:
             middle = (low + high) // 2
-            if any(dominates(member, losses[index]) for member in reversed(fronts[middle])):
+            # With two objectives, a front's last member is its lowest in the second.
+            members = fronts[middle][-1:] if len(losses[index]) == 2 else reversed(fronts[middle])
+            if any(dominates(member, losses[index]) for member in members):
                 low = middle + 1
             else:
                 high = middle

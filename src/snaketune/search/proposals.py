@@ -91,18 +91,18 @@ class Proposer:
         rng = Random(f"{self._seed}/{number}")
         for point in self._openers:
             # Seeded alike for every number, so that what it leaves open is drawn only once.
-            if self._is_new(opener := self._space.decode(point, Random(self._seed))):
+            if self.is_new(opener := self._space.decode(point, Random(self._seed))):
                 return Proposal(opener, self._algorithm)
         if self._sampler:
             for _ in range(_MODEL_TRIES):
                 point = self._sampler.suggest(history, rng.getrandbits(31))
                 fixed = {key[0]: self._exact[key] for key in point.items() if key in self._exact}
-                if self._is_new(suggested := self._space.decode(point, rng, fixed)):
+                if self.is_new(suggested := self._space.decode(point, rng, fixed)):
                     return Proposal(suggested, self._algorithm)
         params = None if self._algorithm == "grid" else self._random(rng, {})
         if params is None and self._space.finite:
             # The point is kept until it is told, in case the caller could not store it.
-            if self._next_on_grid is None or not self._is_new(self._next_on_grid):
+            if self._next_on_grid is None or not self.is_new(self._next_on_grid):
                 self._next_on_grid = next(self._grid, None)
             params = self._next_on_grid
         return None if params is None else Proposal(params, self._algorithm)
@@ -123,7 +123,7 @@ class Proposer:
         if self._skip.require:
             tries = RAREST * (2 if self._space.finite else 50)
         draws = (self._space.decode({}, rng, fixed) for _ in range(tries))
-        return next(filter(self._is_new, draws), None)
+        return next(filter(self.is_new, draws), None)
 
     def _unseen_points(self) -> Iterator[Params]:
         # Options of a choice may overlap, and then the grid holds one setting twice.
@@ -136,7 +136,8 @@ class Proposer:
 
     def _allows(self, point: Point) -> bool:
         # A long history no longer holds every setting that has run.
-        return self._is_new(self._space.decode(point, Random(0)))
+        return self.is_new(self._space.decode(point, Random(0)))
 
-    def _is_new(self, params: Params) -> bool:
+    def is_new(self, params: Params) -> bool:
+        """Return whether this setting has yet to run, and is not ruled out."""
         return _digest(params) not in self._seen and not self._skip.matches(params)

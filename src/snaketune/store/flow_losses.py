@@ -9,8 +9,8 @@ from typing import Any
 from snaketune.decoding import parse_json
 from snaketune.model.stages import Race
 from snaketune.params import flatten, is_number
+from snaketune.search.races import FAILED
 from snaketune.store import packed
-from snaketune.tuning.racing import FAILED
 
 _LINES_A_READ, _FILES_A_READ = 20_000, 200
 

@@ -4,13 +4,11 @@ It is stored as a trial whose last stage that is. A trial's record of it is a co
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from snaketune.model.config import Config
 from snaketune.model.ends import End, Verdict
 from snaketune.model.records import Claim, Draw
-from snaketune.model.stages import Gate
-from snaketune.params import params_hash
 from snaketune.policy.position import Activity
 from snaketune.policy.sharing import as_used, keys_of
 from snaketune.store import links, records
@@ -111,19 +109,6 @@ class SharedRuns:
                 # One that is done is retried because its results lack the objective.
                 outcome = "redo" if state == "done" else asked[0].outcome
                 run.close(stage, Verdict(outcome, asked[0].cause), now)
-
-    def one_verdict(self, trial: StoredTrial, gate: Gate, judge: Callable[[], Verdict]) -> Verdict:
-        """A gate judges a shared training once, for all its trials."""
-        position = trial.state.position
-        stage, end = next(reversed(position.done.items()))
-        if not end.stands_for.shared:
-            return judge()
-        attempt = int(end.stands_for.source.rpartition(".")[2])
-        files = self._tree.shared_folder(stage, end.stands_for.shared).attempt(stage, attempt)
-        kind = f"gate-{position.stage}-{params_hash(gate.model_dump())[:6]}"
-        if not (verdict := files.read_if_whole(kind, Verdict)):
-            files.write(kind, verdict := judge())
-        return verdict
 
     def outdated_stage(self, trial: StoredTrial) -> str | None:
         """The first whose run has been redone or deleted since the trial used it."""

@@ -140,10 +140,8 @@ class Tree:
         for name in records.listing(self._draws):
             os.unlink(f"{self._draws}/{name}")
 
-    def save_config(self, raw: dict[str, Any], commands: Mapping[str, str] | None = None) -> None:
-        saved = self.saved()
-        kept = commands if commands is not None else saved.commands if saved else {}
-        records.write(self._sweep, SavedConfig(raw, kept))
+    def save_config(self, config: SavedConfig) -> None:
+        records.write(self._sweep, config)
 
     def saved(self) -> SavedConfig | None:
         return records.read_if_whole(self._sweep, SavedConfig)

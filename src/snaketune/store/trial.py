@@ -1,5 +1,6 @@
 """Reads a trial's records, and writes those that no job stands behind."""
 
+import os
 import re
 import sys
 import time
@@ -80,6 +81,13 @@ class StoredTrial:
         self.folder.attempt(stage, end.attempt).write("end", end, replace=bool(number))
         self._ends.pop((end.attempt, stage), None)
         self.reread()
+
+    def is_deleted(self) -> bool:
+        """Return whether its folder is gone. Only a listing that succeeds can say so."""
+        parent, name = os.path.split(self.folder.path)
+        if name not in records.listing(parent):
+            return True
+        return "records" not in records.listing(self.folder.path)
 
     def emptied_stages(self, results_stage: str, file_timeout: float) -> list[str]:
         """The finished stages whose flag or results file has been deleted."""

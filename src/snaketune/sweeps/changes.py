@@ -1,106 +1,202 @@
 """Tells where today's config and the trials on disk have parted ways."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from snaketune.config.load import validate
-from snaketune.engine.sweep import Sweep
+from snaketune.config import load
+from snaketune.config.load import Loaded
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
-from snaketune.report.files import ResultFiles
+from snaketune.model.records import KILLED, SavedConfig
+from snaketune.model.stages import difference
+from snaketune.policy.plan import Start
+from snaketune.policy.position import Trial
 from snaketune.store.tree import Tree
+from snaketune.sweeps.sweep import Sweep
+
+# The first parts of a fingerprint say what a stage runs, and the rest how.
+_COMMAND_PARTS = 3
 
 
-def refuse_another_sweep(config: Config, tree: Tree, has_trials: bool) -> Mapping[str, str]:
-    """Returns, by stage, the digest of the command for the ends that release 0.1.0 wrote."""
-    if not has_trials or not (saved := tree.saved()):
-        return {}
-    last = _last_config(tree)
-    before = _digests(last) if last else {}
-    if last and last.name != config.name and before != _digests(config):
-        raise SnaketuneError(
-            f"{config.tune_dir} holds the sweep '{last.name}', and '{config.name}' has other "
-            "commands, so it is another sweep. Give it a 'tune_dir' and a 'results_dir' of its "
-            "own, or put the first away with 'snaketune archive'."
-        )
-    return saved.commands or before
+class Changes:
+    """It is shown each trial, and then refuses or tells."""
 
+    def __init__(self, loaded: Loaded, tree: Tree, has_trials: bool) -> None:
+        self._loaded = loaded
+        self._config = loaded.config
+        self._saved = (tree.saved() if has_trials else None) or SavedConfig({})
+        self._last: Config | None = None
+        with suppress(SnaketuneError):
+            self._last = load.validate(self._saved.config, {}) if self._saved.config else None
+        # What earlier releases left out of an end's fingerprint is taken from the last config.
+        last = self._last.fingerprints if self._last else {}
+        known = self._saved.commands
+        self._fingerprints = {
+            stage: _completed(known.get(stage, ""), last.get(stage, ""))
+            for stage in {*known, *last}
+        }
+        self._renamed, self._is_reordered = self._stages_moved()
+        self._edits: Counter[tuple[str, str]] = Counter()
+        self._passed_over: Counter[str] = Counter()
+        self._reruns: Counter[str] = Counter()
+        self._extended: list[int] = []
+        """The trials that had finished, and have stages to run that were added since."""
 
-def stages_moved(config: Config, tree: Tree) -> tuple[list[str], bool]:
-    """The last run's stages that have made way for new ones, and whether the rest changed order."""
-    last, today = _last_config(tree), config.stages.by_name
-    if not last or (last.stages.is_classic and config.stages.is_classic):
-        return [], False
-    before = last.stages.by_name
-    gone = [name for name in before if name not in today] if today.keys() - before.keys() else []
-    return gone, [n for n in before if n in today] != [n for n in today if n in before]
+    def refuse_another_sweep(self) -> None:
+        last, config = self._last, self._config
+        if last and last.name != config.name and _commands(last) != _commands(config):
+            raise SnaketuneError(
+                f"{config.tune_dir} holds the sweep '{last.name}', and '{config.name}' has other "
+                "commands, so it is another sweep. Give it a 'tune_dir' and a 'results_dir' of its "
+                "own, or put the first away with 'snaketune archive'."
+            )
 
+    def see(self, trial: Trial, start: Start | None, is_forced: bool) -> None:
+        position = trial.position
+        if start and not start.redo and not position.round:
+            if not is_forced and trial.attempts[start.stage]:
+                self._reruns[start.stage] += self._is_reordered
+            elif not is_forced:
+                self._reruns[start.stage] += any(map(trial.attempts.get, self._renamed))
+            if self._last and position.done.keys() >= self._last.stages.by_name.keys():
+                self._extended.append(trial.draw.number)
+        for stage, end in position.done.items():
+            if start and start.redo and start.stage == stage:
+                break
+            self._passed_over[stage] += not end.attempt
+            if end.times.submitted or end.stands_for.shared:
+                ran = _completed(end.ran.command, self._fingerprints.get(stage, ""))
+                if how := ran and difference(ran, self._config.fingerprints[stage]):
+                    self._edits[stage, how] += 1
 
-def refuse_reruns(gone: Sequence[str], reruns: Mapping[str, int], config: Config) -> None:
-    """`reruns` counts the trials that moved stages would send back to each stage."""
-    if first := next((stage for stage in config.stages.by_name if reruns.get(stage)), None):
-        what = f"{', '.join(gone)}, which is gone" if gone else "the stages in another order"
-        raise SnaketuneError(
-            f"{sum(reruns.values())} trial(s) ran {what}, and would now go back to {first}. "
-            f"Put the stages' names and order back, or use '--forcerun {first}'."
-        )
+    def refuse_reruns(self) -> None:
+        """Refuse to send trials back to a stage only because the stages have moved."""
+        first = next((stage for stage in self._config.stages.by_name if self._reruns[stage]), None)
+        if first:
+            gone = ", ".join(self._renamed)
+            what = f"{gone}, which is gone" if gone else "the stages in another order"
+            raise SnaketuneError(
+                f"{self._reruns.total()} trial(s) ran {what}, and would now go back to {first}. "
+                f"Put the stages' names and order back, or use '--forcerun {first}'."
+            )
 
+    def to_save(self) -> SavedConfig:
+        finished_before = dict(self._saved.finished_before)
+        for stage in self._added_stages() if self._extended else ():
+            finished_before[stage] = self._extended
+        loaded = self._loaded
+        return SavedConfig(loaded.raw, self._fingerprints, finished_before, loaded.file_digest)
 
-def tell_what_changed(
-    sweep: Sweep, edits: Mapping[tuple[str, str], int], has_new: bool, say: Callable[[str], None]
-) -> None:
-    config, outcomes = sweep.config, sweep.outcomes.values()
-    saved = sweep.tree.saved_config()
-    if saved and saved.get("objective") != sweep.raw["objective"] and outcomes:
+    def tell(self, sweep: Sweep, say: Callable[[str], None]) -> None:
+        self._tell_of_the_objective(sweep, say)
+        self._tell_of_stopped_trials(sweep, say)
+        for (stage, how), count in self._edits.items():
+            reuse = (
+                " New trials reuse those runs too." if stage in sweep.config.stages.shared else ""
+            )
+            say(
+                f"Warning: {count} trial(s) ran {how} in {stage}, and stay in the table."
+                f"{reuse} To redo them, use '--forcerun {stage}'. "
+                "To start afresh, run 'snaketune archive'."
+            )
+        for stage, count in (+self._passed_over).items():
+            say(
+                f"Warning: {count} trial(s) began before {stage} was added, and have not run it. "
+                f"To run it, and the later stages again, use '--forcerun {stage}'."
+            )
+        for stage, _ in self._config.stages.gates if self._extended else ():
+            if stage in self._added_stages():
+                say(
+                    f"{len(self._extended)} finished trial(s) go on to {stage}. Those that its "
+                    "only_if holds back keep the results that they have, and are ranked by them."
+                )
+
+    def _tell_of_the_objective(self, sweep: Sweep, say: Callable[[str], None]) -> None:
+        outcomes, saved = sweep.outcomes.values(), self._saved.config
+        if not saved or saved.get("objective") == sweep.raw["objective"]:
+            return
         lacking = sum(outcome.cause.endswith("objective") for outcome in outcomes)
         ranked = sum(outcome.status == "done" for outcome in outcomes)
         line = f"The objective has changed: {ranked} finished trial(s) are ranked by the new one"
         if lacking:
-            stage = config.stages.results_stage
+            stage = sweep.config.stages.results_stage
             line += f"; {lacking} lack it, and count as failed until you force '{stage}'"
         say(f"{line}.")
-    for (stage, how), count in edits.items():
-        reuse = " New trials reuse those runs too." * (stage in config.stages.shared)
-        say(
-            f"Warning: {count} trial(s) ran {how} in {stage}, and stay in the table."
-            f"{reuse} To redo them, use '--forcerun {stage}'. "
-            "To start afresh, run 'snaketune archive'."
+
+    def _tell_of_stopped_trials(self, sweep: Sweep, say: Callable[[str], None]) -> None:
+        """A trial that was stopped early might not be under today's config."""
+        if not self._last:
+            return
+        before, today = _grounds(self._last), _grounds(self._config)
+        edited = [name for name, value in before.items() if today.get(name) != value]
+        settings = (setting for setting in sweep.tuner.ranking.settings if setting.in_space)
+        trials = (trial for setting in settings for trial in setting.trials)
+        stopped = [o.number for o in trials if o.status == "pruned" and o.cause != KILLED]
+        if edited and stopped:
+            numbers = " ".join(map(str, stopped[:20])) + (" ..." if stopped[20:] else "")
+            say(
+                f"Warning: {', '.join(edited)} has changed since {len(stopped)} trial(s) were "
+                "stopped early, and they stay pruned. One of them may be the best now. "
+                f"'snaketune retry {numbers}' runs them to their end."
+            )
+
+    def _added_stages(self) -> list[str]:
+        before = self._last.stages.by_name if self._last else ()
+        return [stage for stage in self._config.stages.by_name if stage not in before]
+
+    def _stages_moved(self) -> tuple[list[str], bool]:
+        """Return the stages that have made way for new ones, and whether the rest changed order."""
+        last, today = self._last, self._config.stages.by_name
+        if not last or (last.stages.is_classic and self._config.stages.is_classic):
+            return [], False
+        before = last.stages.by_name
+        gone = [name for name in before if name not in today] if self._added_stages() else []
+        return gone, [n for n in before if n in today] != [n for n in today if n in before]
+
+
+def refuse_an_edited_config(tree: Tree, project: Path, config_files: Sequence[Path]) -> None:
+    """Refuse to delete by the ranking of a config that the user has since corrected."""
+    files = [project] if project.is_file() else config_files or [project / load.DEFAULT_FILE]
+    saved = tree.saved()
+    if not saved or not all(file.exists() for file in files):
+        return
+    written = load.read(files).data
+    if load.digest_of(written) == saved.file_digest:
+        return
+    keys = (written.keys() | saved.config.keys()) - {"tune_dir", "results_dir"}
+    if edited := sorted(key for key in keys if written.get(key) != saved.config.get(key)):
+        raise SnaketuneError(
+            f"{', '.join(map(str, files))} differs from the config that last ran, in "
+            f"{', '.join(edited)}, so the top trials may be others now. Nothing was deleted. "
+            "Run snakemake first, or undo the edit."
         )
-    if not has_new and config.search.initial and (waiting := sweep.adviser.proposer.waiting):
-        until = "search.stop lets it go on" if sweep.stop_reason else "search.trials is higher"
-        say(f"{waiting} setting(s) of search.initial have not run, and wait until {until}.")
-    if left := _left_of_the_grid(sweep):
-        say(
-            f"Warning: {left} trial(s) of today's grid will not run, since those outside it count "
-            f"too. Set search.trials to {len(outcomes) + len(sweep.undrawn()) + left} for them."
-        )
-    hashes = {outcome.draw.hash for outcome in outcomes}
-    if owner := ResultFiles(Path(config.results_dir)).other_owner(sweep.tree, hashes):
-        say(
-            f"Warning: {config.results_dir} holds the results of {owner}, which this one will "
-            "overwrite. Give each its own 'results_dir'; running that one writes them again."
-        )
-    if changes := ", ".join(f"{key}={value}" for key, value in sweep.steering.changes.items()):
-        say(f"In force from 'snaketune set': {changes}.")
-    if sweep.steering.paused and has_new:
-        say("The drawing is paused. 'snaketune unpause' lets it go on.")
 
 
-def _left_of_the_grid(sweep: Sweep) -> int:
-    """Without `trials`, a user expects the whole grid."""
-    search, misfits = sweep.config.search, sweep.misfits()
-    if search.trials is not None or not misfits or sweep.stop_reason:
-        return 0
-    unseen = search.repeats * sweep.adviser.proposer.remaining(sweep.config.total)
-    return max(unseen - len(sweep.undrawn()), 0)
+def _completed(fingerprint: str, other: str) -> str:
+    """Return the fingerprint with the parts that it lacks taken from the other."""
+    parts = fingerprint.split(".") if fingerprint else []
+    return ".".join([*parts, *filter(None, other.split(".")[len(parts) :])])
 
 
-def _last_config(tree: Tree) -> Config | None:
-    with suppress(SnaketuneError):
-        return validate(raw, {}) if (raw := tree.saved_config()) else None
-    return None
+def _commands(config: Config) -> Mapping[str, list[str]]:
+    return {stage: text.split(".")[:_COMMAND_PARTS] for stage, text in config.fingerprints.items()}
 
 
-def _digests(config: Config) -> dict[str, str]:
-    return {name: stage.digest for name, stage in config.stages.by_name.items()}
+def _grounds(config: Config) -> dict[str, Any]:
+    """Return, by key, all that decides which trials are stopped early."""
+    stages = config.stages
+    return {
+        "the objective": config.objective,
+        "constraints": config.constraints,
+        "the space": config.space,
+        "search.prune": config.search.prune,
+        **{f"stages.{name}.only_if": gate for name, gate in stages.gates},
+        **{f"stages.{name}.race": fan_out.race for name, fan_out in stages.fan_outs.items()},
+        **{
+            f"stages.{name}.progress": s.sources.get("progress")
+            for name, s in stages.by_name.items()
+        },
+    }

@@ -25,7 +25,7 @@ from snaketune.store.folder import TrialFolder, results_among
 from snaketune.store.tree import Scan, Tree
 from snaketune.store.trial import StoredTrial
 from snaketune.sweeps.archive import archive_trial
-from snaketune.sweeps.changes import refuse_another_sweep
+from snaketune.sweeps.changes import Changes
 from snaketune.sweeps.repair import end_from_files
 from snaketune.sweeps.table_reader import Row, Table, read_table
 from snaketune.tuning.keeping import FROM_A_TABLE
@@ -69,9 +69,10 @@ def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> l
     tree.take_lock()
     try:
         sweep = _Sweep(tree, config, say)
-        commands = refuse_another_sweep(config, tree, bool(sweep.scan.draws))
+        changes = Changes(loaded, tree, bool(sweep.scan.draws))
+        changes.refuse_another_sweep()
         adopted = list(_from_table(table, sweep) if table else _from_folders(files, sweep))
-        tree.save_config(loaded.raw, commands)
+        tree.save_config(changes.to_save())
         if misfits := [t for t in adopted if not config.fits(t.draw.params)]:
             say(f"{len(misfits)} setting(s) lie outside the space, and will not inform the search.")
         return adopted

@@ -1,26 +1,27 @@
 """Reads a sweep from its files, and works out what is left to do."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
 from snaketune.backends.tracker import FILE_DELAY
 from snaketune.clock import Clock
 from snaketune.config.load import Loaded
-from snaketune.engine.cleaner import refuse_cleaned
-from snaketune.engine.sweep import Sweep
 from snaketune.model.ends import End, Verdict
 from snaketune.model.records import Notices, Redo, Request
-from snaketune.model.stages import difference
 from snaketune.policy.node_health import place_of
 from snaketune.policy.plan import Start, start_of
 from snaketune.policy.position import Position
 from snaketune.store.index import line_of
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
-from snaketune.sweeps import changes, repair
+from snaketune.sweeps import repair
+from snaketune.sweeps.changes import Changes
+from snaketune.sweeps.cleaning import refuse_cleaned
 from snaketune.sweeps.importing import refuse_unimported
+from snaketune.sweeps.prospects import refuse_a_run_with_no_answer, tell_of_prospects
+from snaketune.sweeps.sweep import Sweep
 
 
 class Plan(NamedTuple):
@@ -41,68 +42,51 @@ def open_sweep(
     tell: Callable[[str], None] = lambda _: None,
 ) -> tuple[Sweep, Plan]:
     """With `say`, the caller holds the tree's lock, and damage is repaired. Others may `tell`."""
-    config = loaded.config
-    sweep, scan = Sweep(config, loaded.raw, tree, clock or Clock()), tree.scan()
+    config, scan = loaded.config, tree.scan()
+    sweep = Sweep(config, loaded.raw, tree, say or tell, clock)
     refuse_unimported(tree, scan, config)
-    unsaid_commands = changes.refuse_another_sweep(config, tree, bool(scan.draws))
+    changes = Changes(loaded, tree, bool(scan.draws))
+    changes.refuse_another_sweep()
     tree.requests.refresh()
-    sweep.steer()
-    sweep.lost.update(scan.lost)
+    sweep.apply_requests()
+    sweep.tuner.budget.lost.update(scan.lost)
     if say:
         repair.restore_draws(tree, scan, config, say)
-    starts, used, edits = {}, Counter[tuple[str, str, str]](), Counter[tuple[str, str]]()
-    passed_over, reruns = Counter[str](), Counter[str]()
-    renamed, is_reordered = changes.stages_moved(config, tree)
-    pending, shelved, placed = tree.pending_redo().trials, [], []
+    starts: dict[int, Start] = {}
+    used_inputs = Counter[tuple[str, str, str]]()
+    pending = tree.pending_redo().trials
+    index_lines, placed = [], []
     for number, draw in scan.draws.items():
         trial = sweep.trial(draw)
         if say:
             repair.mend_records(trial, config, say)
-        sweep.update(trial)
-        position = trial.state.position
+        sweep.refresh(trial)
         if start := _start_of(trial, sweep, forced, pending):
-            starts[number], attempts = start, trial.state.attempts
-            if not start.redo and start.stage not in forced and not position.round:
-                own = attempts[start.stage]
-                reruns[start.stage] += is_reordered if own else any(map(attempts.get, renamed))
+            starts[number] = start
         elif say and (stamp := trial.shelve()):
-            shelved.append(line_of(trial.state, stamp))
-        for stage, end in position.done.items():
-            if start and start.redo and start.stage == stage:
-                break
-            passed_over[stage] += not end.attempt
-            used.update((stage, *pair) for pair in end.ran.used.items())
-            if (ran := end.ran.command or unsaid_commands.get(stage)) and (
-                end.times.submitted or end.stands_for.shared
-            ):
-                how = difference(ran, config.stages.by_name[stage].digest)
-                edits[stage, how] += bool(how)
-        placed += [
-            (end, number, stage)
-            for stage, end in _evidence(position)
-            if place_of(end) and end.times.submitted
-        ]
-    changes.refuse_reruns(renamed, reruns, config)
-    refuse_cleaned(sweep, starts)
+            index_lines.append(line_of(trial.state, stamp))
+        changes.see(trial.state, start, is_forced=bool(start and start.stage in forced))
+        used_inputs.update(_used_inputs(trial.state.position, start))
+        placed += [(end, number, stage) for stage, end in _evidence(trial.state.position)]
+    changes.refuse_reruns()
+    refuse_cleaned((sweep.trial(scan.draws[n]), start.stage) for n, start in starts.items())
     for end, number, stage in sorted(placed, key=lambda entry: entry[0].times.ended):
         sweep.places.add(number, stage, end)
     sweep.places.changed.clear()  # only this run's failures set anything aside
-    plan = Plan(starts, sweep.undrawn(), used)
-    for stage, count in (+passed_over).items():
-        (say or tell)(
-            f"Warning: {count} trial(s) began before {stage} was added, and have not run it. "
-            f"To run it, and the later stages again, use '--forcerun {stage}'."
-        )
-    changes.tell_what_changed(sweep, +edits, bool(plan.new), say or tell)
+    plan = Plan(starts, sweep.undrawn(), used_inputs)
+    if not plan.starts and not plan.new:
+        refuse_a_run_with_no_answer(sweep)
+    changes.tell(sweep, sweep.say)
+    tell_of_prospects(sweep, plan.new, sweep.say)
+    saved = changes.to_save()
     if say:
-        for request, keys in sweep.steering.outdated.items():
-            say(f"The config's own {', '.join(keys)} has changed, and replaces 'snaketune set'.")
-            tree.requests.send(Request("undo", values=dict.fromkeys(keys), request=request))
-        tree.save_config(loaded.raw, unsaid_commands)
-        tree.index.replace(shelved)
+        _drop_outdated_sets(sweep)
+        tree.save_config(saved)
+        tree.index.replace(index_lines)
         tree.post(Notices())
     limit = config.search.max_initial_failures
-    sweep.first_numbers = sorted([*starts, *plan.new[:limit]])[:limit]
+    sweep.tuner.drawing.first_numbers = sorted([*starts, *plan.new[:limit]])[:limit]
+    sweep.tuner.finished_before = {s: set(numbers) for s, numbers in saved.finished_before.items()}
     return sweep, plan
 
 
@@ -126,7 +110,7 @@ def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
         if stage not in sweep.outcomes[number].keys:
             trial.folder.note(stage, "to be redone: it was forced, or its file was deleted")
         trial.close(stage, Verdict("redo"), sweep.clock.now(), source=source)
-        sweep.update(trial)
+        sweep.refresh(trial)
     sweep.tree.set_pending_redo(Redo({k: v for k, v in later.items() if k not in now}))
     for number in starts if sweep.config.stages.shared else ():
         sweep.shared.reopen_for(sweep.trial(sweep.outcomes[number].draw), sweep.clock.now())
@@ -153,8 +137,23 @@ def _start_of(
     return start
 
 
+def _drop_outdated_sets(sweep: Sweep) -> None:
+    for request, keys in sweep.steering.outdated.items():
+        sweep.say(f"The config's own {', '.join(keys)} has changed, and replaces 'snaketune set'.")
+        sweep.tree.requests.send(Request("undo", values=dict.fromkeys(keys), request=request))
+
+
+def _used_inputs(position: Position, start: Start | None) -> Iterator[tuple[str, str, str]]:
+    """Yield the stage, path and fingerprint of each input that a standing stage has used."""
+    for stage, end in position.done.items():
+        if start and start.redo and start.stage == stage:
+            return
+        yield from ((stage, *pair) for pair in end.ran.used.items())
+
+
 def _evidence(position: Position) -> list[tuple[str, End]]:
-    """A failure that has been retried since tells nothing more of its node."""
+    """Return the ends that speak for or against a node. A failure that was retried does not."""
     fresh = takewhile(lambda end: end.outcome != "retry", reversed(position.ends))
     failures = [(position.stage, end) for end in fresh if end.outcome == "failed"]
-    return [*position.done.items(), *failures]
+    ends = [*position.done.items(), *failures]
+    return [(stage, end) for stage, end in ends if end.times.submitted and place_of(end)]

@@ -19,6 +19,7 @@ from snaketune.store.trial import StoredTrial
 from snaketune.sweeps.finding import find_sweep
 from snaketune.tuning.ranking import Ranking
 from snaketune.tuning.steering import Steering, changed, steering_of
+from snaketune.tuning.tuner import Tuner
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,17 @@ class View:
     tree: Tree
     outcomes: Sequence[Outcome]
     """By trial number."""
-    ranking: Ranking
+    tuner: Tuner
     lost: Mapping[int, str] = field(default_factory=dict)
     """Trials whose draw is damaged, and the file to name."""
-    steering: Steering = field(default_factory=Steering)
+
+    @property
+    def ranking(self) -> Ranking:
+        return self.tuner.ranking
+
+    @property
+    def steering(self) -> Steering:
+        return self.tuner.budget.steering
 
     @classmethod
     def read(cls, config: Config, raw_config: dict[str, Any], tree: Tree) -> "View":
@@ -80,10 +88,9 @@ class Reader:
         if locks.second_look():
             self._update(everything=True)
         outcomes = [self._outcomes[number] for number in sorted(self._outcomes)]
-        ranking = Ranking(self._config, outcomes)
-        return View(
-            self._config, self._raw, self._tree, outcomes, ranking, self._lost, self._steering
-        )
+        tuner = Tuner(self._config, outcomes)
+        tuner.on_steering(self._config, self._steering)
+        return View(self._config, self._raw, self._tree, outcomes, tuner, self._lost)
 
     def _read_all(self) -> None:
         tree, entries = self._tree, self._tree.index.read().values()

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from snaketune.model.config import Config
+from snaketune.model.records import GATE, REPEAT_STOPPED
 from snaketune.model.searching import gate_direction
 from snaketune.policy.outcomes import Outcome
 from snaketune.search.curves import LossCurve, best_so_far
 from snaketune.search.pareto import pareto_ranks
 from snaketune.search.pruned_losses import Estimate, beaten, calibrated, estimates, sample
 from snaketune.search.samplers.base import Observation
-from snaketune.tuning.racing import margin_of
 from snaketune.tuning.ranking import Setting
 
 _UNFINISHED = ("pruned", "open")
@@ -82,6 +82,8 @@ class History:
     def _with_estimates(self, entries: Sequence[_Entry]) -> list[Observation]:
         states = _UNFINISHED if self._config.search.prune else ("pruned",)
         unfinished = [t for seen, own in entries if seen.state in states for t in own]
+        # A repeat that only ended with another was stopped at no telling point.
+        unfinished = [trial for trial in unfinished if trial.cause != REPEAT_STOPPED]
         # One early value cannot tell where a trial would lie among several objectives.
         if not unfinished or len(self._config.objective) > 1:
             return [seen for seen, _ in entries]
@@ -89,7 +91,7 @@ class History:
         peers = sample(sorted(done, key=lambda outcome: outcome.losses))
         alike = defaultdict(list)
         for outcome in (o for o in unfinished if o.is_open or o.status == "pruned"):
-            alike[outcome.stage, outcome.cause == "gate"].append(outcome)
+            alike[outcome.stage, outcome.cause == GATE].append(outcome)
         found: dict[int, Estimate] = {}
         for (stage, gated), outcomes in alike.items():
             guesses = self._estimates(outcomes, peers, stage, gated)
@@ -103,7 +105,8 @@ class History:
     def _estimates(
         self, outcomes: Sequence[Outcome], peers: Sequence[Outcome], stage: str, gated: bool
     ) -> list[Estimate]:
-        if any(margins := list(map(margin_of, outcomes))):
+        margins = [outcome.margin for outcome in outcomes]
+        if any(margins):
             return [Estimate(loss) for loss in beaten([o.losses[0] for o in peers], margins)]
         rule, curves = self._config.search.prune, [self._curve(o, stage, gated) for o in outcomes]
         finished = [(o.losses[0], self._curve(o, stage, gated)) for o in peers if any(curves)]

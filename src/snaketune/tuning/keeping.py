@@ -16,8 +16,8 @@ def dispensable(ranking: Ranking, keep_top: int, several_objectives: bool) -> li
     """The ended trials outside the top. A setting's repeats stand or fall together."""
     settings = ranking.settings
     # A better one outside today's space is the best again once the space is widened.
-    feasible = [s for s in settings if s.losses and s.is_feasible]
-    kept = _top(ranking.ranked(), keep_top) | _top(sorted(feasible, key=_by_loss), keep_top)
+    feasible = sorted((s for s in settings if s.losses and s.is_feasible), key=lambda s: s.order)
+    kept = _top(ranking.ranked(), keep_top) | _top(feasible, keep_top)
     if several_objectives and keep_top:
         kept.update(ranking.pareto_front())
     ended = (s for s in settings if s.state != "open" and s not in kept)
@@ -32,7 +32,3 @@ def dispensable(ranking: Ranking, keep_top: int, several_objectives: bool) -> li
 
 def _top(ranked: Iterable[Setting], count: int) -> set[Setting]:
     return set([s for s in ranked if s.first.draw.origin != FROM_A_TABLE][:count])
-
-
-def _by_loss(setting: Setting) -> tuple[tuple[float, ...], int]:
-    return setting.losses, setting.numbers[0]

@@ -1,132 +1,125 @@
-"""Whether a trial is clearly worse than the best, from the flows that both have finished.
+"""The rule behind a fan-out's `race`: it stops those that lose to the best, flow by flow."""
 
-The test is a bet, flow after flow, that the trial does worse than it must to end level with the
-best. If it is as likely to fall short of that as to exceed it, by any amount, the chance that the
-stake ever grows twenty times is at most one in twenty (Ville's inequality), however often anyone
-looks. A few huge wins on cases that were ordinary for the best break that, and nothing foretells
-them.
-"""
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-import math
-import re
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from hashlib import blake2b
-from heapq import nsmallest
-
+from snaketune.model.config import Config
+from snaketune.model.ends import Verdict
 from snaketune.policy.outcomes import Outcome
+from snaketune.policy.position import Spans
+from snaketune.search.races import FAILED, Race, Rival
+from snaketune.tuning.contenders import Contender, Contenders
+from snaketune.tuning.ranking import Ranking
+from snaketune.tuning.rule import Cases, Rule
 
-FAILED = math.inf
-"""The loss of a flow that gave no number."""
-RACED = "race:"
-"""How the reason starts."""
-
-_MOST_CASES, _FEWEST_CASES = 5000, 10
-_GROWTH, _STAKES = 20, (0.25, 0.5, 0.9)
-_HARDEST, _MOST_REGAINED, _HARD_CASES_TO_TRUST = 0.1, 0.5, 3
+_MOST_RIVALS_TRIED = 20
 
 
-def shuffled(name: str | int) -> bytes:
-    """A sort key that gives every trial one order, whichever flows it has."""
-    return blake2b(str(name).encode(errors="surrogateescape"), digest_size=8).digest()
+class _Finished(NamedTuple):
+    spans: Spans
+    """They differ once the trial has been redone."""
+    rival: Rival | None
+    """None if its flows gave no numbers."""
 
 
-def first_cases(names: Iterable[str | int]) -> list[str]:
-    """A difference that these do not show is not worth reading the rest for."""
-    return list(map(str, nsmallest(_MOST_CASES, names, key=shuffled)))
+class _Runner:
+    """One running fan-out, with a race against each trial of the best setting."""
+
+    def __init__(self) -> None:
+        self._races: dict[Rival, Race] = {}
+        self._counted = 0
+        self.is_beaten = False
+
+    def run(self, cases: Cases, rivals: Mapping[int, Rival]) -> dict[int, Race]:
+        races = {}
+        for number, rival in rivals.items():
+            race = races[number] = self._races.get(rival) or Race(rival)
+            for name, loss in cases[self._counted :] if rival in self._races else cases:
+                race.add(name, loss)
+        self._races = {rivals[number]: race for number, race in races.items()}
+        self._counted = len(cases)
+        self.is_beaten = bool(races) and all(race.is_lost for race in races.values())
+        return races
 
 
-def why_beaten(key: str, rival: int, race: "Race") -> str:
-    by = f"{race.mean_difference:.4g} a flow, over {race.cases} flows"
-    return f"{RACED} its {key} is worse than trial {rival}'s by {by}"
+class Racing(Rule):
+    def __init__(
+        self, config: Config, stage: str, key: str, ranking: Ranking, warn: Callable[[str], None]
+    ) -> None:
+        self._stage = stage
+        self._key = key
+        self._ranking = ranking
+        self._warn = warn
+        self._index = list(config.stages.by_name).index(stage)
+        self._contenders = Contenders[_Runner](config, ranking, stage)
+        self._racing: set[Contender[_Runner]] = set()
+        self._finished: dict[int, _Finished] = {}
+        self._rivals: dict[int, Rival] = {}
+        self._has_warned = False
+        if len(config.objective) == 1:
+            self.flow_stages = [stage]
+        else:
+            self.notes = [
+                f"Warning: stages.{stage}.race is not used. It compares one number, and so would "
+                "stop trials that belong on the Pareto front."
+            ]
 
+    def on_trial(self, outcome: Outcome, before: Outcome | None) -> None:
+        """Forget a fan-out that has ended, so that a retry of it starts afresh."""
+        was_racing = before and before.is_open and before.stage == self._stage
+        if before and was_racing and not (outcome.is_open and outcome.stage == self._stage):
+            contender, seed = self._contenders.of(before)
+            contender.runs.pop(seed, None)
+            self._racing = {racing for racing in self._racing if racing.runs}
+            self._contenders.keep_only(self._racing)
 
-def margin_of(outcome: Outcome) -> float | None:
-    """By how much a flow it lost its race, in the key's units. None for any other trial."""
-    found = re.fullmatch(rf"(?s){RACED} .* by (\S+) a flow, over \d+ flows", outcome.reason)
-    return float(found[1]) if found and outcome.status == "pruned" else None
+    def wanted_flows(self, stage: str) -> Outcome | None:
+        """The rivals are the trials of the best setting that has flows to compare."""
+        if stage != self._stage:
+            return None
+        self._rivals, tried = {}, set()
+        for setting in self._ranking.ranked(_MOST_RIVALS_TRIED):
+            rivals = {}
+            for trial in setting.succeeded:
+                known = self._finished.get(trial.number)
+                if not known or known.spans != trial.spans:
+                    return trial
+                tried.add(trial.number)
+                if known.rival:
+                    rivals[trial.number] = known.rival
+            if rivals:
+                self._rivals = rivals
+                break
+        self._finished = {number: self._finished[number] for number in tried}
+        return None
 
+    def on_flows(self, outcome: Outcome, stage: str, cases: Cases, total: int) -> Verdict | None:
+        if stage != self._stage:
+            return None
+        if outcome.passed > self._index:
+            self._keep_as_rival(outcome, cases, total)
+            return None
+        contender, seed = self._contenders.of(outcome)
+        self._racing.add(contender)
+        runner = contender.runs.setdefault(seed, _Runner())
+        races = runner.run(cases, self._rivals)
+        trials = (trial for setting in contender.settings for trial in setting.trials)
+        if any(trial.passed > self._index for trial in trials):
+            return None  # a seed that ran to its end was not beaten
+        if not all(other.is_beaten for other in contender.runs.values()):
+            return None
+        rival, race = next(iter(races.items()))
+        by = f"{race.mean_difference:.4g} a flow, over {race.cases} flows"
+        reason = f"race: its {self._key} is worse than trial {rival}'s by {by}"
+        return Verdict("pruned", "pruned", reason, race.mean_difference)
 
-class Turns:
-    """Hands out flows in the shuffled order, and not as they finish: slow ones may be the bad ones.
-
-    Those of a shard that has yet to start go to the back, which says nothing of their values.
-    """
-
-    def __init__(self, order: Iterable[str]) -> None:
-        self._left, self._is_awaited = deque(order), False
-
-    def __bool__(self) -> bool:
-        return bool(self._left)
-
-    def take(
-        self, loss_of: Callable[[str], float | None], queued: Collection[str]
-    ) -> Iterator[tuple[str, float]]:
-        """Until one has no loss yet."""
-        for _ in range(len(self._left)):
-            if self._left[0] in queued and not self._is_awaited:
-                self._left.rotate(-1)
-                continue
-            loss = loss_of(self._left[0])
-            self._is_awaited = loss is None
-            if loss is None:
-                return
-            yield self._left.popleft(), loss
-
-
-class Rival:
-    """A finished trial's losses by flow. `total` counts the flows that these are a sample of."""
-
-    def __init__(self, losses: Mapping[str, float], total: int) -> None:
-        finite = sorted(loss for loss in losses.values() if loss != FAILED)
-        self.total = max(total, len(losses))
-        self.failure = finite[-1] + ((finite[-1] - finite[0]) or abs(finite[-1]) or 1)
-        self.losses = {name: self.counted(loss) for name, loss in losses.items()}
-        ordered = sorted(self.losses.values())
-        self.hard_from = ordered[int((1 - _HARDEST) * (len(ordered) - 1))]
-        self.mean_excess = sum(max(loss - self.hard_from, 0) for loss in ordered) / len(ordered)
-        self.most_excess = ordered[-1] - self.hard_from
-
-    def counted(self, loss: float) -> float:
-        return self.failure if loss == FAILED else loss
-
-
-class Race:
-    def __init__(self, rival: Rival) -> None:
-        self._rival, self._wealth = rival, [1.0] * len(_STAKES)
-        self.cases = 0
-        self._sum = self._size = self._excess_seen = self._regained = 0.0
-
-    @property
-    def mean_difference(self) -> float:
-        return self._sum / self.cases
-
-    def add(self, name: str, loss: float) -> None:
-        rival = self._rival
-        if name not in rival.losses:
-            return
-        difference = rival.counted(loss) - rival.losses[name]
-        # To end level, the trial has to make up in the flows that are left what it has lost so far.
-        shortfall = difference + self._sum / (rival.total - self.cases)
-        self.cases += 1
-        self._sum += difference
-        self._size += abs(shortfall)
-        # Cut off at half the usual size, so that no single flow decides.
-        payoff = shortfall / max(abs(shortfall), self._size / self.cases / 2) if shortfall else 0
-        pairs = zip(self._wealth, _STAKES, strict=True)
-        self._wealth = [min(wealth * (1 + stake * payoff), 1e100) for wealth, stake in pairs]
-        if (excess := rival.losses[name] - rival.hard_from) > 0:
-            self._excess_seen += excess
-            self._regained += max(-difference, 0)
-
-    @property
-    def is_lost(self) -> bool:
-        if self.cases < _FEWEST_CASES or sum(self._wealth) < _GROWTH * len(_STAKES):
-            return False
-        # A mean often hangs on a few cases. A trial that loses most flows by a little may win
-        # where the rival did worst, so it is credited for those of them that it has not met yet.
-        rival, share = self._rival, _MOST_REGAINED
-        if self._excess_seen >= _HARD_CASES_TO_TRUST * rival.most_excess > 0:
-            share = min(share, self._regained / self._excess_seen)
-        unseen = max(rival.mean_excess - self._excess_seen / rival.total, 0)
-        return self.mean_difference > share * unseen
+    def _keep_as_rival(self, outcome: Outcome, cases: Cases, total: int) -> None:
+        has_numbers = any(loss != FAILED for _, loss in cases)
+        rival = Rival(dict(cases), total) if has_numbers else None
+        self._finished[outcome.number] = _Finished(outcome.spans, rival)
+        if cases and not has_numbers and not self._has_warned:
+            self._has_warned = True
+            self._warn(
+                f"Warning: stages.{self._stage}.race finds no number under its key in the results "
+                f"of trial {outcome.number}'s flows, and cannot race against it."
+            )

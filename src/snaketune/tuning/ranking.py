@@ -1,15 +1,17 @@
 """Ranks settings. A setting is one trial, or with `repeats`, those that differ only by seed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
+from heapq import nsmallest
+from itertools import chain, takewhile
 from statistics import fmean
 from typing import Any, Literal
 
 from snaketune.model.config import Config
 from snaketune.params import Params, identity, is_number
 from snaketune.policy.outcomes import Outcome
-from snaketune.search.pareto import Losses, pareto_ranks
+from snaketune.search.pareto import Losses, dominates, pareto_ranks
 
 
 @dataclass(eq=False, slots=True)
@@ -17,10 +19,12 @@ class Setting:
     params: Params
     repeats: int
     in_space: bool = True
+    is_seedless: bool = False
+    """It ran before `repeats` was set. Its seed is unknown, so it is no repeat of anything."""
     trials: tuple[Outcome, ...] = ()
     """By number."""
     state: Literal["done", "failed", "pruned", "open"] = "open"
-    """Done when all its repeats have ended and more than half of them succeeded."""
+    """Done when all its repeats have ended, none was stopped, and more than half succeeded."""
     losses: Losses = ()
     """The mean over the trials that succeeded."""
     violations: tuple[float, ...] = ()
@@ -34,16 +38,27 @@ class Setting:
             self.state = "open"
         elif len(done) == len(trials) == 1:
             self.state, self.losses, self.violations = "done", outcome.losses, outcome.violations
+        elif self.was_stopped:  # the mean of the rest would be that of its luckier seeds
+            self.state = "pruned"
         elif 2 * len(done) > len(trials):
             self.state = "done"
             self.losses = tuple(map(fmean, zip(*(trial.losses for trial in done), strict=True)))
             self.violations = tuple(map(fmean, zip(*(t.violations for t in done), strict=True)))
         else:
-            self.state = "pruned" if any(t.status == "pruned" for t in trials) else "failed"
+            self.state = "failed"
 
     @property
     def numbers(self) -> list[int]:
         return [trial.number for trial in self.trials]
+
+    @property
+    def was_stopped(self) -> bool:
+        return any(trial.status == "pruned" for trial in self.trials)
+
+    @property
+    def order(self) -> tuple[Losses, int]:
+        """A sort key: by the first objective, and of equals the earliest first."""
+        return self.losses, self.trials[0].number
 
     @property
     def is_feasible(self) -> bool:
@@ -58,9 +73,25 @@ class Setting:
         return [trial for trial in self.trials if trial.status == "done"]
 
     @property
+    def failed(self) -> list[Outcome]:
+        return [trial for trial in self.trials if trial.status == "failed"]
+
+    @property
+    def breaking(self) -> list[Outcome]:
+        """The repeats that break a constraint. It is their mean that decides."""
+        return [trial for trial in self.trials if any(v > 0 for v in trial.violations)]
+
+    @property
+    def remark(self) -> str:
+        """What has to be said wherever its mean is shown."""
+        failed = len(self.failed)
+        return f"{failed} of {len(self.trials)} failed" if failed and self.losses else ""
+
+    @property
     def first(self) -> Outcome:
-        """The trial that stands for it: the first that succeeded."""
-        return (self.succeeded or self.trials)[0]
+        """The trial that stands for it: the first that succeeded, if possible a feasible one."""
+        feasible = (o for o in self.succeeded if all(v <= 0 for v in o.violations))
+        return next(feasible, (self.succeeded or self.trials)[0])
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -87,20 +118,25 @@ class Setting:
         entry["metrics"] = self.metrics
         if self.repeats > 1:
             entry.update(std=self.spread, trials=self.numbers)
+        if self.remark:
+            entry.update(failed_trials=[trial.number for trial in self.failed], note=self.remark)
         return entry
 
 
 class Ranking:
     """Kept up to date one trial at a time, so that a long sweep's driver stays quick."""
 
-    def __init__(self, config: Config, outcomes: Iterable[Outcome] = ()) -> None:
-        self._repeats, self._fits = config.search.repeats, config.fits
+    def __init__(self, config: Config) -> None:
+        self._repeats = config.search.repeats
+        self._fits = config.fits
         self._settings: dict[object, Setting] = {}
+        self._front: dict[Losses, list[Setting]] | None = None
+        """The Pareto front, with equals together. None until it is asked for."""
         self.best: Setting | None = None
         """By the first objective; of equals, the earliest."""
         self.lacking_repeats: dict[Setting, None] = {}
-        for outcome in outcomes:
-            self.update(outcome)
+        """Those in today's space."""
+        self.seedless: list[Setting] = []
 
     @property
     def settings(self) -> list[Setting]:
@@ -110,45 +146,87 @@ class Ranking:
     def setting_of(self, outcome: Outcome) -> Setting:
         params = outcome.draw.params
         key: object = outcome.number
-        if self._repeats > 1:
+        is_repeat = self._repeats > 1 and "seed" in params
+        if is_repeat:
             params = {name: value for name, value in params.items() if name != "seed"}
             key = identity(params)
         if key not in self._settings:
-            self._settings[key] = Setting(params, self._repeats, self._fits(params))
+            if is_repeat or self._repeats == 1:
+                self._settings[key] = Setting(params, self._repeats, self._fits(params))
+            else:
+                self._settings[key] = Setting(params, 1, in_space=False, is_seedless=True)
+                self.seedless.append(self._settings[key])
         return self._settings[key]
 
     def update(self, outcome: Outcome) -> Setting:
         setting = self.setting_of(outcome)
+        losses_before = setting.losses if setting.can_be_best else ()
         setting.add(outcome)
-        if len(setting.trials) < setting.repeats:
+        if len(setting.trials) < setting.repeats and setting.in_space:
             self.lacking_repeats[setting] = None
         else:
             self.lacking_repeats.pop(setting, None)
-        if setting is self.best:
-            self.best = next(iter(self.ranked()), None)
-        elif setting.can_be_best and (self.best is None or _order(setting) < _order(self.best)):
-            self.best = setting
+        if losses_before != (setting.losses if setting.can_be_best else ()):
+            self._move(setting, losses_before)
         return setting
 
-    def ranked(self) -> list[Setting]:
-        return sorted((s for s in self._settings.values() if s.can_be_best), key=_order)
+    def ranked(self, most: int | None = None) -> list[Setting]:
+        """Return the settings that can be the best, best first."""
+        able = [setting for setting in self._settings.values() if setting.can_be_best]
+        return nsmallest(len(able) if most is None else most, able, key=_order)
+
+    def misfits(self) -> list[Setting]:
+        """Return the settings that today's space does not hold, with seeds or without."""
+        outside = (setting for setting in self._settings.values() if not setting.in_space)
+        return [s for s in outside if not (s.is_seedless and self._fits(s.params))]
 
     def best_outside(self) -> Setting | None:
-        """One that would be the best, if it lay in today's space."""
+        """Return one that would be the best, if it lay in today's space."""
         outside = (s for s in self._settings.values() if not s.in_space)
-        found = min((s for s in outside if s.losses and s.is_feasible), key=_order, default=None)
+        # One run is often better than a mean by luck alone.
+        rivals = (s for s in outside if not (s.is_seedless and self.best))
+        found = min((s for s in rivals if s.losses and s.is_feasible), key=_order, default=None)
         return found if found and not (self.best and self.best.losses <= found.losses) else None
 
     def best_summary(self) -> dict[str, Any] | None:
-        """As best.json holds it."""
+        """Return what best.json holds."""
         outside = self.best_outside()
         mention = {"better_outside_space": outside.summary()} if outside else {}
         return {**self.best.summary(), **mention} if self.best else None
 
     def pareto_front(self) -> list[Setting]:
-        ranked = self.ranked()
-        ranks = pareto_ranks([setting.losses for setting in ranked])
-        return [setting for setting, rank in zip(ranked, ranks, strict=True) if rank == 0]
+        return sorted(chain(*self._current_front().values()), key=_order)
+
+    def since_last_progress(self) -> Iterator[Setting]:
+        """Yield the settings drawn after the front's latest. A tie is no progress."""
+        front = self._current_front().values()
+        latest = max(min(setting.trials[0].number for setting in equals) for equals in front)
+        newest_first = reversed(self._settings.values())
+        return takewhile(lambda setting: setting.trials[0].number > latest, newest_first)
+
+    def _move(self, setting: Setting, losses_before: Losses) -> None:
+        """Renew the best and the front, now that this setting's result has changed."""
+        if setting is self.best:
+            self.best = next(iter(self.ranked(1)), None)
+        elif setting.can_be_best and (self.best is None or setting.order < self.best.order):
+            self.best = setting
+        if self._front is None:
+            return
+        if losses_before in self._front:
+            self._front = None  # those that it hid may be on the front now
+        elif setting.can_be_best and not any(dominates(m, setting.losses) for m in self._front):
+            for beaten in [member for member in self._front if dominates(setting.losses, member)]:
+                del self._front[beaten]
+            self._front.setdefault(setting.losses, []).append(setting)
+
+    def _current_front(self) -> dict[Losses, list[Setting]]:
+        if self._front is None:
+            ranked = self.ranked()
+            self._front = {}
+            for setting, rank in zip(ranked, pareto_ranks([s.losses for s in ranked]), strict=True):
+                if rank == 0:
+                    self._front.setdefault(setting.losses, []).append(setting)
+        return self._front
 
 
 def _deviation(values: list[float]) -> float:
@@ -159,4 +237,4 @@ def _deviation(values: list[float]) -> float:
 
 
 def _order(setting: Setting) -> tuple[Losses, int]:
-    return setting.losses, setting.trials[0].number
+    return setting.order

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from snaketune.model.records import Request
 
+ADDED = "added-"
+
 
 class Steering(NamedTuple):
     paused: bool = False
@@ -39,8 +41,8 @@ def steering_of(requests: Mapping[int, Request], raw: Mapping[str, Any]) -> Stee
 
 
 def origin_of(request: int) -> str:
-    """Of the draw that an `add` leads to."""
-    return f"added-{request}"
+    """Return the origin of the draw that an `add` leads to."""
+    return f"{ADDED}{request}"
 
 
 def own_value(raw: Mapping[str, Any], key: str) -> Any:

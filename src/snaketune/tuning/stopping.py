@@ -17,23 +17,16 @@ def stop_reason(
 ) -> str | None:
     """`seconds` is what the time budget has had, if that is more than the records show."""
     rules, objective, best = config.search.stop, config.objective[0], ranking.best
-    if ranking.lacking_repeats:
-        return None
     if rules.target is not None and best and best.losses[0] <= objective.sign * rules.target:
         return f"{objective.metric} has reached the target of {rules.target:g}"
     if rules.time and (busy_seconds(outcomes) if seconds is None else seconds) >= rules.time:
         return f"the time budget of {format_duration(rules.time)} is spent"
     if rules.gpu_hours:
-        if (
-            sum(span.gpu_seconds for o in outcomes for span in o.all_spans)
-            >= rules.gpu_hours * 3600
-        ):
+        gpu_seconds = sum(span.gpu_seconds for o in outcomes for span in o.all_spans)
+        if gpu_seconds >= rules.gpu_hours * 3600:
             return f"the budget of {rules.gpu_hours:g} GPU-hours is spent"
     if rules.patience and best:
-        # A tie is no progress: of equal results, the earliest counts.
-        firsts = {s.losses: s.numbers[0] for s in reversed(ranking.pareto_front())}
-        latest = max(firsts.values())
-        since = sum(s.state != "open" and s.numbers[0] > latest for s in ranking.settings)
+        since = sum(setting.state != "open" for setting in ranking.since_last_progress())
         if since >= rules.patience:
             return f"patience has run out after {since} settings with no new best"
     return None
@@ -42,19 +35,10 @@ def stop_reason(
 def busy_seconds(outcomes: Iterable[Outcome]) -> float:
     """How long any job was queued or running, so that a pause between drivers is free."""
     total = covered = 0.0
-    for start, stop in sorted((s.submitted, s.ended) for o in outcomes for s in o.spans):
+    for start, stop in sorted((s.submitted, s.ended) for o in outcomes for s in o.all_spans):
         total += max(stop - max(start, covered), 0)
         covered = max(covered, stop)
     return total
-
-
-def began_badly(first: Collection[Outcome], limit: int, everything: Iterable[Outcome]) -> bool:
-    """Whether the `first` trials of this run have all failed, and nothing has ever succeeded."""
-    return (
-        0 < len(first) == limit
-        and all(outcome.status == "failed" for outcome in first)
-        and not any(outcome.status == "done" for outcome in everything)
-    )
 
 
 def failure_streak(

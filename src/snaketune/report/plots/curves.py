@@ -15,7 +15,7 @@ from snaketune.report.plots.dimensions import Scale, floats
 from snaketune.report.plots.drawing import INK, STATUS_COLOURS, Floats, Plot
 from snaketune.store.curves import Curve, reader_of
 from snaketune.sweeps.view import View
-from snaketune.tuning.pruning import key_of, trainings_of
+from snaketune.tuning.curves import key_of, trainings_of
 
 _MOST_CURVES, _MOST_POINTS, _MOST_PANELS = 120, 200, 4
 _MOST_BYTES = 30_000_000

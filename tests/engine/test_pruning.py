@@ -5,9 +5,10 @@ import json
 import pytest
 from support.fake_cluster import FakeCluster
 
-from snaketune.engine.curves import Curves
 from snaketune.model.ends import TaskEnd
 from snaketune.store import records
+from snaketune.store.curves import ProgressReader
+from snaketune.sweeps.sweep import Sweep
 
 STEPS = 20
 XS = [5, 3, 7, 4, 9, 2, 8, 6, 1]
@@ -50,7 +51,7 @@ def test_auto_stops_what_cannot_be_the_best_once_three_have_finished(tmp_path):
     cluster = cluster_of(tmp_path, {"algorithm": "auto", "metric": "val"})
     assert train(cluster, falling) == [4, 9, 8, 6]
     assert cluster.sweep.outcomes[4].reason.startswith("val 14 at step 2 is behind the best")
-    seen = cluster.sweep.adviser.history.observations()
+    seen = cluster.sweep.tuner.sampler.history.observations()
     assert [o.losses[0] for o in seen] == pytest.approx(XS, abs=0.01)
 
 
@@ -118,8 +119,8 @@ def test_a_gate_without_a_mode_opens_if_the_results_go_the_other_way(tmp_path, s
 
 
 def test_old_trainings_are_read_seldom_and_queued_ones_never(tmp_path, monkeypatch):
-    reads, read = [], Curves.read
-    monkeypatch.setattr(Curves, "read", lambda *own: reads.append(own[1].number) or read(*own))
+    reads, update = [], ProgressReader.update
+    monkeypatch.setattr(ProgressReader, "update", lambda own: reads.append(own) or update(own))
     cluster = cluster_of(tmp_path, "asha", [1, 2], 2)
     cluster.tick()
     cluster.scheduler.tasks("queued")[0].start()
@@ -128,18 +129,18 @@ def test_old_trainings_are_read_seldom_and_queued_ones_never(tmp_path, monkeypat
     reads.clear()
     for _ in range(300):
         cluster.tick()
-    assert reads == [0] * 10
+    assert reads == reads[:1] * 10
 
 
 def test_a_curve_that_cannot_be_read_holds_up_no_other(tmp_path, monkeypatch):
-    read = Curves.read
+    reader = Sweep.curve_reader
 
-    def flaky(curves, outcome, at_once=False):
+    def flaky(sweep, outcome, stage):
         if outcome.number == 0:
             raise OSError(5, "Input/output error")
-        return read(curves, outcome, at_once)
+        return reader(sweep, outcome, stage)
 
-    monkeypatch.setattr(Curves, "read", flaky)
+    monkeypatch.setattr(Sweep, "curve_reader", flaky)
     cluster = cluster_of(tmp_path, {"metric": "val"})
     assert train(cluster, falling) == [9, 8, 6]
 

@@ -1,27 +1,29 @@
 """Keeps the sampler informed, and asks it for the next setting."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from snaketune.engine.curves import Curves
 from snaketune.model.config import Config
 from snaketune.model.searching import new_proposer
 from snaketune.search.proposals import Proposal, Proposer
 from snaketune.search.samplers.base import Observation
-from snaketune.store.tree import Tree
-from snaketune.sweeps.warm_start import read_earlier
+from snaketune.tuning.curves import Curves
 from snaketune.tuning.history import History
 from snaketune.tuning.ranking import Ranking
 
+ReadEarlier = Callable[[], Sequence[Sequence[Observation]]]
+"""Gives the results of each sweep that `search.learn_from` names."""
 
-class Adviser:
-    def __init__(self, config: Config, tree: Tree, ranking: Ranking) -> None:
-        self._config, self._ranking = config, ranking
-        self.curves = Curves(config, tree)
-        self.history = History(config, self.curves.forecasts)
-        self.notes: list[str] = []
-        """For the user, when the first trial starts."""
+
+class SamplerFeed:
+    def __init__(
+        self, config: Config, ranking: Ranking, curves: Curves, read_earlier: ReadEarlier
+    ) -> None:
+        self._config = config
+        self._ranking = ranking
+        self._read_earlier = read_earlier
+        self.history = History(config, curves.forecasts)
         self.is_slow = config.search.algorithm not in ("random", "grid")
 
     def reconfigure(self, config: Config) -> None:
@@ -45,12 +47,13 @@ class Adviser:
         return choose
 
     @cached_property
-    def _earlier(self) -> list[list[Observation]]:
-        return read_earlier(self._config, self.notes.append)
+    def _earlier(self) -> Sequence[Sequence[Observation]]:
+        return self._read_earlier()
 
     @cached_property
     def proposer(self) -> Proposer:
         proposer = new_proposer(self._config, self._earlier)
         for setting in self._ranking.settings:
-            proposer.tell(setting.params, setting.trials[0].draw.origin)
+            if not setting.is_seedless:  # such a setting may still be run with seeds
+                proposer.tell(setting.params, setting.trials[0].draw.origin)
         return proposer

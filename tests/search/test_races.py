@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from snaketune.tuning.racing import FAILED, Race, Rival, Turns, first_cases
+from snaketune.search.races import FAILED, Race, Rival, Turns, first_cases
 
 
 def lost_after(best, own):

@@ -9,7 +9,6 @@ from support.project import RESULT
 
 from snaketune.model.ends import TaskEnd
 from snaketune.model.records import Todo
-from snaketune.tuning.racing import margin_of
 
 RACE = {"key": "out.cost", "mode": "min"}
 STAGES = {"train": {"command": "true"}, "flows": {"function": "a:b", "shards": 4, "race": RACE}}
@@ -72,7 +71,7 @@ def test_one_shard_can_lose_the_race_for_those_still_queued_after_a_resume(tmp_p
     assert (
         outcome.reason == "race: its out.cost is worse than trial 0's by 50 a flow, over 15 flows"
     )
-    assert list(map(margin_of, track.sweep.outcomes.values())) == [None, 50]
+    assert [outcome.margin for outcome in track.sweep.outcomes.values()] == [None, 50]
 
 
 def test_quick_bad_flows_do_not_count_ahead_of_a_slow_one(tmp_path):

@@ -1,0 +1,49 @@
+"""Sets aside the nodes and GPUs that fail what succeeds elsewhere, and reruns their victims."""
+
+from snaketune.engine.work import Phase, Work
+from snaketune.model.records import SET_ASIDE, Notices
+from snaketune.sweeps.cleaning import refusal
+from snaketune.sweeps.sweep import Sweep
+
+_REASON = "it failed in a place that is set aside"
+
+
+class BadNodes:
+    def __init__(self, sweep: Sweep, work: Work) -> None:
+        self._sweep = sweep
+        self._work = work
+        self._posted = Notices()
+
+    def look(self) -> bool:
+        """Return whether a trial was reopened."""
+        places, has_reopened = self._sweep.places, False
+        for stage in list(places.changed):
+            for place in places.judge(stage):
+                self._work.context.say(f"Warning: {place} is set aside: {places.set_aside[place]}.")
+            for number in places.victims(stage) - self._work.in_flight.keys():
+                may_run_again = self._may_run_again(number, stage)
+                if may_run_again is None:
+                    return has_reopened
+                if may_run_again:
+                    self._work.context.say(f"Trial {number} runs again, since it failed there.")
+                    self._work.run_again(number, SET_ASIDE, _REASON)
+                    has_reopened = True
+                places.pardon(number, stage)
+            if places.set_aside != self._posted.set_aside:
+                notices = Notices(dict(places.set_aside))
+                self._sweep.tree.post(notices)
+                self._posted = notices
+            places.changed.remove(stage)
+        return has_reopened
+
+    def _may_run_again(self, number: int, stage: str) -> bool | None:
+        """Return None while the scheduler has yet to say whether another node is left."""
+        sweep, context = self._sweep, self._work.context
+        outcome = sweep.outcomes[number]
+        needs = context.resources[stage]._replace(avoid=list(sweep.places.set_aside))
+        return (
+            (outcome.status, outcome.stage) == ("failed", stage)
+            and self._work.phase is not Phase.CANCELLING
+            and not refusal(sweep.trial(outcome.draw), stage)
+            and context.tracker.can_avoid(needs)
+        )

@@ -1,0 +1,70 @@
+"""Asks the Tuner for new trials, and stores them."""
+
+from concurrent.futures import Future
+from enum import Enum, auto
+
+from snaketune.engine.context import Context
+from snaketune.model.records import Draw
+from snaketune.report import console
+from snaketune.sweeps.sweep import Sweep
+
+
+class Drawing(Enum):
+    OVER = auto()
+    READY = auto()
+    CHOOSING = auto()
+    """The sampler is at work, beside the loop."""
+    HELD = auto()
+    """The Tuner has said no, which the end of a trial in flight may change."""
+
+
+class Drawer:
+    def __init__(self, sweep: Sweep) -> None:
+        self.state = Drawing.OVER
+        self._sweep = sweep
+        self._choice: Future[Draw | None] = Future()
+        self._has_warned = False
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state is Drawing.READY and not self._sweep.steering.paused
+
+    def start(self) -> None:
+        if self.state is not Drawing.CHOOSING:
+            self.state = Drawing.READY
+
+    def stop(self) -> None:
+        self.state = Drawing.OVER
+
+    def on_trial_end(self) -> None:
+        if self.state is Drawing.HELD:
+            self.state = Drawing.READY
+
+    def draw(self, context: Context, has_trials_in_flight: bool) -> Draw | None:
+        """Return a new trial, if there is one now."""
+        sweep, drawing = self._sweep, self._sweep.tuner.drawing
+        if sweep.steering.paused and drawing.has_more:
+            return None
+        if self.state is Drawing.READY:
+            self._ask(context, has_trials_in_flight)
+        if self.state is Drawing.CHOOSING and self._choice.done():
+            draw = self._choice.result()
+            sweep.add_draw(draw)
+            self.state = Drawing.READY
+            return draw
+        if self.state is Drawing.HELD and not (has_trials_in_flight and drawing.has_more):
+            self.state = Drawing.OVER
+        return None
+
+    def _ask(self, context: Context, has_trials_in_flight: bool) -> None:
+        if choose := self._sweep.next_draw():
+            self._choice = context.start_drawing(choose, self._sweep.tuner.sampler.is_slow)
+            self.state = Drawing.CHOOSING
+            self._has_warned = False
+            return
+        self.state = Drawing.HELD
+        # With none in flight the run ends, and its last words say it.
+        if has_trials_in_flight and not self._has_warned:
+            if warning := console.why_drawing_is_held(self._sweep):
+                context.say(warning)
+                self._has_warned = True

@@ -1,0 +1,71 @@
+"""Reads the results of a fan-out's flows for the Tuner, a little at a time."""
+
+from snaketune.engine.feed import SHORTEST_PAUSE, pause_after
+from snaketune.engine.stage_run import StageRun
+from snaketune.engine.stage_runs import StageRuns
+from snaketune.model.records import FlowCounts
+from snaketune.policy.outcomes import Outcome
+from snaketune.store.flow_cases import FinishedCases, RunningCases
+from snaketune.sweeps.sweep import Sweep
+
+# The share of the driver's time that it may take is one in this many.
+_REST = 10
+
+
+class FlowFeed:
+    def __init__(self, sweep: Sweep, stage: str) -> None:
+        self.due = 0.0
+        self._sweep = sweep
+        self._stage = stage
+        self._spec = sweep.config.stages.fan_outs[stage]
+        self._running: dict[StageRun, RunningCases] = {}
+        self._finished: tuple[Outcome, FinishedCases] | None = None
+        """The one that is being read."""
+
+    def look(self, runs: StageRuns) -> None:
+        clock = self._sweep.clock
+        began = clock.elapsed()
+        self.due = began + SHORTEST_PAUSE
+        under_way = [run for run in runs if run.stage == self._stage and run.users]
+        self._running = {run: self._running[run] for run in under_way if run in self._running}
+        if not under_way or not self._has_read_the_finished():
+            return
+        for run in under_way:
+            if run.has_started and self._sweep.tuner.ranking.best:
+                self._read_running(run)
+        if not any(cases.is_behind for cases in self._running.values()):
+            age = began - max(run.since for run in under_way)
+            self.due = began + max(pause_after(age), _REST * (clock.elapsed() - began))
+
+    def _has_read_the_finished(self) -> bool:
+        tuner = self._sweep.tuner
+        while outcome := tuner.wanted_flows(self._stage):
+            if not self._finished or self._finished[0] != outcome:
+                self._finished = outcome, self._open_finished(outcome)
+            cases = self._finished[1]
+            if not cases.read():
+                return False
+            tuner.on_flows(outcome, self._stage, list(cases.losses.items()), cases.total)
+        self._finished = None
+        return True
+
+    def _open_finished(self, outcome: Outcome) -> FinishedCases:
+        end = self._sweep.trial(outcome.draw).state.position.done.get(self._stage)
+        counts = end.measured.flows if end and end.measured.flows else FlowCounts(0)
+        return FinishedCases(self._sweep.tree.folder_of(outcome, self._stage), self._spec, counts)
+
+    def _read_running(self, run: StageRun) -> None:
+        live = next((a for a in run.stored.reread().live if a.stage == self._stage), None)
+        if not live:
+            return
+        files = run.stored.folder.attempt(self._stage, live.number)
+        if run not in self._running:
+            job = files.job_if_whole()
+            if not job or not job.flows:
+                return
+            self._running[run] = RunningCases(run.stored.folder, self._spec, job.flows)
+        cases = self._running[run]
+        cases.read(files, live.kinds)
+        outcome = self._sweep.outcomes[run.users[0]]
+        if verdict := self._sweep.tuner.on_flows(outcome, self._stage, cases.in_turn, cases.total):
+            run.stop_early(verdict)

@@ -1,0 +1,116 @@
+"""Whether a trial is clearly worse than the best, from the flows that both have finished.
+
+The test is a bet, flow after flow, that the trial does worse than it must to end level with the
+best. If it is as likely to fall short of that as to exceed it, by any amount, the chance that the
+stake ever grows twenty times is at most one in twenty (Ville's inequality), however often anyone
+looks. A few huge wins on cases that were ordinary for the best break that, and nothing foretells
+them.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from hashlib import blake2b
+from heapq import nsmallest
+
+FAILED = math.inf
+"""The loss of a flow that gave no number."""
+
+_MOST_CASES, _FEWEST_CASES = 5000, 10
+_GROWTH, _STAKES = 20, (0.25, 0.5, 0.9)
+_HARDEST, _MOST_REGAINED, _HARD_CASES_TO_TRUST = 0.1, 0.5, 3
+
+
+def shuffled(name: str | int) -> bytes:
+    """A sort key that gives every trial one order, whichever flows it has."""
+    return blake2b(str(name).encode(errors="surrogateescape"), digest_size=8).digest()
+
+
+def first_cases(names: Iterable[str | int]) -> list[str]:
+    """A difference that these do not show is not worth reading the rest for."""
+    return list(map(str, nsmallest(_MOST_CASES, names, key=shuffled)))
+
+
+class Turns:
+    """Hands out flows in the shuffled order, and not as they finish: slow ones may be the bad ones.
+
+    Those of a shard that has yet to start go to the back, which says nothing of their values.
+    """
+
+    def __init__(self, order: Iterable[str]) -> None:
+        self._left, self._is_awaited = deque(order), False
+
+    def __bool__(self) -> bool:
+        return bool(self._left)
+
+    def take(
+        self, loss_of: Callable[[str], float | None], queued: Collection[str]
+    ) -> Iterator[tuple[str, float]]:
+        """Until one has no loss yet."""
+        for _ in range(len(self._left)):
+            if self._left[0] in queued and not self._is_awaited:
+                self._left.rotate(-1)
+                continue
+            loss = loss_of(self._left[0])
+            self._is_awaited = loss is None
+            if loss is None:
+                return
+            yield self._left.popleft(), loss
+
+
+class Rival:
+    """A finished trial's losses by flow. `total` counts the flows that these are a sample of."""
+
+    def __init__(self, losses: Mapping[str, float], total: int) -> None:
+        finite = sorted(loss for loss in losses.values() if loss != FAILED)
+        self.total = max(total, len(losses))
+        self.failure = finite[-1] + ((finite[-1] - finite[0]) or abs(finite[-1]) or 1)
+        self.losses = {name: self.counted(loss) for name, loss in losses.items()}
+        ordered = sorted(self.losses.values())
+        self.hard_from = ordered[int((1 - _HARDEST) * (len(ordered) - 1))]
+        self.mean_excess = sum(max(loss - self.hard_from, 0) for loss in ordered) / len(ordered)
+        self.most_excess = ordered[-1] - self.hard_from
+
+    def counted(self, loss: float) -> float:
+        return self.failure if loss == FAILED else loss
+
+
+class Race:
+    def __init__(self, rival: Rival) -> None:
+        self._rival, self._wealth = rival, [1.0] * len(_STAKES)
+        self.cases = 0
+        self._sum = self._size = self._excess_seen = self._regained = 0.0
+
+    @property
+    def mean_difference(self) -> float:
+        return self._sum / self.cases
+
+    def add(self, name: str, loss: float) -> None:
+        rival = self._rival
+        if name not in rival.losses:
+            return
+        difference = rival.counted(loss) - rival.losses[name]
+        # To end level, the trial has to make up in the flows that are left what it has lost so far.
+        shortfall = difference + self._sum / (rival.total - self.cases)
+        self.cases += 1
+        self._sum += difference
+        self._size += abs(shortfall)
+        # Cut off at half the usual size, so that no single flow decides.
+        payoff = shortfall / max(abs(shortfall), self._size / self.cases / 2) if shortfall else 0
+        pairs = zip(self._wealth, _STAKES, strict=True)
+        self._wealth = [min(wealth * (1 + stake * payoff), 1e100) for wealth, stake in pairs]
+        if (excess := rival.losses[name] - rival.hard_from) > 0:
+            self._excess_seen += excess
+            self._regained += max(-difference, 0)
+
+    @property
+    def is_lost(self) -> bool:
+        if self.cases < _FEWEST_CASES or sum(self._wealth) < _GROWTH * len(_STAKES):
+            return False
+        # A mean often hangs on a few cases. A trial that loses most flows by a little may win
+        # where the rival did worst, so it is credited for those of them that it has not met yet.
+        rival, share = self._rival, _MOST_REGAINED
+        if self._excess_seen >= _HARD_CASES_TO_TRUST * rival.most_excess > 0:
+            share = min(share, self._regained / self._excess_seen)
+        unseen = max(rival.mean_excess - self._excess_seen / rival.total, 0)
+        return self.mean_difference > share * unseen

@@ -1,0 +1,103 @@
+"""A fan-out's flows as the cases of a race: each with its loss, in one order for all trials."""
+
+from collections.abc import Collection
+from functools import lru_cache
+
+from snaketune.model.ends import TaskEnd
+from snaketune.model.records import FlowCounts, Todo
+from snaketune.model.stages import Flows
+from snaketune.search.races import FAILED, Turns, first_cases
+from snaketune.store import packed
+from snaketune.store.flow_losses import FlowLosses
+from snaketune.store.folder import AttemptFiles, TrialFolder
+
+
+class _Cases:
+    def __init__(self, folder: TrialFolder, spec: Flows, counts: FlowCounts) -> None:
+        assert spec.race
+        flows = folder.flows(spec.name)
+        self.total = counts.total
+        self._order = _first_lines(counts.total) if spec.inputs else first_cases(flows.inputs())
+        self._reader = FlowLosses(
+            flows.results, spec.race, set(self._order) if spec.inputs else None
+        )
+
+
+class FinishedCases(_Cases):
+    def __init__(self, folder: TrialFolder, spec: Flows, counts: FlowCounts) -> None:
+        super().__init__(folder, spec, counts)
+        self.losses = {name: FAILED for name in self._order if name in counts.failed}
+        self._unread = self._order[::-1]
+
+    def read(self) -> bool:
+        """Read some more, and return whether that was all."""
+        if self._unread:
+            self._reader.refresh()
+        while self._unread:
+            loss = self._reader.of(self._unread[-1])
+            if loss is None and self._reader.behind:
+                return False
+            name = self._unread.pop()
+            if loss is not None:
+                self.losses[name] = loss
+        return True
+
+
+class RunningCases(_Cases):
+    def __init__(self, folder: TrialFolder, spec: Flows, counts: FlowCounts) -> None:
+        super().__init__(folder, spec, counts)
+        self.in_turn: list[tuple[str, float]] = []
+        """The flows whose turn has come."""
+        self._turns = Turns(self._order)
+        self._attempt = 0
+        self._queued: dict[str, set[str]] = {}
+        """The flows of each shard that has yet to start, by the record that will say so."""
+        self._failed: set[str] = set()
+        self._ended: set[str] = set()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._reader.behind
+
+    def read(self, files: AttemptFiles, kinds: Collection[str]) -> None:
+        self._reader.behind = False
+        if self._turns:
+            self._read_shards(files, kinds)
+            self._reader.refresh()
+        queued = set[str]().union(*self._queued.values())
+        for case in self._turns.take(self._loss_of, queued):
+            self.in_turn.append(case)  # one by one, since an error may come at any
+
+    def _loss_of(self, name: str) -> float | None:
+        return FAILED if name in self._failed else self._reader.of(name)
+
+    def _read_shards(self, files: AttemptFiles, kinds: Collection[str]) -> None:
+        if files.number != self._attempt:
+            self._read_new_attempt(files, kinds)
+        self._queued = {start: names for start, names in self._queued.items() if start not in kinds}
+        for kind in set(kinds) - self._ended:
+            if kind.startswith(("failed-", "part-")) and (
+                end := files.read_if_whole(kind, TaskEnd)
+            ):
+                self._failed.update(end.failed_flows)
+                if kind.startswith("part-"):
+                    self._ended.add(kind)
+
+    def _read_new_attempt(self, files: AttemptFiles, kinds: Collection[str]) -> None:
+        job = files.job_if_whole()
+        if not job or not job.flows:
+            return
+        self._failed = set(job.flows.failed)
+        self._ended = set()
+        self._queued = {}
+        cases = set(self._order)
+        for task in range(job.tasks):
+            if f"start-{task}" not in kinds and (todo := files.read_if_whole(f"todo-{task}", Todo)):
+                names = packed.from_text(todo.lines["indexes"]) if todo.lines else todo.flows
+                self._queued[f"start-{task}"] = cases.intersection(map(str, names))
+        self._attempt = files.number
+
+
+@lru_cache(maxsize=4)
+def _first_lines(total: int) -> list[str]:
+    return first_cases(range(total))

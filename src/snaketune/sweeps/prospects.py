@@ -1,0 +1,77 @@
+"""Tells what a run will leave undone, and refuses one that can give no answer."""
+
+from collections.abc import Callable, Sequence
+
+from snaketune.errors import SnaketuneError
+from snaketune.sweeps.sweep import Sweep
+
+
+def refuse_a_run_with_no_answer(sweep: Sweep) -> None:
+    """For a run that has nothing to do. It would only replace the results with none."""
+    ranking, drawing = sweep.tuner.ranking, sweep.tuner.drawing
+    settings = ranking.settings
+    if not settings or drawing.failure_streak():
+        return
+    if any(setting.in_space and setting.state != "open" for setting in settings):
+        return
+    search, count = sweep.config.search, len(sweep.outcomes)
+    more = "Loosen search.stop" if drawing.stop_reason else f"Raise search.trials above {count}"
+    if ranking.lacking_repeats or len(ranking.misfits()) < len(settings):
+        raise SnaketuneError(
+            f"No setting has the {search.repeats} seeds that search.repeats asks for, and no trial "
+            f"is left to run, so there would be no best. {more} to confirm the best settings with "
+            "more seeds, or put search.repeats back. Nothing was changed."
+        )
+    raise SnaketuneError(
+        f"None of the {count} trial(s) in {sweep.config.tune_dir} lies in today's space, and no "
+        f"trial is left to run, so there would be no best. {more}, or put the space back. For a "
+        "search of its own for each value, give each its own 'tune_dir' and 'results_dir': this "
+        "release has no 'for_each'. Nothing was changed."
+    )
+
+
+def tell_of_prospects(sweep: Sweep, new: Sequence[int], say: Callable[[str], None]) -> None:
+    """`new` are the numbers that this run will draw."""
+    search, tuner = sweep.config.search, sweep.tuner
+    _tell_of_repeats(sweep, len(new), say)
+    if not new and search.initial and (waiting := tuner.sampler.proposer.waiting):
+        is_stopped = tuner.drawing.stop_reason
+        until = "search.stop lets it go on" if is_stopped else "search.trials is higher"
+        say(f"{waiting} setting(s) of search.initial have not run, and wait until {until}.")
+    if left := _left_of_the_grid(sweep, len(new)):
+        say(
+            f"Warning: {left} trial(s) of today's grid will not run, since those outside it count "
+            f"too. Set search.trials to {len(sweep.outcomes) + len(new) + left} for them."
+        )
+    if changes := ", ".join(f"{key}={value}" for key, value in sweep.steering.changes.items()):
+        say(f"In force from 'snaketune set': {changes}.")
+    if sweep.steering.paused and new:
+        say("The drawing is paused. 'snaketune unpause' lets it go on.")
+
+
+def _tell_of_repeats(sweep: Sweep, new: int, say: Callable[[str], None]) -> None:
+    ranking, repeats = sweep.tuner.ranking, sweep.config.search.repeats
+    if ranking.seedless:
+        then = f" The {new} trial(s) left confirm the best of them first, with {repeats} seeds."
+        say(
+            f"{len(ranking.seedless)} trial(s) ran without a seed, so they are no repeats and are "
+            f"not ranked. They count toward search.trials.{then if new else ''}"
+        )
+    missing = sweep.tuner.budget.missing_repeats
+    if missing > new:
+        say(
+            f"Warning: {len(ranking.lacking_repeats)} setting(s) have fewer than {repeats} seeds, "
+            "and are not ranked until they have all. The best get theirs first. Set "
+            f"search.trials to {len(sweep.outcomes) + missing} for all of them."
+        )
+    if more := sum(s.in_space and len(s.trials) > s.repeats for s in ranking.settings):
+        say(f"Warning: {more} setting(s) have more than {repeats} seeds. All count in the mean.")
+
+
+def _left_of_the_grid(sweep: Sweep, new: int) -> int:
+    """Without `trials`, a user expects the whole grid."""
+    search, tuner = sweep.config.search, sweep.tuner
+    if search.trials is not None or not tuner.ranking.misfits() or tuner.drawing.stop_reason:
+        return 0
+    unseen = search.repeats * tuner.sampler.proposer.remaining(sweep.config.total)
+    return max(unseen + tuner.budget.missing_repeats - new, 0)

@@ -1,0 +1,154 @@
+"""A sweep that is being worked on: its files, and the Tuner that is kept informed of them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from snaketune.clock import Clock
+from snaketune.config.load import validate
+from snaketune.model.config import Config
+from snaketune.model.ends import Verdict
+from snaketune.model.records import GATE, KILLED, REPEAT_STOPPED, Draw, Request
+from snaketune.policy.node_health import Places
+from snaketune.policy.outcomes import Outcome, outcome_of
+from snaketune.store.curves import ProgressReader, reader_of
+from snaketune.store.index import line_of
+from snaketune.store.shared import SharedRuns
+from snaketune.store.tree import Tree
+from snaketune.store.trial import StoredTrial
+from snaketune.sweeps.view import View
+from snaketune.sweeps.warm_start import read_earlier
+from snaketune.tuning.drawing import Chooser
+from snaketune.tuning.steering import Steering, changed, steering_of
+from snaketune.tuning.tuner import Tuner
+
+# These end one trial, whatever becomes of a run that it shares.
+_ONE_TRIALS_CAUSES = (KILLED, GATE, REPEAT_STOPPED)
+
+
+class Sweep:
+    """It starts empty: load_sweep.py fills it from the files."""
+
+    def __init__(
+        self,
+        config: Config,
+        raw: dict[str, Any],
+        tree: Tree,
+        say: Callable[[str], None] = lambda _: None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.config = config
+        self.raw = raw
+        self.tree = tree
+        self.say = say
+        self.clock = clock or Clock()
+        self.stages = list(config.stages.by_name)
+        self.shared = SharedRuns(tree, config)
+        self.places = Places()
+        self.tuner = Tuner(
+            config,
+            say=say,
+            read_curve=lambda *training: self.curve_reader(*training).update(final=True),
+            read_earlier=lambda: read_earlier(config, say),
+        )
+        self.outcomes = self.tuner.outcomes
+        self.expected = 0
+        """How many trials there will be, as of the last call of `undrawn`."""
+        self.finished_stages: set[str] = set()
+        """Those that a job of this run has finished."""
+        self._open: set[int] = set()
+
+    @property
+    def steering(self) -> Steering:
+        return self.tuner.budget.steering
+
+    @property
+    def ended(self) -> int:
+        return len(self.outcomes) - len(self._open)
+
+    def trial(self, draw: Draw) -> StoredTrial:
+        return self.tree.trial(draw, self.stages)
+
+    def curve_reader(self, outcome: Outcome, stage: str) -> ProgressReader:
+        folder = self.tree.folder_of(outcome, stage)
+        return reader_of(folder, self.config.stages.by_name[stage], outcome.draw)
+
+    def refresh(self, trial: StoredTrial, with_activity: bool = True) -> None:
+        activity = self.shared.activity(trial, self.clock.now()) if with_activity else None
+        self.record(outcome_of(trial.state, self.config, activity))
+
+    def record(self, outcome: Outcome) -> None:
+        self.tuner.on_trial(outcome)
+        if outcome.is_open:
+            self._open.add(outcome.number)
+        else:
+            self._open.discard(outcome.number)
+
+    def fresh_view(self, numbers: Iterable[int] | None = None) -> View:
+        """Return a view with these trials read again, or else all the open ones."""
+        for number in list(self._open if numbers is None else numbers):
+            self.refresh(self.trial(self.outcomes[number].draw))
+        outcomes = [self.outcomes[number] for number in sorted(self.outcomes)]
+        return View(self.config, self.raw, self.tree, outcomes, self.tuner)
+
+    def reopen(self, number: int, retry: Verdict) -> list[int]:
+        """Reopen the trial, and all that ended with it because a run that they share did."""
+        asked, now = self.outcomes[number], self.clock.now()
+        key = asked.keys.get(asked.stage) if asked.cause not in _ONE_TRIALS_CAUSES else None
+        together = [
+            other
+            for other in (self.outcomes.values() if key else [asked])
+            if (other.stage, other.cause) == (asked.stage, asked.cause)
+            if other.keys.get(other.stage) == asked.keys.get(asked.stage)
+        ]
+        trials = [self.trial(outcome.draw) for outcome in together]
+        for trial in trials:
+            if stage := self.shared.outdated_stage(trial):
+                trial.reopen(stage, "redo", now)
+            elif trial.state.position.state != "open":
+                source = self.shared.asking(trial, asked.stage) if key else ""
+                trial.close(asked.stage, retry, now, source=source)
+            self.tree.index.append([line_of(trial.state, 0)])
+        for trial in trials:
+            self.shared.reopen_for(trial, now)
+            self.refresh(trial)
+        return [trial.draw.number for trial in trials]
+
+    def needs(self, stage: str, key: str) -> bool:
+        """Return whether an open trial has yet to get this shared run."""
+        outcomes = (self.outcomes[number] for number in self._open)
+        return any(o.keys.get(stage) == key and stage not in o.costs for o in outcomes)
+
+    def apply_requests(self) -> None:
+        """Apply the user's `set`, `pause` and `add` requests that have been read."""
+        steering = steering_of(self.tree.requests.all, self.raw)
+        if steering.changes != self.steering.changes:
+            self.config = validate(changed(self.raw, steering.changes), {})
+        self.tuner.on_steering(self.config, steering)
+
+    def undrawn(self) -> list[int]:
+        """Return the numbers still to draw, as far as the rules and the space allow."""
+        numbers = self.tuner.drawing.undrawn(self._time_for_a_decision())
+        self.expected = len(self.outcomes) + len(numbers)
+        return numbers
+
+    def next_draw(self) -> Chooser | None:
+        """Return what chooses the next trial, unless none is to be drawn now."""
+        while refused := self.tuner.drawing.refused_addition():
+            request, problem = refused
+            values = dict(self.steering.added[request])
+            self.say(f"Warning: the added setting {values} is dropped: {problem}")
+            self.tree.requests.send(Request("undo", request=request))
+            self.apply_requests()
+        return self.tuner.drawing.next_draw(self._time_for_a_decision())
+
+    def add_draw(self, draw: Draw | None) -> None:
+        if draw:
+            self.tree.add(draw, self.config.params_format)
+            self.refresh(self.trial(draw))
+        self.tuner.on_draw(draw)
+
+    def _time_for_a_decision(self) -> float:
+        """Return the time, with the running jobs read again if a budget counts their seconds."""
+        if self.config.search.stop.gpu_hours:
+            self.fresh_view()
+        return self.clock.elapsed()

@@ -1,0 +1,80 @@
+"""How many trials a sweep is to have, and which numbers and repeats are still to be drawn."""
+
+from collections.abc import Iterator, Mapping
+
+from snaketune.model.config import Config
+from snaketune.policy.outcomes import Outcome
+from snaketune.tuning.ranking import Ranking, Setting
+from snaketune.tuning.steering import ADDED, Steering, origin_of
+
+
+class Budget:
+    def __init__(self, config: Config, outcomes: Mapping[int, Outcome], ranking: Ranking) -> None:
+        self.config = config
+        self.steering = Steering()
+        self.lost: set[int] = set()
+        """Numbers whose draw is damaged beyond repair. They are not drawn again."""
+        self.highest = -1
+        self._outcomes = outcomes
+        self._ranking = ranking
+        self._lowest_free = 0
+        self._added: dict[str, Setting] = {}
+        """By their origin, the settings that `snaketune add` has led to."""
+
+    def on_draw(self, outcome: Outcome, setting: Setting) -> None:
+        self.highest = max(self.highest, outcome.number)
+        if outcome.draw.origin.startswith(ADDED):
+            self._added[outcome.draw.origin] = setting
+
+    @property
+    def to_add(self) -> list[int]:
+        """The requests of `snaketune add` that have yet to be drawn."""
+        return [number for number in self.steering.added if origin_of(number) not in self._added]
+
+    @property
+    def total(self) -> int:
+        """`search.trials`, rounded up to whole settings, and on top of it those that were added."""
+        search = self.config.search
+        added = self._added.values()
+        seedless = len(self._ranking.seedless) - sum(setting.is_seedless for setting in added)
+        if search.trials is None:
+            total = seedless + self.config.total
+        else:
+            settings = -(-max(search.trials - seedless, 0) // search.repeats)
+            total = seedless + settings * search.repeats
+        return total + sum(setting.repeats for setting in added) + self._owed_to_added
+
+    def free_numbers(self) -> Iterator[int]:
+        while self._lowest_free in self._outcomes or self._lowest_free in self.lost:
+            self._lowest_free += 1
+        total = self.total
+        if owed := self._owed_to_added + self._owed_to_latest:  # even if `trials` was lowered
+            total = max(total, len(self._outcomes) + len(self.lost) + owed)
+        numbers = range(self._lowest_free, total)
+        return (n for n in numbers if n not in self._outcomes and n not in self.lost)
+
+    @property
+    def missing_repeats(self) -> int:
+        return sum(s.repeats - len(s.trials) for s in self._ranking.lacking_repeats)
+
+    def next_to_complete(self) -> Setting | None:
+        """Return the setting that gets the next repeat: the most complete, and then the best."""
+        return min(self._ranking.lacking_repeats, key=_priority, default=None)
+
+    @property
+    def _owed_to_added(self) -> int:
+        return self.config.search.repeats * len(self.to_add)
+
+    @property
+    def _owed_to_latest(self) -> int:
+        """The setting that is being drawn gets all its repeats."""
+        setting = self.next_to_complete()
+        if not setting or setting.trials[-1].number != self.highest:
+            return 0
+        return setting.repeats - len(setting.trials)
+
+
+def _priority(setting: Setting) -> tuple[int, float, int]:
+    losses = [trial.losses[0] for trial in setting.succeeded]
+    mean = sum(losses) / len(losses) if losses else float("inf")
+    return -len(setting.trials), mean, setting.trials[0].number

@@ -1,0 +1,112 @@
+"""The learning curves that pruning and the sampler judge by, as losses."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from snaketune.model.config import Config
+from snaketune.model.search import Prune
+from snaketune.model.searching import pruning_direction
+from snaketune.policy.outcomes import Outcome
+from snaketune.search import curves
+from snaketune.search.curves import LossCurve
+from snaketune.search.forecasts import smoothed
+
+Key = int | str
+Reports = Sequence[tuple[float, Mapping[str, Any]]]
+"""What a training has reported at each step."""
+ReadCurve = Callable[[Outcome, str], Reports]
+"""Gives the whole curve that a trial left in a stage."""
+
+# More than the sampler's history holds, or every draw would read some again.
+_MOST_KEPT = 6000
+
+
+class Progress(NamedTuple):
+    """A curve as the rules read it. Lower is better throughout."""
+
+    levels: LossCurve = ()
+    forecasts: LossCurve = ()
+    trend: int = 0
+    step: float = 0
+    """The report that a rule which goes by rank judges it by."""
+
+
+def progress_of(rule: Prune, points: Sequence[tuple[float, float]]) -> Progress:
+    levels, forecasts = smoothed(points)
+    if rule.algorithm != "auto":
+        levels = curves.best_so_far(points)
+    step = points[-1][0] if points else 0
+    if rule.algorithm == "asha":
+        rung = curves.asha_step(step, rule.grace_steps, rule.reduction_factor) or step
+        step = next((reported for reported, _ in points if reported >= rung), step)
+    return Progress(levels, forecasts, curves.trend([loss for _, loss in points]), step)
+
+
+def trainings_of(outcome: Outcome, config: Config) -> list[str]:
+    """Return the stages in which the trial has a curve, or should have."""
+    return config.stages.trainings or [outcome.curve_stage or config.stages.results_stage]
+
+
+def key_of(outcome: Outcome, stage: str) -> Key:
+    """Return what names the trial's run of the stage. Trials that share it have one key."""
+    return outcome.keys.get(stage, outcome.number)
+
+
+class Curves:
+    """The thread that draws uses it too."""
+
+    def __init__(self, config: Config, read: ReadCurve) -> None:
+        self._config = config
+        self._read = read
+        self._order = {stage: index for index, stage in enumerate(config.stages.by_name)}
+        self._rule = config.search.prune or Prune()
+        self._direction = pruning_direction(config)
+        self._known: OrderedDict[tuple[str, Key], tuple[Progress, bool]] = OrderedDict()
+        """With whether the training had ended."""
+        self.outlooks: dict[tuple[str, Key], LossCurve] = {}
+        """The forecasts of the trainings under way, where pruning has found that they tell."""
+
+    def has_passed(self, outcome: Outcome, stage: str) -> bool:
+        return outcome.passed > self._order[stage]
+
+    def has_ended(self, outcome: Outcome, stage: str) -> bool:
+        return self.has_passed(outcome, stage) or (outcome.stage == stage and not outcome.is_open)
+
+    def record(self, outcome: Outcome, stage: str, reports: Reports) -> Progress:
+        metric, sign, _ = self._direction
+        points = [(step, sign * values[metric]) for step, values in reports if metric in values]
+        progress = progress_of(self._rule, points)
+        name, has_ended = (stage, key_of(outcome, stage)), self.has_ended(outcome, stage)
+        self._known.pop(name, None)
+        self._known[name] = progress, has_ended
+        if len(self._known) > _MOST_KEPT:
+            self._known.popitem(last=False)
+        if has_ended:
+            self.outlooks.pop(name, None)
+        return progress
+
+    def latest(self, outcome: Outcome, stage: str) -> Progress:
+        return self._known.get((stage, key_of(outcome, stage)), (Progress(), False))[0]
+
+    def whole(self, outcome: Outcome, stage: str) -> Progress | None:
+        """Return the curve of an ended training, if it has been read to its end."""
+        progress, has_ended = self._known.get((stage, key_of(outcome, stage)), (None, False))
+        return progress if has_ended else None
+
+    def forget_reopened(self, outcome: Outcome, before: Outcome) -> None:
+        for stage in trainings_of(before, self._config):
+            if self.has_ended(before, stage) and not self.has_ended(outcome, stage):
+                self._known.pop((stage, key_of(before, stage)), None)
+
+    def forecasts(self, outcome: Outcome, stage: str) -> LossCurve:
+        if stage not in trainings_of(outcome, self._config):
+            return ()
+        if not self.has_ended(outcome, stage):
+            return self.outlooks.get((stage, key_of(outcome, stage)), ())
+        if whole := self.whole(outcome, stage):
+            return whole.forecasts
+        with suppress(OSError):  # the next draw reads it again
+            return self.record(outcome, stage, self._read(outcome, stage)).forecasts
+        return ()

@@ -1,0 +1,178 @@
+"""The Tuner makes every decision about settings, and is the only thing that ranks them."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+from snaketune.model.config import Config
+from snaketune.model.ends import Verdict
+from snaketune.model.records import Draw
+from snaketune.params import is_number
+from snaketune.policy.outcomes import Outcome
+from snaketune.tuning import keeping
+from snaketune.tuning.budget import Budget
+from snaketune.tuning.curves import Curves, ReadCurve, Reports
+from snaketune.tuning.drawing import Drawing
+from snaketune.tuning.gating import Gating
+from snaketune.tuning.pruning import Pruning
+from snaketune.tuning.racing import Racing
+from snaketune.tuning.ranking import Ranking
+from snaketune.tuning.repeats import Repeats, stopped_together
+from snaketune.tuning.rule import Cases, Rule, Stop
+from snaketune.tuning.sampler_feed import ReadEarlier, SamplerFeed
+from snaketune.tuning.steering import Steering
+
+
+class Tuner:
+    """It hears events and answers with values. It opens no file and reads no clock."""
+
+    def __init__(
+        self,
+        config: Config,
+        outcomes: Iterable[Outcome] = (),
+        say: Callable[[str], None] = lambda _: None,
+        read_curve: ReadCurve = lambda *_: (),
+        read_earlier: ReadEarlier = list,
+    ) -> None:
+        self._say = say
+        self._warnings: set[str] = set()
+        self.outcomes: dict[int, Outcome] = {}
+        self.finished_before: Mapping[str, Collection[int]] = {}
+        """By stage, the trials that had finished when it was added to the config."""
+        self.ranking = Ranking(config)
+        self.budget = Budget(config, self.outcomes, self.ranking)
+        self._curves = Curves(config, read_curve)
+        self.sampler = SamplerFeed(config, self.ranking, self._curves, read_earlier)
+        self.drawing = Drawing(self.budget, self.outcomes, self.ranking, self.sampler)
+        self._rules = list(self._rules_of(config))
+        for outcome in outcomes:
+            self.on_trial(outcome)
+
+    def _rules_of(self, config: Config) -> Iterator[Rule]:
+        ranking, warn = self.ranking, self.warn_once
+        for stage, gate in config.stages.gates:
+            yield Gating(config, stage, gate, ranking, warn)
+        if prune := config.search.prune:
+            yield Pruning(config, prune, self.outcomes, ranking, self._curves, warn)
+        for stage, fan_out in config.stages.fan_outs.items():
+            if fan_out.race:
+                yield Racing(config, stage, fan_out.race.key, ranking, warn)
+        if config.search.repeats > 1:
+            yield Repeats(ranking)
+
+    # Events.
+
+    def on_begin(self) -> None:
+        for rule in self._rules:
+            for note in rule.notes:
+                self.warn_once(note)
+
+    def on_steering(self, config: Config, steering: Steering) -> None:
+        """The user has paused or added, or has set `trials`, `parallel` or a stopping rule."""
+        if config is not self.budget.config:
+            self.sampler.reconfigure(config)
+        if self.budget.steering.paused and not steering.paused:
+            self.drawing.restart_the_clock()
+        self.budget.config = config
+        self.budget.steering = steering
+        self.drawing.is_exhausted = False
+
+    def on_draw(self, draw: Draw | None) -> None:
+        """What a chooser gave has been stored, and `on_trial` has heard of it."""
+        self.drawing.is_exhausted = draw is None
+        if draw:
+            # The proposer that drew it may have been replaced meanwhile, by `snaketune set`.
+            setting = self.ranking.setting_of(self.outcomes[draw.number])
+            self.sampler.proposer.tell(setting.params, draw.origin)
+
+    def on_trial(self, outcome: Outcome) -> None:
+        """A trial was drawn or read, or its records have changed."""
+        before = self.outcomes.get(outcome.number)
+        self.outcomes[outcome.number] = outcome
+        setting = self.ranking.update(outcome)
+        self.sampler.history.changed(setting)
+        self.drawing.counts[outcome.status] += 1
+        if before:
+            self.drawing.counts[before.status] -= 1
+            self._curves.forget_reopened(outcome, before)
+        else:
+            self.budget.on_draw(outcome, setting)
+        for rule in self._rules:
+            rule.on_trial(outcome, before)
+
+    def before_stage(self, outcome: Outcome) -> Verdict | None:
+        """Return why the trial should not run its open stage. If `done`, it keeps its result."""
+        verdict = self._verdict(outcome, [rule.before_stage(outcome) for rule in self._rules])
+        if verdict and self._had_a_result(outcome):
+            return verdict._replace(outcome="done")
+        return verdict
+
+    def on_curve(self, outcome: Outcome, stage: str, reports: Reports) -> Verdict | None:
+        """Hear all that a training has reported, and return why it should end, if it should."""
+        self._curves.record(outcome, stage, reports)
+        return self._verdict(outcome, [rule.on_curve(outcome, stage) for rule in self._rules])
+
+    def on_flows(self, outcome: Outcome, stage: str, cases: Cases, total: int) -> Verdict | None:
+        """Hear a fan-out's flows so far, and return why it should end, if it should."""
+        verdicts = [rule.on_flows(outcome, stage, cases, total) for rule in self._rules]
+        return self._verdict(outcome, verdicts)
+
+    def take_stops(self) -> list[Stop]:
+        """Return the trials that are to end now, for what has happened to others."""
+        stops = (stop for rule in self._rules for stop in rule.take_stops())
+        return [stop for stop in stops if not self._is_spared(self.outcomes[stop.number])]
+
+    # What it needs to hear.
+
+    @property
+    def reads_curves(self) -> bool:
+        return any(rule.reads_curves for rule in self._rules)
+
+    @property
+    def flow_stages(self) -> list[str]:
+        return [stage for rule in self._rules for stage in rule.flow_stages]
+
+    def wanted_curve(self) -> tuple[Outcome, str] | None:
+        """Name an ended training whose curve `on_curve` has yet to hear."""
+        return next(filter(None, (rule.wanted_curve() for rule in self._rules)), None)
+
+    def wanted_flows(self, stage: str) -> Outcome | None:
+        """Name a finished trial whose flows `on_flows` has to hear before any running one's."""
+        return next(filter(None, (rule.wanted_flows(stage) for rule in self._rules)), None)
+
+    # Questions.
+
+    def retried_with(self, outcome: Outcome) -> list[Outcome]:
+        """Return the other trials that a retry of this one reopens."""
+        together = stopped_together(outcome, self.ranking.setting_of(outcome))
+        return [other for other in together if other.number != outcome.number]
+
+    def dispensable(self, keep_top: int) -> list[Outcome]:
+        """Return the ended trials outside the top, which may lose their large files."""
+        several_objectives = len(self.budget.config.objective) > 1
+        return keeping.dispensable(self.ranking, keep_top, several_objectives)
+
+    def dispensable_meanwhile(self, keep_top: int) -> list[Outcome]:
+        """Return those of them whose files a running sweep can do without."""
+        if self.flow_stages:
+            keep_top = max(keep_top, 1)  # the others' flows are compared with the best's
+        # While nothing succeeds, a script may be broken, and `retry` will need the files.
+        newest = max((o.number for o in self.outcomes.values() if o.status == "done"), default=-1)
+        return [o for o in self.dispensable(keep_top) if o.status != "failed" or o.number < newest]
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self._say(text)
+
+    def _verdict(self, outcome: Outcome, verdicts: Iterable[Verdict | None]) -> Verdict | None:
+        verdict = next(filter(None, verdicts), None)
+        return verdict if verdict and not self._is_spared(outcome) else None
+
+    def _is_spared(self, outcome: Outcome) -> bool:
+        return any(trial.is_spared for trial in self.ranking.setting_of(outcome).trials)
+
+    def _had_a_result(self, outcome: Outcome) -> bool:
+        config = self.budget.config
+        needed = [need.metric for need in config.objective]
+        needed += [constraint.metric for constraint in config.constraints]
+        had_finished = outcome.number in self.finished_before.get(outcome.stage, ())
+        return had_finished and all(is_number(outcome.metrics.get(name)) for name in needed)
