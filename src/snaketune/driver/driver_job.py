@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -35,28 +36,34 @@ _LAST_TRY_SECONDS = 10.0
 _KILLED = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
 _WHY_ENDED = {0: "the sweep has ended", 128 + signal.SIGINT: "it was stopped"}
 
+_Say = Callable[[str], None]
+
+
+def _say_nothing(_: str) -> None:
+    """Outside a job nothing is tried again, so a failure is an error and needs no warning."""
+
 
 class Chain:
     """The jobs of one `snaketune submit`. Each has a place in the chain, from 0."""
 
-    def __init__(self, tree: Tree, submission: Submission) -> None:
+    def __init__(self, tree: Tree, submission: Submission, say: _Say = _say_nothing) -> None:
         self.key = submission.key
         self._tree = tree
         self._files = tree.driver_jobs
         self._submission = submission
         self._backend = all_backends()[submission.resources.backend]
-        self._tracker = Tracker({self._backend.name: self._backend}, _note)
+        self._tracker = Tracker({self._backend.name: self._backend}, say)
         self._unrecorded: tuple[int, Tracked] | None = None
         """The job that is being submitted, and its place."""
         self._is_signalled = False
 
     @classmethod
-    def of(cls, tree: Tree) -> "Chain | None":
+    def of(cls, tree: Tree, say: _Say = _say_nothing) -> "Chain | None":
         """Return the sweep's chain of driver jobs, or None if it has ended."""
         submission = tree.driver_jobs.submission()
         if not submission or tree.driver_jobs.ending(submission.key):
             return None
-        return cls(tree, submission)
+        return cls(tree, submission, say)
 
     # From outside the jobs.
 
@@ -248,7 +255,7 @@ def _note(text: str) -> None:
 
 def _main(path: str, key: str, place: str) -> int:
     records.patience = faults.PATIENCE
-    chain = Chain.of(Tree(path))
+    chain = Chain.of(Tree(path), _note)
     return chain.run(int(place)) if chain and chain.key == key else 0
 
 
