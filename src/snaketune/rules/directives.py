@@ -13,7 +13,7 @@ from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.prepare.environments import Builder
 from snaketune.rules import internals, profiles, scratch
-from snaketune.rules.wiring import Threads, Wiring
+from snaketune.rules.threads import Threads
 from snaketune.stderr import say
 
 # By the name that Snakemake keeps each under: its own name, and what to use in its place.
@@ -107,7 +107,9 @@ def refuse_what_cannot_apply(rule: Any, step: str, is_stage: bool) -> None:
 
 
 def _is_ours(given: Any) -> bool:
-    return getattr(given, "__module__", "") == Wiring.__module__ or scratch.ROOT in str(given)
+    """Return whether an input, output or log is a function of this package, or a marker."""
+    package = (getattr(given, "__module__", None) or "").rpartition(".")[0]
+    return package == __package__ or scratch.ROOT in str(given)
 
 
 def _declared(rule: str, written: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from snakemake.io import ancient
 
-from snaketune.config.load import Loaded
+from snaketune.backends.local import LocalBackend
+from snaketune.config.load import DEFAULT_FILE, Loaded
 from snaketune.driver.driver import Driver
 from snaketune.driver.forks import Forks
 from snaketune.engine.context import Context
@@ -26,8 +27,25 @@ from snaketune.store.tree import Tree
 from snaketune.sweeps.load_sweep import open_sweep
 from snaketune.sweeps.view import View, open_view
 
-if TYPE_CHECKING:
-    from snaketune.rules.invocation import Invocation
+
+class Host(Protocol):
+    """What a sweep's jobs need of the invocation of Snakemake that they are part of."""
+
+    workflow: Any
+    is_live: bool
+    is_touch: bool
+    is_report: bool
+    has_own_executor: bool
+
+    @property
+    def config_sources(self) -> tuple[list[Path], list[str]]: ...
+
+    @property
+    def other_executor(self) -> internals.OtherExecutor: ...
+
+    def new_local_backend(self) -> LocalBackend: ...
+
+    def listen_for_signals(self) -> None: ...
 
 
 class Explained(Exception):
@@ -35,7 +53,7 @@ class Explained(Exception):
 
 
 class SweepJobs:
-    def __init__(self, invocation: "Invocation", loaded: Loaded, is_default: bool) -> None:
+    def __init__(self, invocation: Host, loaded: Loaded, is_default: bool) -> None:
         self._invocation, self._workflow = invocation, invocation.workflow
         self.loaded, self.config, self.is_default = loaded, loaded.config, is_default
         self.run = scratch.new_run(self.config.tune_dir)
@@ -100,7 +118,7 @@ class SweepJobs:
 
     def view(self) -> View:
         if self.is_default and not any(self._invocation.config_sources):
-            return open_view(Path())
+            return open_view(Path(), [DEFAULT_FILE])
         return View.read(self.config, self.loaded.raw, Tree(self.config.tune_dir))
 
     def check_dag(self) -> None:

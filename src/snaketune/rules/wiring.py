@@ -15,20 +15,11 @@ from snakemake.io import flag
 
 from snaketune.model.stage_files import CLASSIC
 from snaketune.rules import internals, scratch
+from snaketune.rules.threads import Threads
 from snaketune.shipped import shipped
 
 if TYPE_CHECKING:
     from snaketune.rules.sweep_jobs import SweepJobs
-
-
-class Threads:
-    """Tells our own `threads` from one that a user has put in its place."""
-
-    def __init__(self, count: Callable[[str], int]) -> None:
-        self._count = count
-
-    def __call__(self, wildcards: Any) -> int:
-        return self._count(wildcards.run)
 
 
 class Wiring:
