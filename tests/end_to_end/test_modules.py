@@ -86,6 +86,17 @@ def test_a_prefix_moves_the_sweep_and_a_mapping_will_do(project):
     assert (project / "runs/one/results/best.json").exists() and not (project / "tune").exists()
 
 
+def test_commands_beside_several_sweeps_list_them(project):
+    snakefile(project, module(project, "a"), module(project, "b", trials=3))
+    project.configure(ALONE).run("results/a/best.json", "results/b/best.json")
+    for command in ("status", "best", "check", "archive"):
+        said = project.snaketune(command, code=1)
+        assert "--configfile config/a.yaml  (a, 2 trial(s))" in said
+        assert "--configfile config/b.yaml  (b, 3 trial(s))" in said
+    assert "3 done" in project.snaketune("status", "--configfile", "config/b.yaml")
+    assert "Ready to run" in project.snaketune("check", "--configfile", "config/b.yaml")
+
+
 def test_two_sweeps_may_not_share_a_folder(project):
     snakefile(project, module(project, "a"), module(project, "b", tune_dir="tune/a"))
     assert "Two sweeps have the tune_dir 'tune/a'" in project.run(code=1)

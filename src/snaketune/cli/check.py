@@ -17,6 +17,7 @@ from snaketune.model.resources import Resources
 from snaketune.params import flatten
 from snaketune.report.phrases import brief, counted, shortened
 from snaketune.rules.profiles import read_arguments
+from snaketune.sweeps.finding import config_files_of
 from snaketune.units import format_duration, format_size
 
 _SAMPLES = 4
@@ -37,7 +38,8 @@ def show_check(
         profile = os.path.abspath(profile) if profile and os.path.exists(profile) else profile
         os.chdir(directory)
     arguments = read_arguments(profile)
-    loaded = load(files or arguments.config_files, overrides or arguments.overrides)
+    files = files or arguments.config_files or config_files_of(Path())
+    loaded = load(files, overrides or arguments.overrides)
     config, hints = loaded.config, loaded.hints
     resources = arguments.resources(config)
     screen = console()

@@ -29,11 +29,12 @@ def import_(
 ) -> None:
     """Adopt existing trials as this sweep's history. Half-finished folders go on."""
     from snaketune.config.load import load
+    from snaketune.sweeps.finding import config_files_of
     from snaketune.sweeps.importing import import_trials
 
     source, files = source.absolute(), [file.absolute() for file in configfile or ()]
     os.chdir(directory)
-    adopted = import_trials(source, load(files), say)
+    adopted = import_trials(source, load(files or config_files_of(Path())), say)
     unfinished = sum(trial.position.state == "open" for trial in adopted)
     say(f"Imported {len(adopted)} trial(s); {unfinished} of them go on at the next snakemake.")
 

@@ -100,6 +100,7 @@ def set_(
     """Change parallel, trials or a stopping rule, until the config's own value changes."""
     from snaketune.config import load
     from snaketune.model.search import Stop
+    from snaketune.sweeps.finding import config_files_of
     from snaketune.tuning.steering import changed, own_value
 
     view = _view(directory, configfile)
@@ -110,7 +111,8 @@ def set_(
     load.validate(changed(view.raw_config, {**view.steering.changes, **given}), {(): "set"})
     configs = [view.raw_config]
     with suppress(SnaketuneError):  # an edit that no driver has seen is older than this command
-        configs.append(load.read(configfile or [directory / load.DEFAULT_FILE]).data)
+        files = configfile or config_files_of(directory) or [directory / load.DEFAULT_FILE]
+        configs.append(load.read(files).data)
     bases = {key: [own_value(raw, key) for raw in configs] for key in given}
     _send(view, Request("set", values=given, bases=bases))
 

@@ -1,6 +1,7 @@
 """`snaketune submit`."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,9 +29,12 @@ def submit(
     from snaketune.model.records import Submission
     from snaketune.rules.profiles import read_arguments
     from snaketune.store.tree import Tree
+    from snaketune.sweeps.modules import sweeps_of_modules
 
     arguments = read_arguments(profile, context.args)
-    config = load(arguments.config_files, arguments.overrides).config
+    # The driver of a Snakefile with modules is kept with the first sweep that names its config.
+    named = [place.config_file for place in sweeps_of_modules(Path()) if place.config_file]
+    config = load(arguments.config_files or named[:1], arguments.overrides).config
     stages = arguments.resources(config)
     clusters = [needs.backend for needs in stages.values() if needs.capabilities.is_cluster]
     if arguments.executor != "snaketune" or not clusters:

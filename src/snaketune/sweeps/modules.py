@@ -1,0 +1,106 @@
+"""Finds the sweeps that a Snakefile holds as modules, without running it.
+
+A module mostly names its config file. The sweeps of one that computes its config, or has a prefix,
+are found by what they have left in the project.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from snaketune.config import load
+from snaketune.decoding import decode
+from snaketune.errors import SnaketuneError
+from snaketune.model.records import Owner
+from snaketune.store import records
+from snaketune.store.tree import Tree
+
+_SNAKEFILES = ("Snakefile", "snakefile", "workflow/Snakefile", "workflow/snakefile")
+_OURS = r":\s*(?:\w+\.)?snakefile\(\)"
+_MODULE = re.compile(r"^([ \t]*)module\b.*:[ \t]*\n((?:\1[ \t]+.*\n|[ \t]*\n)+)", re.MULTILINE)
+_NAMED_CONFIG = re.compile(
+    r"""config:\s*(?:\w+\.)?read_config\(\s*(["'])([^"'{]+)\1\s*\)\s*$""", re.M
+)
+_INCLUDED_FILE = re.compile(r"""^\s*include:\s*(["'])([^"'{]+)\1\s*$""", re.MULTILINE)
+_DEEPEST, _MOST_FOLDERS, _MOST_ENTRIES = 4, 500, 2000
+"""Limits on the search of a project, which may hold a data set of a million files."""
+
+
+class Place(NamedTuple):
+    """Where a sweep is."""
+
+    tune_dir: Path
+    config_file: Path | None = None
+
+
+def sweeps_of_modules(project: Path) -> list[Place]:
+    """Return all of a project's sweeps, or none if its Snakefile has no module of snaketune."""
+    text = _snakefile_text(project)
+    modules = [m for m in _MODULE.findall(text) if re.search(f"snakefile{_OURS}", m[1])]
+    if not modules:
+        return []
+    files = [load.DEFAULT_FILE] if re.search(f"include{_OURS}", text) else []
+    has_unknown = False
+    for indent, body in modules:
+        named = _NAMED_CONFIG.search(body)
+        if indent or re.search(r"\bprefix:", body) or ("config:" in body and not named):
+            has_unknown = True
+        else:
+            files.append(Path(named[2]).expanduser() if named else load.DEFAULT_FILE)
+    places = []
+    for file in files:
+        try:
+            places.append(
+                Place(tune_dir_of(project, load.read([project / file]).data), project / file)
+            )
+        except SnaketuneError:  # it is being edited
+            has_unknown = True
+    places += map(Place, _tune_dirs_in(project) if has_unknown else ())
+    distinct: dict[str, Place] = {}
+    for place in places:
+        distinct.setdefault(os.path.realpath(place.tune_dir), place)
+    return list(distinct.values())
+
+
+def tune_dir_of(project: Path, raw_config: dict[str, object]) -> Path:
+    return project / Path(str(raw_config.get("tune_dir") or "tune")).expanduser()
+
+
+def _snakefile_text(project: Path) -> str:
+    """Return the Snakefile and the files that it includes, without their comments."""
+    files = [project / name for name in _SNAKEFILES if (project / name).is_file()][:1]
+    texts = []
+    for file in files:
+        with suppress(OSError):
+            texts.append(re.sub(r"(?m)(^|[ \t])#.*|\r", "", decode(file.read_bytes())) + "\n")
+            included = [
+                (file.parent / name).resolve() for _, name in _INCLUDED_FILE.findall(texts[-1])
+            ]
+            files += [path for path in included if path not in files]
+    return "".join(texts)
+
+
+def _tune_dirs_in(project: Path) -> Iterator[Path]:
+    """Yield the tune folders in a project, and those elsewhere whose results are in it."""
+    folders = [(project, 0)]
+    for folder, depth in islice(folders, _MOST_FOLDERS):
+        with suppress(OSError), os.scandir(folder) as listing:
+            entries = {entry.name: entry for entry in islice(listing, _MOST_ENTRIES)}
+            if depth and "Snakefile" in entries:
+                continue  # another project
+            if "sweep.json" in entries and Tree(folder).saved_config():
+                yield folder
+            if owner := records.read_if_whole(str(folder / ".snaketune.json"), Owner):
+                if Tree(tune_dir := (folder.resolve() / owner.tune_dir).resolve()).saved_config():
+                    inside = tune_dir.is_relative_to(root := project.resolve())
+                    yield project / tune_dir.relative_to(root) if inside else tune_dir
+            skipped = ("trials", "shared", "old", "snapshots") if "draws" in entries else ()
+            folders += [
+                (folder / name, depth + 1)
+                for name, entry in sorted(entries.items())
+                if depth < _DEEPEST and name[0] != "." and name not in skipped and entry.is_dir()
+            ]
