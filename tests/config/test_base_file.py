@@ -52,3 +52,49 @@ def test_a_file_that_will_not_do(tmp_path, text, words):
         (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(SnaketuneError, match=words):
         merged_text(tmp_path / "a.yaml", PARAMS)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "parse"),
+    [
+        ("a.yaml", "size: 1\ndata: {cut: 2, kept: 3}\na.b: 4", yaml.safe_load),
+        ("a.yaml", "<<: {size: 1, a.b: 4}\ndata: {<<: {cut: 2}, kept: 3}", yaml.safe_load),
+        ("a.json", '{"size": 1, "data": {"cut": 2, "kept": 3}, "a.b": 4}', json.loads),
+        ("a.toml", 'size = 1\n"a.b" = 4\n[data]\ncut = 2\nkept = 3\n', tomllib.loads),
+    ],
+)
+def test_withheld_keys_are_absent(tmp_path, name, text, parse):
+    (tmp_path / name).write_text(text)
+    withheld = ["size", "data.cut", "a.b", "absent", "data.kept.below"]
+    assert parse(merged_text(tmp_path / name, {"x": 5}, withheld)) == {"data": {"kept": 3}, "x": 5}
+
+
+def test_withholding_spares_an_alias_and_the_places_in_a_list(tmp_path):
+    (tmp_path / "a.yaml").write_text("a: &s {lr: 1, n: 2}\nb: *s\nc: *s\nsizes: [1, 2]")
+    assert yaml.safe_load(merged_text(tmp_path / "a.yaml", {}, ["a.lr", "c.n", "sizes.0"])) == {
+        "a": {"n": 2},
+        "b": {"lr": 1, "n": 2},
+        "c": {"lr": 1},
+        "sizes": ["not in this stage's uses", 2],
+    }
+
+
+def bomb(level):
+    lines = [f"a{n}: &a{n} {level([f'*a{n - 1}'] * 9)}" for n in range(1, 12)]
+    return "\n".join(["a0: &a0 {x: 1}", *lines])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        bomb(lambda aliases: f"{{{', '.join(f'k{n}: {a}' for n, a in enumerate(aliases))}}}"),
+        bomb(lambda aliases: f"[{', '.join(aliases)}]"),
+        bomb(lambda aliases: f"{{<<: [{', '.join(aliases)}]}}"),
+        "a11: &a {k0: *a}",
+    ],
+    ids=["mappings", "lists", "merges", "itself"],
+)
+def test_aliases_that_expand_without_end_are_refused(tmp_path, text):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(SnaketuneError, match="aliases expand to more than 200,000 values"):
+        merged_text(tmp_path / "a.yaml", {"a11.k0.x": 2})

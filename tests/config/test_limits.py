@@ -15,6 +15,8 @@ resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 from pathlib import Path
 from snaketune.config.load import load
 from snaketune.errors import SnaketuneError
+from snaketune.model.searching import count_settings
+from snaketune.model.search_checks import skip_rules
 from snaketune.search.proposals import Proposer
 from snaketune.search.samplers.base import Problem
 try:
@@ -23,7 +25,10 @@ except SnaketuneError as error:
     print(error)
 else:
     problem = Problem(config.search_space, 1, config.total, 1)
-    proposer = Proposer(problem, "grid", 0, skip=config.search.skip)
+    require = skip_rules(config.search, config.search_space).require
+    algorithm = config.search.algorithm if require else "grid"
+    proposer = Proposer(problem, algorithm, 0, skip=config.search.skip, require=require)
+    assert count_settings(config, 5) == 5
     print(config.total, proposer.remaining(50), *proposer.propose(0, []).params.values())
 """
 DIGITS = "space:\n" + "".join(f"  p{index}: {{randint: [0, 9]}}\n" for index in range(12))
@@ -33,7 +38,31 @@ BOMB = "extra:\n  a0: &a0 [x]\n" + "".join(
     f"  a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 30)
 )
 ONE_BRANCH = ", ".join(f"{{p{index}: {ALL[:-1]}}}" for index in range(11))
+SQUARE = "space: {x: {randint: [1, 1000000]}, y: {randint: [1, 1000000]}}\n"
+MERGES = "extra:\n  a0: &a0 {x: 1}\n" + "".join(
+    f"  a{n}: &a{n} {{<<: [{', '.join([f'*a{n - 1}'] * 9)}]}}\n" for n in range(1, 30)
+)
 CASES = {
+    "merged aliases": (MERGES, "Use fewer aliases"),
+    "alias of itself": ("extra: &a {a: *a}", "Use fewer aliases"),
+    "require, whole grid": (SQUARE + "search: {algorithm: grid, require: x > y}", "over 100,000"),
+    "require, far into the grid": (
+        SQUARE + "search: {algorithm: grid, trials: 50, require: x > y}",
+        "had to pass over 100,000 settings that fail it. Use 'algorithm: random'",
+    ),
+    "require, early in the grid": (
+        SQUARE + "search: {algorithm: grid, trials: 50, require: x < y}",
+        "50 50 1 2",
+    ),
+    "require, random": (
+        SQUARE + "search: {algorithm: random, trials: 50, require: x > y}",
+        "50 50",
+    ),
+    "require, a grid too sparse to count": (
+        SQUARE.replace("1000000", "7000")
+        + "search: {algorithm: grid, require: (x + y) % 500 == 0}",
+        "cannot be counted. Set 'trials'",
+    ),
     "size": ("#" * MAX_BYTES, "is over 2,000,000 bytes"),
     "nesting": ("extra: " + "[" * 500_000, "nested over 50 levels"),
     "aliases": (BOMB, "Use fewer aliases"),

@@ -2,22 +2,26 @@
 
 import io
 import json
+import math
 import re
-from collections.abc import Mapping, MutableMapping, MutableSequence
+from collections.abc import Iterable, Mapping, MutableMapping, MutableSequence
 from pathlib import Path
 from typing import Any
 
 from ruamel import yaml
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.representer import RoundTripRepresenter
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from snaketune.config.yaml12 import MAX_VALUES
 from snaketune.decoding import decode, parse_json
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten
 
 _BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off)$)[A-Za-z_]\w*")
+_WITHHELD = "not in this stage's uses"
 
 
 class _Representer(RoundTripRepresenter):
@@ -30,9 +34,36 @@ class _Representer(RoundTripRepresenter):
 _Representer.add_representer(float, _Representer.dotted_float)
 
 
-def merged_text(path: Path, params: Mapping[str, Any]) -> str:
-    """Comments, tags and the spelling of the other values stay as they are."""
+class _Constructor(RoundTripConstructor):
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Refuse a few lines whose aliases stand for more values than anything could walk."""
+        sizes: dict[int, float] = {}
+
+        def expanded(node: yaml.Node) -> float:
+            if id(node) not in sizes:
+                sizes[id(node)] = math.inf  # which a node that holds itself will find
+                sizes[id(node)] = 1 + sum(map(expanded, _children(node)))
+            return sizes[id(node)]
+
+        if expanded(node) > MAX_VALUES + len(sizes):
+            raise ValueError(f"its aliases expand to more than {MAX_VALUES:,} values")
+        return super().construct_document(node)
+
+
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [part for pair in node.value for part in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def merged_text(path: Path, params: Mapping[str, Any], withheld: Iterable[str] = ()) -> str:
+    """Return the file with `params` set, and without the keys that `withheld` names.
+
+    Comments, tags and the spelling of the other values stay as they are.
+    """
     document, kind = read(path), path.suffix.lower()
+    for name in withheld:
+        document = _without(document, name)
     for name, value in flatten(params).items():
         _set(document, name, value, path)
     if kind == ".json":
@@ -65,7 +96,34 @@ def read(path: Path) -> Any:
 def _yaml() -> yaml.YAML:
     codec = yaml.YAML()
     codec.Representer, codec.preserve_quotes, codec.width = _Representer, True, 2**20
+    codec.Constructor = _Constructor
     return codec
+
+
+def _without(node: Any, name: str) -> Any:
+    """Return `node`, or a copy of it that no alias shares, without the key of this dotted name."""
+    head, _, rest = name.partition(".")
+    key: Any = head
+    if isinstance(node, MutableSequence) and head.isdecimal() and int(head) < len(node):
+        key = int(head)
+    elif not isinstance(node, MutableMapping):
+        return node
+    elif name in node:  # a dotted key, written as one
+        key, rest = name, ""
+    elif head.isdecimal() and int(head) in node:
+        key = int(head)
+    elif head not in node:
+        return node
+    if _has_anchor(node) or getattr(node, "merge", None):
+        node = _unaliased(node)
+    if rest:
+        if (inner := _without(node[key], rest)) is not node[key]:
+            node[key] = inner
+    elif isinstance(node, MutableSequence):
+        node[key] = _WITHHELD  # deleting it would give its place to the next one
+    else:
+        del node[key]
+    return node
 
 
 def _set(node: Any, name: str, value: Any, path: Path) -> None:

@@ -22,7 +22,7 @@ from snaketune.model.fields import (
 from snaketune.model.params_files import gin_line
 from snaketune.model.pipeline import Stages, is_among
 from snaketune.model.search import MAX_TRIALS, Constraint, Objective, Search
-from snaketune.model.searching import check_search, count_settings
+from snaketune.model.search_checks import check_search, total_trials
 from snaketune.model.sources import Source
 from snaketune.model.stages import Flows, Stage
 from snaketune.params import Params, flatten, params_hash
@@ -96,11 +96,7 @@ class Config(Section):
     @cached_property
     def total(self) -> int:
         """How many trials the sweep aims for: whole settings, each with all its repeats."""
-        search = self.search
-        if search.trials is not None:
-            return -(-search.trials // search.repeats) * search.repeats
-        most = MAX_TRIALS // search.repeats + 1
-        return count_settings(self, most) * search.repeats
+        return total_trials(self.search, self.search_space)
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -121,12 +117,30 @@ class Config(Section):
             params = {name: value for name, value in params.items() if name != "seed"}
         return self.search_space.encode(params) is not None
 
+    def withheld_from(self, stage: str, shown: Params) -> list[str]:
+        """Return the parameters that a shared stage does not list, and so may not read.
+
+        A default in their place would let it run, once, for trials that differ in them.
+        """
+        uses = self.stages.by_name[stage].uses
+        if uses is None:
+            return []
+        names = [*self.search_space.leaves, *(["seed"] if self.search.repeats > 1 else [])]
+        given = templates.dotted_values(shown)
+        return [n for n in names if not is_among(n, uses) and f"params.{n}" not in given]
+
     def is_per_trial(self, source: Source) -> bool:
         return source.is_per_trial(self.search_space, seeds=self.search.repeats > 1)
 
     def check(self) -> None:
         """Raise BadKey where sections do not agree."""
-        check_search(self)
+        check_search(self.search, self.search_space)
+        if self.search.trials is None and self.total > MAX_TRIALS:
+            fix = "Make it smaller, or set 'trials'."
+            raise BadKey(("search",), f"the grid makes over {MAX_TRIALS:,} trials. {fix}")
+        if self.search.prune and self.search.prune.algorithm == "auto" and self.objective[1:]:
+            problem = "auto stops what cannot be the best, and several objectives have no one best."
+            raise BadKey(("search", "prune"), f"{problem} Use asha or median.")
         metrics = [objective.metric for objective in self.objective]
         if len(set(metrics)) < len(metrics):
             raise BadKey(("objective",), "it names one metric twice. Remove one.")

@@ -51,9 +51,10 @@ class Source(Section):
             return True
         if space is None or (seeds and "params.seed" not in used):
             return False
-        named = [axis for axis in space.axes if f"params.{axis.name}" in used]
-        endless = any(axis.distribution.size is None and not axis.requires for axis in named)
-        return endless or len(named) == len(space.axes)
+        named = [axis for axis in space.all_axes.values() if f"params.{axis.name}" in used]
+        if any(axis.distribution.size is None and not axis.requires for axis in named):
+            return True
+        return space.is_told_apart_by({axis.label for axis in named})
 
     def for_job(self, draw: Draw, attempt: int | None = None) -> dict[str, Any]:
         """As a job record holds it, the path a glob. With no `attempt`, that of any."""

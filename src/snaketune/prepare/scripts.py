@@ -140,7 +140,8 @@ def own_params_file(config: Config, stage: str) -> str | None:
 def params_text(config: Config, stage: str, draw: Draw, attempt: int, places: Places) -> str:
     params = _passed(config, stage, draw, attempt, places)
     if config.params_base:
-        return merged_text(Path(places.project, config.params_base), params)
+        base = Path(places.project, config.params_base)
+        return merged_text(base, params, config.withheld_from(stage, params))
     if config.params_format == "gin":
         return params_files.gin_text(params)
     params = {**params, "hash": draw.hash}

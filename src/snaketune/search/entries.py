@@ -111,11 +111,19 @@ def pin(space: Space, entry: Mapping[str, Any], path: KeyPath) -> Fixed:
     """The values that an `initial` entry fixes, as Space.decode takes them."""
     _check_names(space, entry, path)
     fixed: Fixed = {}
+    rows: dict[str, frozenset[int]] = {}
     for label, value in _pin(space.root, "", "", flatten(entry), path).items():
-        leader, value = _on_leader(space, label, value)
-        if fixed.setdefault(leader, value) != value:
+        leader = space.zipped.get(label, label)
+        if leader not in space.zipped.values():
+            fixed[label] = value
+            continue
+        own = space.rows(label, value)
+        rows[leader] = rows.get(leader, own) & own
+        if not rows[leader]:
             problem = f"search.zip pairs this value with another one of '{leader}'."
             raise BadKey((*path, label), f"{problem} Give only one of the paired parameters.")
+    for leader, own in rows.items():
+        fixed[leader] = space.all_axes[leader].nth(min(own))
     return fixed
 
 

@@ -5,22 +5,73 @@ from dataclasses import dataclass, field
 from itertools import islice
 from random import Random
 
+from snaketune.errors import SnaketuneError
 from snaketune.params import Params, flatten
-from snaketune.search.distributions import Range
 from snaketune.search.entries import Fixed, SkipRules, matched_axes
 from snaketune.search.space import Axis, Space
 
+RAREST = 1000
+"""A requirement that fewer than one in this many settings meet is refused."""
+
 _ANY = Random(0)
+_LARGE = 1_000_000
+"""A grid of more points than this takes too long to go through whole."""
+_FREE_MISSES = 100_000
+"""How many points of a large grid may fail `require` before any has met it: a few seconds."""
+_MISSES_WHILE_COUNTING = 5
+"""And how many more for each that has. A count visits many points at once, and a draw one."""
+
+
+class TooSparse(SnaketuneError):
+    """A large grid has so long a stretch of points that fail `require` that its walk gave up."""
+
+    def __init__(self, misses: int) -> None:
+        self.problem = (
+            f"the grid goes in order, and had to pass over {misses:,} settings that fail it. "
+            "Use 'algorithm: random', or narrow the space."
+        )
+        super().__init__(f"search.require: {self.problem}")
 
 
 def grid_points(space: Space, skip: SkipRules | None = None) -> Iterator[Params]:
-    """In the order of the config, the last axis changing fastest."""
-    return (space.decode({}, _ANY, fixed) for fixed in _walk(space, skip or SkipRules()))
+    """Yield the points in the order of the config, the last axis changing fastest."""
+    return (space.decode({}, _ANY, fixed) for fixed in _walk(space, skip or SkipRules(), RAREST))
 
 
 def count_points(space: Space, skip: SkipRules, most: int) -> int:
-    """How many points grid_points gives, counted up to `most`."""
-    return sum(1 for _ in islice(_walk(space, skip), most))
+    """Return how many points grid_points gives, counted up to `most`."""
+    if has_plenty(space, skip, most):
+        return most
+    return sum(1 for _ in islice(_walk(space, skip, _MISSES_WHILE_COUNTING), most))
+
+
+def is_slow_to_walk(space: Space, skip: SkipRules) -> bool:
+    """Return whether the grid is large, and `require` has to be asked about its points."""
+    return bool(skip.require) and _estimate(space, SkipRules()) > _LARGE
+
+
+def has_plenty(space: Space, skip: SkipRules, wanted: int) -> bool:
+    """Return whether a sample shows many times more points than `wanted`, which spares a walk."""
+    return bool(skip.require) and _estimate(space, skip) > max(10 * wanted, RAREST)
+
+
+def _estimate(space: Space, skip: SkipRules) -> int:
+    """Return about how many points there are. Each sample stands for all that its axes offer."""
+    rng = Random(0)
+    points = hits = samples = 0
+    while hits < 30 and samples < 10 * RAREST:
+        fixed: Fixed = {}
+        weight = 1
+        for axis in space.axes:
+            if axis.active(fixed):
+                size = axis.distribution.size or 1
+                fixed[axis.label] = axis.nth(rng.randrange(size))
+                weight *= size
+        samples += 1
+        if not skip or not skip.matches(space.decode({}, _ANY, fixed)):
+            hits += 1
+            points += weight
+    return points // samples
 
 
 @dataclass
@@ -31,7 +82,7 @@ class _Level:
     """The axes whose values had all points below skipped so far. None once one was not."""
 
 
-def _walk(space: Space, skip: SkipRules) -> Iterator[Fixed]:
+def _walk(space: Space, skip: SkipRules, misses_per_point: int) -> Iterator[Fixed]:
     """Depth first. From a dead end it jumps back to the last axis that had a part in it.
 
     Stepping back one axis at a time would meet the same dead end a billion times in a large grid.
@@ -46,11 +97,13 @@ def _walk(space: Space, skip: SkipRules) -> Iterator[Fixed]:
     fixed: Fixed = {}
     stack: list[_Level] = []  # not recursion, since a space may have more axes than Python allows
     position, blame = 0, None
+    misses, most_misses, may_give_up = 0, _FREE_MISSES, is_slow_to_walk(space, skip)
     while True:
         if blame is None:
             while position < len(axes) and not axes[position].active(fixed):
                 position += 1
             if position == len(axes):
+                most_misses += misses_per_point
                 yield fixed
             else:
                 stack.append(_Level(position, _values(axes[position])))
@@ -71,6 +124,10 @@ def _walk(space: Space, skip: SkipRules) -> Iterator[Fixed]:
         position = level.position + 1
         matches = (matched_axes(rule, fixed) for rule in rules.get(label, ()))
         blame = next(filter(None, matches), None) or _unmet(space, skip, fixed, position)
+        if blame:
+            misses += 1
+            if may_give_up and misses >= most_misses:
+                raise TooSparse(misses)
 
 
 def _unmet(space: Space, skip: SkipRules, fixed: Fixed, position: int) -> set[str] | None:
@@ -84,7 +141,4 @@ def _unmet(space: Space, skip: SkipRules, fixed: Fixed, position: int) -> set[st
 
 
 def _values(axis: Axis) -> Iterator[float]:
-    indices = range(axis.distribution.size or 0)
-    if isinstance(axis.distribution, Range):
-        return map(axis.distribution.nth, indices)
-    return iter(indices)
+    return map(axis.nth, range(axis.distribution.size or 0))

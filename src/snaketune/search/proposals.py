@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from snaketune.params import Params, flatten, identity, params_hash
 from snaketune.search.earlier import openers
 from snaketune.search.entries import SkipRules, pin
-from snaketune.search.grid import grid_points
+from snaketune.search.grid import RAREST, TooSparse, grid_points, has_plenty, is_slow_to_walk
 from snaketune.search.samplers import make_sampler
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.space import Point
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from snaketune.search.requirements import Requirement
 
 _MODEL_TRIES, _RANDOM_TRIES = 4, 2000
-RAREST = 1000
-"""A requirement that fewer than one in this many settings meet is refused."""
 
 
 def _digest(params: Params) -> int:
@@ -47,6 +45,10 @@ class Proposer:
         self._algorithm = algorithm
         self._seed = seed
         self._skip = SkipRules(skip, require)
+        self._can_walk = self._space.finite and (
+            algorithm == "grid" or not is_slow_to_walk(self._space, self._skip)
+        )
+        """Whether the grid is there to fall back on, when random draws find nothing new."""
         problem = replace(problem, allows=self._allows)
         self._sampler = make_sampler(algorithm, problem) if self._space.axes else None
         self._openers = openers(self._space, problem.earlier)
@@ -78,9 +80,12 @@ class Proposer:
 
     def remaining(self, most: int) -> int:
         """How many new settings the space still holds, counted up to `most`."""
-        if not self._space.finite:
+        if not self._can_walk or has_plenty(self._space, self._skip, most + len(self._seen)):
             return most
-        return sum(1 for _ in islice(self._unseen_points(), most))
+        try:
+            return sum(1 for _ in islice(self._unseen_points(), most))
+        except TooSparse:
+            return most  # the draw that comes to that stretch will say so
 
     def propose(self, number: int, history: Sequence[Observation]) -> Proposal | None:
         """None once the space is exhausted."""
@@ -100,10 +105,10 @@ class Proposer:
                 if self.is_new(suggested := self._space.decode(point, rng, fixed)):
                     return Proposal(suggested, self._algorithm)
         params = None if self._algorithm == "grid" else self._random(rng, {})
-        if params is None and self._space.finite:
+        if params is None and self._can_walk:
             # The point is kept until it is told, in case the caller could not store it.
             if self._next_on_grid is None or not self.is_new(self._next_on_grid):
-                self._next_on_grid = next(self._grid, None)
+                self._next_on_grid = self._next_unseen()
             params = self._next_on_grid
         return None if params is None else Proposal(params, self._algorithm)
 
@@ -121,9 +126,16 @@ class Proposer:
     def _random(self, rng: Random, fixed: Mapping[str, float]) -> Params | None:
         tries = _RANDOM_TRIES // 20 if self._space.finite else _RANDOM_TRIES
         if self._skip.require:
-            tries = RAREST * (2 if self._space.finite else 50)
+            tries = RAREST * (2 if self._can_walk else 50)
         draws = (self._space.decode({}, rng, fixed) for _ in range(tries))
         return next(filter(self.is_new, draws), None)
+
+    def _next_unseen(self) -> Params | None:
+        try:
+            return next(self._grid, None)
+        except TooSparse:
+            self._grid = self._unseen_points()  # or the next call would find the space exhausted
+            raise
 
     def _unseen_points(self) -> Iterator[Params]:
         # Options of a choice may overlap, and then the grid holds one setting twice.

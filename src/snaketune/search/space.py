@@ -26,10 +26,16 @@ class Group:
 @dataclass(frozen=True)
 class Choice:
     options: Sequence["Node"]
+    twins: Sequence[frozenset[int]] = ()
+    """The indices of each value that is listed more than once, as `zip` allows."""
 
     @property
     def size(self) -> int:
         return len(self.options)
+
+    def equal_to(self, index: int) -> frozenset[int]:
+        """Return the indices of the options that have the same value as this one."""
+        return next((twins for twins in self.twins if index in twins), frozenset([index]))
 
 
 Distribution = Range | Normal | Choice
@@ -48,6 +54,10 @@ class Axis:
 
     def active(self, point: Mapping[str, float]) -> bool:
         return all(point.get(label) == index for label, index in self.requires)
+
+    def nth(self, index: int) -> float:
+        """Return the value at this place of a finite axis; for a choice, the index itself."""
+        return self.distribution.nth(index) if isinstance(self.distribution, Range) else index
 
     def random(self, rng: Random) -> float:
         if isinstance(self.distribution, Choice):
@@ -124,20 +134,48 @@ class Space:
         point = _locate(self.root, "", params, strict=False)
         if point is None:
             return None
+        rows: dict[str, frozenset[int]] = {}
         for label, leader in self.zipped.items():
-            if self._index(label, point.pop(label)) != self._index(leader, point[leader]):
+            own = self.rows(label, self._value(label, point.pop(label)))
+            known = rows.get(leader) or self.rows(leader, self._value(leader, point[leader]))
+            if not (common := own & known):
                 return None
+            rows[leader] = common
+        for leader, (row, *_) in rows.items():
+            # The point has the first place of the leader's value, which may be listed again.
+            if self.repeats_a_value(leader):
+                point[leader] = row
         return point
+
+    def rows(self, label: str, value: float) -> frozenset[int]:
+        """Return the places of a value on a finite axis. For a choice, `value` is an index."""
+        kind = self.all_axes[label].distribution
+        if isinstance(kind, Choice):
+            return kind.equal_to(int(value))
+        assert isinstance(kind, Range)
+        return frozenset([kind.index(value)])
+
+    def is_told_apart_by(self, labels: set[str]) -> bool:
+        """Return whether any two settings differ on one of these axes."""
+        for axis in self.axes:
+            group = {axis.label, *(own for own, to in self.zipped.items() if to == axis.label)}
+            if not group <= labels and all(map(self.repeats_a_value, group & labels)):
+                return False
+        return True
+
+    def repeats_a_value(self, label: str) -> bool:
+        kind = self.all_axes[label].distribution
+        return isinstance(kind, Choice) and bool(kind.twins)
 
     def paired(self, value: float, source: str, target: str) -> float:
         """What the axis `target` takes when `source`, which it is zipped with, takes `value`."""
-        given, wanted = self.all_axes[source].distribution, self.all_axes[target].distribution
+        given = self.all_axes[source].distribution
         index = given.index(value) if isinstance(given, Range) else int(value)
-        return wanted.nth(index) if isinstance(wanted, Range) else index
+        return self.all_axes[target].nth(index)
 
-    def _index(self, label: str, position: float) -> int:
+    def _value(self, label: str, position: float) -> float:
         kind = self.all_axes[label].distribution
-        return kind.index(kind.from_unit(position)) if isinstance(kind, Range) else int(position)
+        return kind.from_unit(position) if isinstance(kind, Range) else position
 
 
 def member_label(label: str, key: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from snaketune.decoding import parse_number
@@ -36,11 +36,12 @@ def parse_space(raw: Mapping[str, Any], zips: Sequence[Sequence[str]] = ()) -> S
     for kind in ARGUMENTS:
         if isinstance(raw.get(kind), list):
             raise BadKey(("space", kind), "it has no parameter. Indent it under a name.")
-    space = Space(_group(raw, ("space",)))
+    zipped = {name for names in zips for name in names}
+    space = Space(_group(raw, ("space",), zipped))
     return Space(space.root, _pairs(space, zips))
 
 
-def _node(raw: Any, path: KeyPath) -> Node:
+def _node(raw: Any, path: KeyPath, zipped: Container[str] = ()) -> Node:
     if not isinstance(raw, dict) or not raw:
         _check_constant(raw, path)
         return Constant(raw)
@@ -48,7 +49,7 @@ def _node(raw: Any, path: KeyPath) -> Node:
     # Beside other keys, a word such as `normal: true` is a parameter like any other.
     if not kinds or (set(raw) - {*kinds, "type"} and not isinstance(raw[kinds[0]], list)):
         _refuse_misspelling(raw, path)
-        return _group(raw, path)
+        return _group(raw, path, zipped)
     kind = kinds[0]
     for key in raw:
         if key not in (kind, "type"):
@@ -57,10 +58,10 @@ def _node(raw: Any, path: KeyPath) -> Node:
         return _numeric(kind, raw[kind], raw.get("type"), path)
     if "type" in raw:
         raise BadKey((*path, "type"), "a choice keeps the types of its values. Remove it.")
-    return _choice(raw[kind], (*path, kind))
+    return _choice(raw[kind], (*path, kind), is_zipped=".".join(map(str, path[1:])) in zipped)
 
 
-def _group(raw: Mapping[str, Any], path: KeyPath) -> Group:
+def _group(raw: Mapping[str, Any], path: KeyPath, zipped: Container[str]) -> Group:
     for key in raw:
         if not key or not key.isprintable():
             raise BadKey((*path, key), "a name cannot be empty or hold control codes. Rename it.")
@@ -69,7 +70,7 @@ def _group(raw: Mapping[str, Any], path: KeyPath) -> Group:
                 raise BadKey((*path, key), f"its name clashes with '{head}'. Nest or rename it.")
         if raw[key] is None and ":" in key:
             raise BadKey((*path, key), "it has no value. Put a space after the colon.")
-    return Group({key: _node(value, (*path, key)) for key, value in raw.items()})
+    return Group({key: _node(value, (*path, key), zipped) for key, value in raw.items()})
 
 
 def _refuse_misspelling(raw: Mapping[str, Any], path: KeyPath) -> None:
@@ -100,15 +101,24 @@ def _check_constant(value: Any, path: KeyPath) -> None:
         raise BadKey(path, "it holds a character that no command can receive. Remove that.")
 
 
-def _choice(options: Any, path: KeyPath) -> Choice:
+def _choice(options: Any, path: KeyPath, is_zipped: bool) -> Choice:
     if not isinstance(options, list) or not options:
         raise BadKey(path, f"it needs a list of values. Write choice: {ARGUMENTS['choice']}.")
-    seen = set()
+    nodes = [_node(option, (*path, index)) for index, option in enumerate(options)]
+    places: dict[str, list[int]] = {}
     for index, option in enumerate(options):
-        if identity(option) in seen:
+        earlier = places.setdefault(identity(option), [])
+        if earlier and not (is_zipped and _is_plain(nodes[index])):
             raise BadKey((*path, index), f"{identity(option)} is listed twice. Remove one.")
-        seen.add(identity(option))
-    return Choice([_node(option, (*path, index)) for index, option in enumerate(options)])
+        earlier.append(index)
+    return Choice(nodes, [frozenset(indices) for indices in places.values() if indices[1:]])
+
+
+def _is_plain(node: Node) -> bool:
+    """Return whether there is nothing to draw in it."""
+    if isinstance(node, Group):
+        return all(map(_is_plain, node.members.values()))
+    return isinstance(node, Constant)
 
 
 def _numeric(kind: str, numbers: Any, type_name: Any, parent: KeyPath) -> Range | Normal:
@@ -197,9 +207,20 @@ def _pairs(space: Space, zips: Sequence[Sequence[str]]) -> dict[str, str]:
         if len({sizes[name] for name in names}) > 1:
             counts = ", ".join(f"{name} has {sizes[name]}" for name in names)
             raise BadKey(path, f"{counts} values. Give paired parameters equally many.")
+        _refuse_equal_rows(space, names, sizes[names[0]])
         leader, *others = sorted(names, key=list(sizes).index)
         leaders.update(dict.fromkeys(others, leader))
     for axis in space.axes:
         if axis.requires and axis.requires[0][0] in leaders:
             raise BadKey(path, f"'{axis.requires[0][0]}' holds distributions. Pair plain values.")
     return leaders
+
+
+def _refuse_equal_rows(space: Space, names: Sequence[str], size: int) -> None:
+    if not all(map(space.repeats_a_value, names)):
+        return
+    for row in range(size):
+        first, *equal = sorted(frozenset.intersection(*(space.rows(name, row) for name in names)))
+        if equal:
+            problem = f"{', '.join(names)} have the same values in places {first + 1} and"
+            raise BadKey(("search", "zip"), f"{problem} {equal[0] + 1}. Remove one of the two.")

@@ -1,0 +1,100 @@
+"""Checks `search:` against the space, and counts the settings that the two allow."""
+
+from itertools import islice
+from random import Random
+
+from snaketune.errors import BadKey
+from snaketune.model.search import MAX_TRIALS, Search
+from snaketune.search.entries import Fixed, SkipRules, check_skip, matched_axes, pin
+from snaketune.search.grid import RAREST, TooSparse, count_points, grid_points
+from snaketune.search.space import Space
+
+_SAMPLES = 10 * RAREST
+_FIRST_POINTS = 100
+"""Of a grid, which are looked for before it starts."""
+_REQUIRE = ("search", "require")
+
+
+def skip_rules(search: Search, space: Space) -> SkipRules:
+    """Return the rules of `skip` and `require`."""
+    if not search.require:
+        return SkipRules(search.skip)
+    from snaketune.search.requirements import Requirement  # its evaluator is slow to import
+
+    requirements = [
+        Requirement(text, space, (*_REQUIRE, index)) for index, text in enumerate(search.require)
+    ]
+    return SkipRules(search.skip, requirements)
+
+
+def total_trials(search: Search, space: Space) -> int:
+    """Return how many trials a sweep aims for: whole settings, each with all its repeats."""
+    if search.trials is not None:
+        return -(-search.trials // search.repeats) * search.repeats
+    most = MAX_TRIALS // search.repeats + 1
+    try:
+        return count_points(space, skip_rules(search, space), most) * search.repeats
+    except TooSparse:
+        problem = "it rules out so much of this large grid that the rest cannot be counted."
+        raise BadKey(_REQUIRE, f"{problem} Set 'trials', or narrow the space.") from None
+
+
+def check_search(search: Search, space: Space) -> None:
+    """Raise BadKey where the search cannot run over this space."""
+    for index, entry in enumerate(search.skip):
+        check_skip(space, entry, ("search", "skip", index))
+    skip = SkipRules(search.skip)
+    if space.finite and not count_points(space, skip, 1):
+        raise BadKey(("search", "skip"), "it rules out every setting. Remove an entry.")
+    rules = skip.on_axes(space)
+    for index, entry in enumerate(search.initial):
+        fixed = pin(space, entry, ("search", "initial", index))
+        if any(matched_axes(rule, fixed) is not None for rule in rules):
+            raise BadKey(("search", "initial", index), "search.skip rules it out. Drop one.")
+    if search.require:
+        _check_requirements(search, space)
+    if search.learn_from and search.algorithm in ("random", "grid"):
+        fix = "Set 'algorithm: auto', or remove it."
+        raise BadKey(("search", "learn_from"), f"{search.algorithm} learns from no results. {fix}")
+    if search.repeats > 1 and "seed" in space.root.members:
+        raise BadKey(("space", "seed"), "search.repeats sets 'seed' itself. Remove it here.")
+    if search.algorithm == "grid":
+        _check_grid(search, space)
+    elif search.trials is None:
+        raise BadKey(("search", "trials"), "it is missing. Say how many, like 'trials: 50'.")
+
+
+def _check_grid(search: Search, space: Space) -> None:
+    for axis in space.axes:
+        if axis.distribution.size is None:
+            fix = "Use choice, randint, quniform or qloguniform."
+            raise BadKey(("space", axis.name), f"a grid must be finite. {fix}")
+    if search.require and search.trials is not None:
+        points = grid_points(space, skip_rules(search, space))
+        try:
+            list(islice(points, min(search.trials, _FIRST_POINTS)))
+        except TooSparse as error:
+            raise BadKey(_REQUIRE, error.problem) from None
+
+
+def _check_requirements(search: Search, space: Space) -> None:
+    """By sampling, as the draws will. Only a small finite space is gone through whole."""
+    rng, rules = Random(0), skip_rules(search, space)
+
+    def met(fixed: Fixed, enough: int) -> bool:
+        settings = (space.decode({}, rng, fixed) for _ in range(_SAMPLES))
+        allowed = (params for params in settings if not rules.matches(params))
+        return len(list(islice(allowed, enough))) == enough
+
+    for params in (space.decode({}, rng) for _ in range(200)):
+        for requirement in rules.require:
+            requirement.check(params)
+    if not met({}, _SAMPLES // RAREST):
+        if not space.finite or count_points(space, SkipRules(), _SAMPLES) == _SAMPLES:
+            fix = "Narrow the space, or work one parameter out from the others in your script."
+            raise BadKey(_REQUIRE, f"fewer than 1 in {RAREST:,} settings meet it. {fix}")
+        if not any(not rules.matches(params) for params in grid_points(space)):
+            raise BadKey(_REQUIRE, "no setting meets it. Loosen it, or widen the space.")
+    for index, entry in enumerate(search.initial):
+        if not met(pin(space, entry, ()), 1):
+            raise BadKey(("search", "initial", index), "search.require rules it out. Drop one.")
