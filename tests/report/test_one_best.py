@@ -164,3 +164,23 @@ def test_the_page_names_the_constraints_and_marks_the_rows(tmp_path, browser):
         "done, outside the space",
         "done, infeasible",
     ]
+
+
+def test_a_seed_that_breaks_a_constraint_stands_for_its_setting_nowhere(tmp_path):
+    sweep = Written(tmp_path, SPACE, ["train"], constraints=LIMIT, search={"repeats": 2})
+    for seed, size in enumerate([12, 2]):
+        sweep.add({"x": 0, "seed": seed}, {"loss": 1 + seed, "size": size})
+    assert written(sweep, "best.json")["number"] == exported(sweep).best_trial.number == 1
+    assert starred(plots_of(sweep)["history"]) == (1, 1.5)
+    write_report([sweep.view()], tmp_path / "report.html")
+    assert "but seed 0 (trial 0) breaks it with 12" in (tmp_path / "report.html").read_text()
+
+
+def test_a_run_from_before_the_repeats_is_marked_and_is_not_the_best(tmp_path):
+    sweep = Written(tmp_path, SPACE, ["train"], search={"repeats": 2})
+    sweep.add({"x": 0}, {"loss": 0})
+    for seed in range(2):
+        sweep.add({"x": 0, "seed": seed}, {"loss": 1 + seed})
+    history = plots_of(sweep)["history"]
+    assert marked(history, "without a seed") == [0] and starred(history) == (1, 1.5)
+    assert written(sweep, "best.json")["number"] == exported(sweep).best_trial.number == 1

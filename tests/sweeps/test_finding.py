@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
+from support.project import Project
 
 from snaketune.errors import SnaketuneError
+from snaketune.model.records import SavedConfig
 from snaketune.store.tree import Tree
 from snaketune.sweeps.finding import config_files_of, find_sweep
 
@@ -38,7 +40,7 @@ def configure(name, tune_dir, has_run=False):
     Path(f"config/{name}.yaml").write_text(json.dumps(raw))
     if has_run:
         Tree(tune_dir).create()
-        Tree(tune_dir).save_config(raw)
+        Tree(tune_dir).save_config(SavedConfig(raw))
 
 
 def module(name, has_run=True):
@@ -102,3 +104,12 @@ def test_a_config_that_is_being_edited_does_not_hide_its_sweep():
     Path("Snakefile").write_text(module("a"))
     Path("config/a.yaml").write_text("space: [")
     assert find_sweep(Path())[0].name == "a"
+
+
+def test_clean_minds_an_edit_of_the_only_modules_config_and_of_no_other():
+    Path("Snakefile").write_text(module("a"))
+    project, file = Project(Path.cwd()), Path("config/a.yaml")
+    project.snaketune("clean", "--keep-top", "1", "--yes")
+    file.write_text(file.read_text().replace('"min"', '"max"'))
+    said = project.snaketune("clean", "--keep-top", "1", "--yes", code=1)
+    assert "config/a.yaml differs from the config that last ran" in said

@@ -76,10 +76,11 @@ def clean(
     from snaketune.store.cleaning import check_patterns
     from snaketune.sweeps.changes import refuse_an_edited_config
     from snaketune.sweeps.cleaning import carry_out, plan_cleaning
+    from snaketune.sweeps.finding import config_files_of
     from snaketune.sweeps.view import open_view
 
     view = open_view(directory, configfile or ())
-    refuse_an_edited_config(view.tree, directory, configfile or ())
+    refuse_an_edited_config(view.tree, directory, configfile or config_files_of(directory))
     config, rule = view.config, view.config.clean
     if keep_top is None:
         if not rule:

@@ -98,7 +98,11 @@ def _constraints(view: View) -> dict[int, list[float]]:
     for setting in settings:
         another = [float(why_excluded(setting) not in ("", INFEASIBLE))] if needs_another else []
         for trial in setting.succeeded:
-            constraints[trial.number] = [*(setting.violations or trial.violations), *another]
+            # Of equal values Optuna takes the first, so seeds before the one that stands for the
+            # setting keep the violations for which they were passed over.
+            is_passed_over = trial.number < setting.first.number
+            violations = setting.violations if setting.losses and not is_passed_over else None
+            constraints[trial.number] = [*(violations or trial.violations), *another]
     return constraints
 
 

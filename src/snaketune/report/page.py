@@ -93,6 +93,7 @@ def _sweep(view: View, others: Sequence[tuple[str, str]]) -> str:
     with drawing.style():
         search = _inlined(gallery.search_plots(view))
         jobs = _inlined(gallery.job_plots(view, spans))
+    best = view.ranking.best
     several = len(view.config.objective) > 1
     return _template("sweep.html").render(
         others=others,
@@ -102,9 +103,10 @@ def _sweep(view: View, others: Sequence[tuple[str, str]]) -> str:
         total=expected_trials(view),
         driver=view.tree.driver_lock.holder(),
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
-        best=view.ranking.best,
+        best=best,
         remark=phrases.beyond_the_best(view.ranking, view.config.objective[0].metric),
         constraints=[standing.limits_of(constraint) for constraint in view.config.constraints],
+        breaking=phrases.breaking_seeds(best, view.config.constraints) if best else [],
         exclusions=standing.exclusions(view),
         leaders=_leaders(view, view.ranking.pareto_front() if several else None),
         gpu_hours=hours(float(sum(span.gpu_seconds for span in every_span))),

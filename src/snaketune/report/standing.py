@@ -8,12 +8,15 @@ from snaketune.sweeps.view import View
 from snaketune.tuning.ranking import Setting
 
 INFEASIBLE, OUTSIDE, UNRANKED = "infeasible", "outside the space", "unranked"
+SEEDLESS = "without a seed"
 
 
 def why_excluded(setting: Setting) -> str:
     """Return why a setting cannot be the best, or "" if it can."""
     if setting.can_be_best:
         return ""
+    if setting.is_seedless:
+        return SEEDLESS
     if not setting.in_space:
         return OUTSIDE
     return UNRANKED if setting.is_feasible else INFEASIBLE
@@ -30,7 +33,8 @@ def exclusions(view: View) -> str:
     counts = Counter(filter(None, reasons))
     if not counts:
         return ""
-    kinds = " and ".join(f"{count:,} {reason}" for reason, count in sorted(counts.items()))
+    *others, last = (f"{count:,} {reason}" for reason, count in sorted(counts.items()))
+    kinds = f"{', '.join(others)} and {last}" if others else last
     results = counted(len(reasons), unit_of(view))
     return f"Of {results} with a result, {counts.total():,} cannot be the best: {kinds}."
 

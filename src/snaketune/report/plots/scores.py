@@ -10,7 +10,7 @@ from snaketune.report.phrases import brief, counted, trials_of
 from snaketune.report.plots.dimensions import Parameter, Scale, floats, parameters
 from snaketune.report.plots.drawing import RED, SLATE, Floats, dots, star
 from snaketune.report.plots.importance import importances
-from snaketune.report.standing import INFEASIBLE, exclusions, unit_of, why_excluded
+from snaketune.report.standing import INFEASIBLE, OUTSIDE, exclusions, unit_of, why_excluded
 from snaketune.sweeps.view import View
 from snaketune.tuning.ranking import Setting
 
@@ -94,4 +94,6 @@ class Scores:
 
 def look_of(reason: str) -> tuple[str, str]:
     """Return the marker and the colour of the results that are excluded for this reason."""
-    return ("x", RED) if reason == INFEASIBLE else ("o", SLATE)
+    if reason == INFEASIBLE:
+        return "x", RED
+    return "o" if reason == OUTSIDE else "+", SLATE
