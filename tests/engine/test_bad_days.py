@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections import Counter
 
 import pytest
@@ -166,3 +167,49 @@ def test_status_asks_one_thing_of_each_ended_trial_and_sees_a_change(tmp_path, m
     assert list(view.outcomes) == list(cluster.sweep.outcomes.values()) and len(calls) < 60
     view.trial(view.outcomes[7]).reopen("train", "retry", 0)
     assert View.read(view.config, cluster.raw, cluster.tree).outcomes[7].status == "pending"
+
+
+def test_a_tick_does_not_wait_out_a_failing_file_system(tmp_path, monkeypatch):
+    cluster, slept = FakeCluster(tmp_path, trials=20, parallel=20), []
+    cluster.tick()
+
+    def away(*_, **__):
+        raise OSError(errno.EIO, "Input/output error")
+
+    def sleep(seconds):
+        slept.append(seconds)
+        assert not seconds
+
+    with monkeypatch.context() as patch:
+        patch.setattr(records, "patience", 20.0)  # as the driver sets it
+        patch.setattr(time, "sleep", sleep)
+        patch.setattr(os, "listdir", away)
+        cluster.tick(100)
+    assert len(slept) >= 20 and cluster.run() == ["done"] * 20
+
+
+def test_a_tick_leaves_the_rest_for_the_next_when_each_call_is_slow(tmp_path, monkeypatch):
+    cluster, listdir = FakeCluster(tmp_path, trials=50, parallel=50), os.listdir
+    cluster.tick()
+
+    def slow(path):
+        cluster.clock.seconds += 0.5
+        return listdir(path)
+
+    cluster.clock.seconds += 100
+    began = cluster.clock.seconds
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", slow)
+        cluster.engine.tick()
+    assert 1 < cluster.clock.seconds - began < 5
+
+
+@pytest.mark.parametrize("state", ["queued", "running"])
+def test_the_time_budget_counts_the_jobs_that_a_new_driver_adopts(tmp_path, state):
+    cluster = FakeCluster(tmp_path, trials=22, search={"stop": {"time": "1h"}})
+    cluster.tick()
+    cluster.clock.seconds += 7200
+    for task in cluster.scheduler.tasks("queued") if state == "running" else ():
+        task.start()
+    cluster.restart()
+    assert cluster.run() == ["done"] * 2

@@ -150,3 +150,15 @@ def test_shared_files_stay_and_their_stages_can_be_forced(tmp_path):
     for stage in ("flows", "metric"):
         cluster.restart([stage])
         assert run(cluster) == ["done"] * 2 and whole(cluster) == [0, 1]
+
+
+def test_a_stage_that_is_added_does_not_run_on_cleaned_trials(tmp_path):
+    cluster = FakeCluster(tmp_path, STAGES, clean={"keep_top": 1, "delete": ["*.ckpt"]})
+    run(cluster)
+    cluster.raw["stages"] = {**STAGES, "total": {"command": "true"}}
+    before = files(cluster)
+    with pytest.raises(SnaketuneError, match=r"cannot run 'total'.*2 more. Nothing was changed"):
+        cluster.restart()
+    assert files(cluster) == before
+    cluster.restart(["train"])
+    assert run(cluster) == ["done"] * 4

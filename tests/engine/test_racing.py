@@ -121,3 +121,13 @@ def test_worse_and_failing_flows_lose_and_better_ones_finish(project, train, inp
     project.run(*project.profile("local", flows={"backend": backend}))
     assert project.statuses() == ["done", "pruned", "pruned", "done"]
     assert all(row["reason"].startswith("race: its out.cost") for row in project.rows()[1:3])
+
+
+def test_with_several_objectives_nothing_is_raced_and_the_user_is_told(tmp_path):
+    track = Racetrack(tmp_path)
+    track.raw["objective"] = [{"metric": "loss", "mode": "min"}, {"metric": "size", "mode": "min"}]
+    track.restart()
+    track.start(4)
+    track.finish_flows(50, lambda case: case + 50)
+    assert track.settle().status == "running"
+    assert sum("race is not used" in line for line in track.said) == 1

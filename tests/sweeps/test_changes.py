@@ -5,8 +5,10 @@ import json
 import pytest
 from support.fake_cluster import FakeCluster
 
+from snaketune.config.load import from_mapping
 from snaketune.errors import SnaketuneError
 from snaketune.model.ends import TaskEnd
+from snaketune.model.stages import difference
 from snaketune.report import console
 from snaketune.report.files import ResultFiles
 from snaketune.report.table import columns_and_rows
@@ -130,3 +132,92 @@ def test_a_grid_that_earlier_trials_cut_short_says_so(tmp_path):
     cluster.raw["search"]["trials"] = 9
     cluster.restart()
     assert cluster.run() == ["done"] * 9
+
+
+EDITS = {
+    "setup": "module load other",
+    "conda": "other",
+    "container": "other.sif",
+    "cwd": "trial",
+    "inputs": "other.jsonl",
+    "max_failed": 3,
+    "uses": ["x"],
+}
+
+
+@pytest.mark.parametrize("key", EDITS)
+def test_an_edit_of_any_key_that_may_matter_is_told_of(key):
+    def fingerprint(**edit):
+        flows = {"command": "a {input}", **edit}
+        raw = {"objective": {"metric": "loss", "mode": "min"}, "search": {"trials": 1}}
+        stages = {"train": {"command": "a", "uses": []}, "flows": flows}
+        config = from_mapping({**raw, "space": {"x": {"choice": [1]}}, "stages": stages}).config
+        return config.fingerprints["flows"]
+
+    assert difference(fingerprint(), fingerprint(**{key: EDITS[key]}))
+    assert not difference(fingerprint(), fingerprint(cpus=2, retries=3, timeout="1h", shards=2))
+
+
+@pytest.mark.parametrize("parts", [3, 6], ids=["0.2.0", "this"])
+def test_an_edit_of_setup_is_told_of_until_the_stage_is_forced(tmp_path, parts):
+    (cluster := FakeCluster(tmp_path)).run()
+    for path in tmp_path.glob("tune/trials/*/records/*.end.json"):
+        end = json.loads(path.read_text())
+        command = ".".join(end["command"].split(".")[:parts])
+        path.write_text(json.dumps({**end, "command": command}))
+    cluster.raw["stages"]["train"]["setup"] = "export N=9"
+    for forced in ([], [], ["train"]):
+        cluster.said.clear()
+        cluster.restart(forced)
+        told = any("4 trial(s) ran with another setup" in line for line in cluster.said)
+        assert told == (not forced)
+
+
+def test_a_new_objective_is_told_of_where_it_chose_the_row_that_was_taken(tmp_path):
+    stages = {"train": {"command": "a", "results": {"csv": "log.csv", "take": "best"}}}
+    (cluster := FakeCluster(tmp_path, stages)).run()
+    cluster.raw["objective"]["mode"] = "max"
+    cluster.restart()
+    assert "objective for 'take: best' in train" in cluster.said[-1]
+
+
+def test_trials_that_were_stopped_under_other_rules_are_told_of(tmp_path):
+    gate = {"metric": "loss", "below": 1}
+    stages = {"train": {"command": "a"}, "metric": {"command": "b", "only_if": gate}}
+    assert (cluster := FakeCluster(tmp_path, stages)).run() == ["done"] * 2 + ["pruned"] * 2
+    gate["below"] = 9
+    cluster.restart()
+    assert "metric.only_if has changed" in cluster.said[-1] and "retry 2 3'" in cluster.said[-1]
+
+
+def test_a_new_space_in_which_all_fail_is_a_failure(tmp_path):
+    (cluster := FakeCluster(tmp_path, space={"x": {"randint": [0, 99]}, "y": 1})).run()
+    cluster.raw["space"]["y"] = 2
+    cluster.raw["search"]["trials"] = 8
+    cluster.restart()
+    cluster.run(lambda _: TaskEnd("failed", "exit code", "exit code 7"))
+    with pytest.raises(SnaketuneError, match=r"(?s)in today's space succeeded.*exit code 7.*retry"):
+        console.require_success(cluster.sweep)
+    said = collect(cluster)[2]
+    assert "4 trials in it failed" in said and "Raise" not in said
+
+
+def test_finished_trials_keep_their_results_when_a_gated_stage_is_added(tmp_path):
+    (cluster := FakeCluster(tmp_path)).run()
+    gate = {"metric": "loss", "below": 0}
+    test = {"command": "a", "only_if": gate, "results": {"regex": r"size (?P<size>\d+)"}}
+    cluster.raw["stages"].update(test=test, publish={"command": "b"})
+    cluster.raw["search"]["trials"] = 5
+    cluster.restart()
+    cluster.restart()
+
+    def script(task):
+        later = TaskEnd("done").measuring(metrics={"size": 7})
+        return cluster.succeed(task) if task.stage == "train" else later
+
+    assert cluster.run(script) == ["done"] * 4 + ["pruned"]
+    rows = collect(cluster)[1]
+    assert [(row["loss"], row["size"]) for row in rows[:3]] == [(0, 7), (1, None), (2, None)]
+    assert len(cluster.scheduler.jobs) == 5 + 2
+    cluster.restart()
+    assert cluster.run() == ["done"] * 4 + ["pruned"]

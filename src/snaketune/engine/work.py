@@ -44,7 +44,10 @@ class Work:
 
     @property
     def has_a_free_slot(self) -> bool:
-        return self.is_live and len(self.in_flight) < self.slots
+        if not self.is_live or len(self.in_flight) >= self.slots:
+            return False
+        # An earlier driver, with `parallel: 1`, may have left a job that writes in the project.
+        return not any(job.must_run_alone for run in self.runs if (job := run.job))
 
     @property
     def is_done(self) -> bool:

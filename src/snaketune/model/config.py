@@ -153,11 +153,8 @@ class Config(Section):
             for key, source in stage.sources.items():
                 path = ("stages", name, key, source.kind)
                 self._check_template(path, source.path)
-                if source.regex and key == "results" and name == self.stages.results_stage:
-                    groups = re.compile(source.regex).groupindex
-                    for metric in (metric for metric in metrics if metric not in groups):
-                        fix = rf"Add (?P<{metric}>[-+.\deE]+)."
-                        raise BadKey(path, f"no group gives the objective. {fix}")
+        for metric in metrics:
+            self._check_some_stage_gives(metric)
         if self.params_base and not re.search(r"(?i)\.(ya?ml|json|toml)$", self.params_base):
             raise BadKey(("params_base",), "name a file that ends in .yaml, .yml, .json or .toml.")
         self._check_flows()
@@ -166,6 +163,16 @@ class Config(Section):
     @cached_property
     def _parameters(self) -> list[str]:
         return [*self.search_space.names, *(["seed"] if self.search.repeats > 1 else [])]
+
+    def _check_some_stage_gives(self, metric: str) -> None:
+        """Only a regex says beforehand which metrics it gives."""
+        for name, stage in self.stages.by_name.items():
+            source = stage.sources.get("results")
+            groups = re.compile(source.regex).groupindex if source and source.regex else [metric]
+            if metric in groups and name not in self.stages.fan_outs:
+                return
+        path = ("stages", self.stages.results_stage, "results", "regex")
+        raise BadKey(path, rf"no group gives the objective. Add (?P<{metric}>[-+.\deE]+).")
 
     def _check_text(
         self, path: KeyPath, stage: Stage, text: str | None, own: tuple[str, ...]

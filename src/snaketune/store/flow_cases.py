@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from snaketune.model.ends import TaskEnd
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import FlowCounts, Todo
 from snaketune.model.stages import Flows
 from snaketune.search.races import FAILED, Turns, first_cases
@@ -50,10 +51,10 @@ class RunningCases(_Cases):
         """The flows whose turn has come."""
         self._turns = Turns(self._order)
         self._attempt = 0
-        self._queued: dict[str, set[str]] = {}
-        """The flows of each shard that has yet to start, by the record that will say so."""
+        self._queued: dict[int, set[str]] = {}
+        """The flows of each shard that has yet to start."""
         self._failed: set[str] = set()
-        self._ended: set[str] = set()
+        self._ended: set[int] = set()
 
     @property
     def is_behind(self) -> bool:
@@ -72,18 +73,18 @@ class RunningCases(_Cases):
         return FAILED if name in self._failed else self._reader.of(name)
 
     def _read_shards(self, files: AttemptFiles, kinds: Collection[str]) -> None:
+        started = TaskRecord.START.tasks_in(kinds)
         if files.number != self._attempt:
-            self._read_new_attempt(files, kinds)
-        self._queued = {start: names for start, names in self._queued.items() if start not in kinds}
-        for kind in set(kinds) - self._ended:
-            if kind.startswith(("failed-", "part-")) and (
-                end := files.read_if_whole(kind, TaskEnd)
-            ):
-                self._failed.update(end.failed_flows)
-                if kind.startswith("part-"):
-                    self._ended.add(kind)
+            self._read_new_attempt(files, started)
+        self._queued = {task: names for task, names in self._queued.items() if task not in started}
+        for record in (TaskRecord.FAILED, TaskRecord.PART):
+            for task in record.tasks_in(kinds) - self._ended:
+                if end := files.read_if_whole(record.of(task), TaskEnd):
+                    self._failed.update(end.failed_flows)
+                    if record is TaskRecord.PART:
+                        self._ended.add(task)
 
-    def _read_new_attempt(self, files: AttemptFiles, kinds: Collection[str]) -> None:
+    def _read_new_attempt(self, files: AttemptFiles, started: set[int]) -> None:
         job = files.job_if_whole()
         if not job or not job.flows:
             return
@@ -91,10 +92,10 @@ class RunningCases(_Cases):
         self._ended = set()
         self._queued = {}
         cases = set(self._order)
-        for task in range(job.tasks):
-            if f"start-{task}" not in kinds and (todo := files.read_if_whole(f"todo-{task}", Todo)):
+        for task in set(range(job.tasks)) - started:
+            if todo := files.read_if_whole(TaskRecord.TODO.of(task), Todo):
                 names = packed.from_text(todo.lines["indexes"]) if todo.lines else todo.flows
-                self._queued[f"start-{task}"] = cases.intersection(map(str, names))
+                self._queued[task] = cases.intersection(map(str, names))
         self._attempt = files.number
 
 
