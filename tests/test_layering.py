@@ -14,20 +14,26 @@ PLUGIN = "snakemake_executor_plugin_snaketune"
 
 # What each package may import, beside the single modules at the top of the package.
 MAY_IMPORT = {
-    "search": set(),
-    "devices": set(),
-    "model": {"search"},
-    "config": {"model", "search"},
-    "policy": {"model", "search"},
-    "store": {"model", "policy"},
-    "jobs": {"model", "devices"},
-    "runner": {"model", "policy", "store"},
-    "report": {"model", "search", "config", "policy", "store"},
-    "engine": {"model", "search", "config", "policy", "store", "jobs", "runner", "report"},
-    "rules": {"model", "config", "store", "jobs", "report", "engine"},
-    PLUGIN: {"rules"},
-    "launchers": {"model", "search", "config", "store", "devices", "jobs"},
-    "cli": {"model", "config", "policy", "store", "jobs", "report", "engine", "rules", "launchers"},
+    "search": "",
+    "devices": "",
+    "model": "search",
+    "config": "model search",
+    "policy": "model search",
+    "tuning": "model search policy",
+    "readers": "model",
+    "store": "model search policy readers",
+    "backends": "model devices",
+    "runner": "model policy readers store backends",
+    "prepare": "model search config policy readers store backends runner",
+    "sweeps": "model search config policy tuning readers store backends runner prepare",
+    "report": "model search policy tuning store sweeps",
+    "engine": "model policy tuning store backends prepare sweeps report",
+    "driver": "model config tuning store backends prepare sweeps report engine",
+    "rules": "model config store backends prepare sweeps report engine driver",
+    PLUGIN: "rules",
+    "launchers": "model search config store devices backends sweeps",
+    "cli": "model config policy tuning store backends prepare sweeps report engine driver rules "
+    "launchers",
 }
 # These two hand over to the rest, which they import only when they are called.
 ENTRIES = {"__init__", "__main__"}
@@ -101,9 +107,10 @@ def test_each_package_says_what_it_may_import():
 
 
 def test_no_package_imports_more(imports):
+    allowed = {part: names.split() for part, names in MAY_IMPORT.items()}
     between = [entry for entry in own(imports) if entry[3] in MAY_IMPORT]
     assert ("engine", "store") in {(part, other) for _, part, _, other in between}
-    assert [(f, name) for f, a, name, b in between if b not in MAY_IMPORT.get(a, ())] == []
+    assert [(f, name) for f, a, name, b in between if b not in allowed.get(a, ())] == []
 
 
 def test_no_parts_import_each_other(imports):
@@ -114,14 +121,37 @@ def test_no_parts_import_each_other(imports):
     assert order.index("store") < order.index("engine") < order.index("rules")
 
 
+def test_no_files_import_each_other(imports):
+    modules = {
+        ".".join(file.with_suffix("").parts).removesuffix(".__init__"): file for file in FILES
+    }
+    needs = defaultdict(set)
+    for file, _, name, _ in imports:
+        module = modules.get(name) or modules.get(name.rpartition(".")[0])
+        if module and str(module) != file:
+            needs[file].add(str(module))
+    order = list(TopologicalSorter(needs).static_order())  # raises CycleError, naming the files
+    assert order.index("snaketune/tuning/tuner.py") < order.index("snaketune/engine/loop.py")
+
+
+def test_only_the_tuner_knows_its_rules_and_makes_a_ranking(imports):
+    rules = tuple(
+        f"snaketune.tuning.{name}." for name in ("pruning", "gating", "racing", "repeats")
+    )
+    tuner = {"snaketune/tuning/tuner.py"}
+    assert {file for file, _, name, _ in imports if name.startswith(rules)} == tuner
+    assert {str(file) for file in FILES if " Ranking(" in (SOURCE / file).read_text()} == tuner
+
+
 def test_only_the_rules_and_the_plugin_know_snakemake(imports):
     users = {part for _, part, _, other in imports if other.startswith("snakemake")}
     assert users == {"rules", PLUGIN}
 
 
-def test_policy_touches_no_file_and_no_clock(imports):
+@pytest.mark.parametrize("pure", ["policy", "tuning"])
+def test_decisions_touch_no_file_and_no_clock(imports, pure):
     impure = {"os", "pathlib", "time", "datetime", "subprocess", "threading", "clock", "processes"}
-    assert [(f, name) for f, part, name, b in imports if part == "policy" and b in impure] == []
+    assert [(f, name) for f, part, name, b in imports if part == pure and b in impure] == []
 
 
 def test_only_the_model_knows_the_stages_names():

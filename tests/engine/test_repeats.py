@@ -10,6 +10,7 @@ from snaketune.cli.app import app
 from snaketune.model.ends import TaskEnd
 from snaketune.report import console
 from snaketune.report.files import ResultFiles
+from snaketune.report.page import write_report
 
 GATE = {"only_if": {"metric": "val", "below": 4}}
 
@@ -68,7 +69,7 @@ def test_a_failed_seed_is_named_wherever_the_mean_is_shown(tmp_path):
     cluster = gated(tmp_path, 1)
     cluster.run(script_of(cluster, {1: [1, None, 2], 2: [3, 3, 3]}))
     ResultFiles(results := tmp_path / "results").write(view := cluster.sweep.fresh_view())
-    snaketune(cluster, "report", "--output", str(tmp_path / "report.html"))
+    write_report([view], tmp_path / "report.html")
     texts = [console.summary(view), cluster.said[-1], (results / "trials.csv").read_text()]
     texts += [snaketune(cluster, "best"), snaketune(cluster, "status")]
     texts += [(results / "best.json").read_text(), (tmp_path / "report.html").read_text()]

@@ -184,7 +184,8 @@ def test_a_new_objective_is_told_of_where_it_chose_the_row_that_was_taken(tmp_pa
 def test_trials_that_were_stopped_under_other_rules_are_told_of(tmp_path):
     gate = {"metric": "loss", "below": 1}
     stages = {"train": {"command": "a"}, "metric": {"command": "b", "only_if": gate}}
-    assert (cluster := FakeCluster(tmp_path, stages)).run() == ["done"] * 2 + ["pruned"] * 2
+    cluster = FakeCluster(tmp_path, stages)
+    assert cluster.run() == ["done"] * 2 + ["pruned"] * 2
     gate["below"] = 9
     cluster.restart()
     assert "metric.only_if has changed" in cluster.said[-1] and "retry 2 3'" in cluster.said[-1]

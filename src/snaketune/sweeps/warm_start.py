@@ -8,7 +8,6 @@ from typing import Any
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.params import Params, is_number
-from snaketune.report.phrases import counted
 from snaketune.search.earlier import place
 from snaketune.search.samplers.base import Observation
 from snaketune.sweeps.table_reader import read_table
@@ -28,7 +27,8 @@ def read_earlier(config: Config, say: Callable[[str], None]) -> list[list[Observ
             raise SnaketuneError(f"search.learn_from: {name}: {error}") from None
         rest = len(results) - len(sweeps[-1])
         unused = f"; {rest} more lie outside the space or lack a metric" if rest else ""
-        say(f"Learning from {counted(len(sweeps[-1]), 'result')} in {name}{unused}.")
+        count = len(sweeps[-1])
+        say(f"Learning from {count:,} {'result' if count == 1 else 'results'} in {name}{unused}.")
     return sweeps
 
 
