@@ -13,16 +13,20 @@ class BadNodes:
         self._sweep = sweep
         self._work = work
         self._posted = Notices()
+        self.awaits_answer = False
+        """A failed trial may yet run again, if the scheduler says that another node is left."""
 
     def look(self) -> bool:
         """Return whether a trial was reopened."""
         places, has_reopened = self._sweep.places, False
+        self.awaits_answer = False
         for stage in list(places.changed):
             for place in places.judge(stage):
                 self._work.context.say(f"Warning: {place} is set aside: {places.set_aside[place]}.")
             for number in places.victims(stage) - self._work.in_flight.keys():
                 may_run_again = self._may_run_again(number, stage)
                 if may_run_again is None:
+                    self.awaits_answer = True
                     return has_reopened
                 if may_run_again:
                     self._work.context.say(f"Trial {number} runs again, since it failed there.")

@@ -107,10 +107,16 @@ class Context:
         here = not needs.capabilities.is_cluster and not self.inside_job
         return bool(needs.gpus) and here and not self.leases_gpus(stage)
 
-    def tell_of_doubts(self) -> None:
-        for stage, needs in self.resources.items() if not self.delegate else ():
-            if doubt := self.tracker.doubt(needs):
+    def tell_of_doubts(self) -> bool:
+        """Return False, and say nothing, while a scheduler has yet to answer."""
+        stages = {} if self.delegate else self.resources
+        doubts = {stage: self.tracker.doubt(needs) for stage, needs in stages.items()}
+        if None in doubts.values():
+            return False
+        for stage, doubt in doubts.items():
+            if doubt:
                 self.say(f"Warning: the jobs of {stage} will wait, since {doubt}.")
+        return True
 
     def preflight(self) -> None:
         """Hear a scheduler's refusal now, not after the first training has run for hours."""

@@ -140,7 +140,7 @@ class Engine:
 
     def is_through(self, stage: str | None = None) -> bool:
         """Return whether every trial has passed this stage, or with no stage, has been drawn."""
-        if self._drawer.state is not Drawing.OVER:
+        if self._drawer.state is not Drawing.OVER or self._bad_nodes.awaits_answer:
             return False
         if stage is None:
             return True
@@ -151,7 +151,8 @@ class Engine:
     @property
     def is_idle(self) -> bool:
         is_drawing = self._drawer.state is not Drawing.OVER
-        return self.work.is_done and not is_drawing and not self._cleaner.is_busy
+        is_busy = self._cleaner.is_busy or self._bad_nodes.awaits_answer
+        return self.work.is_done and not is_drawing and not is_busy
 
     def pause(self) -> float:
         """Return how long nothing needs doing, unless a job has news."""
@@ -247,8 +248,9 @@ class Engine:
 
     def _warn_of_long_waits(self) -> None:
         """Do it once, and only when the first jobs are out."""
-        if self.work.is_live and self._is_due("long waits", math.inf):
-            self.context.tell_of_doubts()
+        if self.work.is_live and self._is_due("long waits", _LONGEST_PAUSE):
+            if self.context.tell_of_doubts():
+                self._due["long waits"] = math.inf
 
     def _on_trial_end(self, outcome: Outcome) -> None:
         self._drawer.on_trial_end()
