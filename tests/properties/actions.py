@@ -26,7 +26,6 @@ class Run:
     best_before: dict | None
     best: dict | None
     did_work: bool
-    was_steered: bool = False
 
     @property
     def was_refused(self):
@@ -59,6 +58,10 @@ def remove(folder):
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def _wait_until_begun(driver):
+    driver.wait(or_until=lambda: observations.has_begun(driver.output))
+
+
 class User:
     def __init__(self, lab, sweep):
         self.lab, self.folder, self.sweep = lab, lab / "project", sweep
@@ -76,7 +79,7 @@ class User:
         self.from_a_table = set()
         self.added = 0
         self.trials_set = 0
-        self.is_paused = False
+        self.drawn_in_a_pause = set()
         self.has_killed = False
         self.has_cleaned = False
         self.has_tampered = False
@@ -86,7 +89,9 @@ class User:
         for name, *arguments in history:
             if event := getattr(self, name)(*arguments):
                 yield event
-            if isinstance(event, Run) and event.was_refused and self.may_be_refused:
+            # After tampering, the user first tries the same command again.
+            is_stuck = isinstance(event, Run) and event.was_refused and not self.has_tampered
+            if is_stuck and self.may_be_refused:
                 yield self.force(self.sweep.stages[0])
 
     @property
@@ -115,6 +120,18 @@ class User:
             self._start("snakemake", "--cores", "4", "--until", stage).wait()
             self.drawn |= self.status().keys()
 
+    def run_paused(self):
+        """Pause before the run, and unpause once the driver has begun."""
+
+        def unpause(driver):
+            _wait_until_begun(driver)
+            self.drawn_in_a_pause |= self.status().keys() - known
+            self.unpause()
+
+        known = self.status().keys()
+        self.pause()
+        return self._drive((), unpause)
+
     def during(self, stage, a, actions):
         """Run, and act while the trials with this value of `a` are half way through the stage."""
 
@@ -125,8 +142,7 @@ class User:
             self._release()
 
         self._hold(stage, a)
-        run = self._drive((), steer)
-        return replace(run, was_steered=True)
+        return self._drive((), steer)
 
     def interrupt(self, stage, a, how, changes):
         """End the driver half way through a stage, edit the config, and run again."""
@@ -144,10 +160,10 @@ class User:
         self.edit(changes)
 
         def release_once_adopted(driver):
-            driver.wait(or_until=lambda: " to run" in driver.output)
+            _wait_until_begun(driver)
             self._release()
 
-        return replace(self._drive((), release_once_adopted), was_steered=True)
+        return self._drive((), release_once_adopted)
 
     # Editing.
 
@@ -220,11 +236,10 @@ class User:
         self.added += not self.snaketune("add", f"a={a}", f"b={b}").code
 
     def pause(self):
-        self.is_paused = not self.snaketune("pause").code
+        self.snaketune("pause")
 
     def unpause(self):
         self.snaketune("unpause")
-        self.is_paused = False
 
     # Putting away.
 
@@ -301,7 +316,11 @@ class User:
             command.wait()
 
     def _start(self, *argv):
-        env = {"LAB": str(self.lab), "SNAKETUNE_LEASE_DIR": str(self.lab / "leases")}
+        env = {
+            "LAB": str(self.lab),
+            "TMPDIR": str(self.lab),
+            "SNAKETUNE_LEASE_DIR": str(self.lab / "leases"),
+        }
         command = Command(argv, self.folder, env, self.lab / f"output.{len(self.commands)}")
         self.commands.append(command)
         self.transcript.append(command)

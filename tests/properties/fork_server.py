@@ -25,6 +25,8 @@ LIBRARIES = (
     "matplotlib.backends.backend_svg",
     "pandas",
     "pulp",
+    "smart_open",
+    "dpath",
 )
 
 
@@ -36,6 +38,7 @@ def warm_up():
     for name in (*LIBRARIES, *names):
         with suppress(ImportError):
             importlib.import_module(name)
+    sys.modules["snakemake.cli"].get_argument_parser()  # which looks for plugins, once
     gc.freeze()
 
 

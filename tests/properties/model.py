@@ -90,7 +90,8 @@ def metrics(sweep, trial, versions=None, until="audit"):
         found |= {"loss": audited} if sweep.audit == "loss" else {"bytes": audited}
 
     with_loss = [stage for stage in stages if stage != "audit" or sweep.audit == "loss"]
-    return None if is_unlucky and sweep.nan_from in with_loss else found
+    is_nan = is_unlucky and with_loss[-1] in sweep.nan_stages
+    return None if is_nan else found
 
 
 def means(sweep, ended):

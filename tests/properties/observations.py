@@ -80,6 +80,10 @@ def endings(table):
     return {t: row.metrics if row.status == "done" else row.status for t, row in table.items()}
 
 
+def has_begun(output):
+    return " to run" in output
+
+
 def stages_told_of(output):
     """Return the stages that the driver says have results from an earlier version."""
     return set(re.findall(r"(?m)^Warning: .*--forcerun (\w+)", output))

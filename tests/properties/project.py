@@ -6,7 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from properties import model
-from properties.sweep import STAGES
 
 SNAKEFILE = """\
 import snaketune
@@ -68,7 +67,7 @@ def behaviour_of(sweep):
     """Return the shell variables that tell scripts/stages.sh what to do."""
     values = asdict(sweep) | {
         "cases": sweep.cases,
-        "nan_stages": " ".join(STAGES[STAGES.index(sweep.nan_from) :]) if sweep.nan_from else "",
+        "nan_stages": " ".join(sweep.nan_stages),
         # The driver looks at curves and flows four times a second, and should find some under way.
         "epoch_seconds": 0.27 if sweep.prune else 0,
         "flow_seconds": 0.04 if sweep.race else 0,

@@ -91,8 +91,6 @@ def _scripts(draw, sweep):
         "crash_in": draw(sometimes(35, "train", *sweep.stages)),
         "nan_from": draw(sometimes(15, "train", "score", "audit")),
     }
-    if fields["crash_in"] == "flows":  # or the crash would be allowed, and change the mean
-        fields["max_failed"] = 0
     if sweep.take == "best":
         fields["curve"] = draw(sometimes(70, "dips", otherwise=fields["curve"]))
     if not sweep.shared and draw(chance(50 if sweep.snapshot else 5)):
@@ -121,6 +119,28 @@ def _savings(draw, sweep, percent):
     }
 
 
+def _entangle(draw, sweep):
+    """Switch on features that touch the same files or verdicts, and seldom meet by chance."""
+    best_a = min(sweep.a, key=lambda a: (a + sweep.landscape) % 3 * (-1 if sweep.rising else 1))
+    rule = sweep.prune or "median"
+    shared_prepare = {"prepare": True, "shared": sweep.shared or 1, "checkpoint": "model.ckpt"}
+    has_log = {"results": draw(one_of("regex", "csv", "jsonl")), "score_reads_results": False}
+    last_stages = {"score": sweep.score or "file", "audit_by_regex": False}
+    knots = [
+        {"repeats": 3, "always_fails": "seed", "unlucky": best_a, "nan_from": ""},
+        {"repeats": 2, "size_below": draw(one_of(*SIZE_LIMITS)) + 3, "size_above": None},
+        {"prune": rule, "curve": "sparse", "b": [1, 2], "a": [1, 2, 3]},
+        has_log | {"take": "best", "curve": "dips", "crash_in": "train", "unlucky": best_a},
+        last_stages | {"audit": "bytes", "nan_from": "score", "unlucky": best_a},
+        {"prepare": True, "checkpoint": "out/model.ckpt"},
+        {"keep_top": 1, "audit": "", "audit_gate": ""},
+        shared_prepare | {"prepare_leaves": draw(one_of("links", "", "curve")), "uses_omits": ""},
+        {"flows": "packed", "score": "file", "score_reads_results": False, "race": True}
+        | {"two_objectives": draw(chance(60))},
+    ]
+    return draw(one_of(*knots))
+
+
 def _kept_small(sweep):
     most = MOST_TRIALS // 2 if sweep.race else MOST_TRIALS
     for smaller in ({"b": sweep.b[:2]}, {"a": sweep.a[:2]}, {"repeats": min(sweep.repeats, 2)}):
@@ -134,10 +154,14 @@ def sweeps(draw, savings_percent, may_end_early):
     sweep = Sweep(**_stages(draw), **_search(draw))
     sweep = replace(sweep, **_scripts(draw, sweep))
     sweep = replace(sweep, **_savings(draw, sweep, savings_percent))
+    if draw(chance(45)):
+        sweep = replace(sweep, **_entangle(draw, sweep))
     sweep = replace(sweep, revised=draw(st.lists(one_of(*_revisable(sweep)), max_size=1)))
     if may_end_early:
         stop = draw(sometimes(15, "target", "patience", "time", "gpu_hours", "failures"))
         sweep = replace(sweep, stop=stop, trials=draw(sometimes(35, 2, 3, otherwise=None)))
+    if sweep.crash_in == "flows":  # or the crash would be allowed, and change the mean
+        sweep = replace(sweep, max_failed=0)
     return _kept_small(sweep)
 
 
@@ -163,7 +187,9 @@ def _revise(draw, sweep):
 
 def _change_space(draw, sweep):
     fields = {"a": draw(one_of(*VALUES_OF_A))}
-    if draw(chance(30)):
+    if sweep.nan_from or sweep.always_fails:
+        fields = draw(one_of(fields, {"a": [sweep.unlucky]}))
+    elif draw(chance(30)):
         fields = {"b": draw(one_of(*VALUES_OF_B))}
     return fields | draw(sometimes(50, {"trials": 6}, otherwise={}))
 
@@ -225,7 +251,9 @@ EDITS = (
 
 
 def _edit(draw, sweep):
-    return draw(one_of(*EDITS))(draw, sweep)
+    likelier = [_append_stage] * 6 * (sweep.keep_top is not None)
+    likelier += [_change_space] * 4 * bool(sweep.nan_from or sweep.always_fails)
+    return draw(one_of(*EDITS, *likelier))(draw, sweep)
 
 
 # Histories. Each of these returns a few actions that a user would take together.
@@ -264,9 +292,12 @@ def _put_away(draw, sweep):
     ]
 
 
-def _meddle(draw, sweep):
-    if "prepare" in sweep.shared_stages and draw(chance(70)):
-        return [["tamper"], ["edit", {"b": [1, 2, 3], "trials": 9}], ["run"], ["run"]]
+def _tamper(draw, sweep):
+    more = {"b": [1, 2, 3] if sweep.b != [1, 2, 3] else [2, 3, 4], "trials": 12}
+    return [["tamper"], ["edit", more], ["run"], ["run"], ["force", "prepare"]]
+
+
+def _delete_flag(draw, sweep):
     return [["delete_flag"], ["run"]]
 
 
@@ -278,7 +309,7 @@ def _request(draw, sweep):
 
 def _steer(draw, sweep):
     if draw(chance(30)):
-        return [["pause"], ["edit", _raise_trials(draw, sweep)], ["run"], ["unpause"], ["run"]]
+        return [["edit", _raise_trials(draw, sweep)], ["run_paused"]]
     return [_request(draw, sweep), ["run"]]
 
 
@@ -318,12 +349,22 @@ def _start_again(draw, sweep):
 OPENINGS = (*[_run] * 5, *[_run_and_act, _run_and_interrupt] * 2, _run_in_parts)
 SEQUELS = (
     *[_edit_and_run] * 5,
-    *[_edit_and_force, _retry, _clean, _put_away] * 2,
+    *[_edit_and_force, _put_away] * 3,
+    *[_clean] * 2,
     _force,
-    _meddle,
+    _delete_flag,
     _steer,
     _start_again,
 )
+
+
+def _sequels(sweep):
+    may_fail = sweep.crash_in or sweep.prune or sweep.gates or sweep.race
+    return [
+        *SEQUELS,
+        *[_retry] * 3 * bool(may_fail),
+        *[_tamper] * 3 * ("prepare" in sweep.shared_stages),
+    ]
 
 
 def _example(sweep, history):
@@ -336,7 +377,8 @@ def histories(draw, sequels=(2, 3, 4)):
     """Draw a sweep, a first run, and what the user does next. It ends with a run."""
     first = sweep = draw(sweeps(savings_percent=20, may_end_early=True))
     history = []
-    for choices in [OPENINGS] + [SEQUELS] * draw(one_of(*sequels)):
+    for _ in range(1 + draw(one_of(*sequels))):
+        choices = _sequels(sweep) if history else OPENINGS
         actions = draw(one_of(*choices))(draw, sweep)
         history += actions
         for name, *arguments in actions:
@@ -353,6 +395,6 @@ def thrifty_sweeps(draw):
     sweep = draw(sweeps(savings_percent=60, may_end_early=False))
     if not (sweep.prune or sweep.gates or sweep.race):
         sweep = replace(sweep, prune=draw(one_of("median", "asha")))
-    if draw(chance(60)):  # most failures count as misleading, which leaves less to check
+    if draw(chance(50)):  # most failures count as misleading, which leaves less to check
         sweep = replace(sweep, nan_from="", always_fails="", retries=1)
     return _example(sweep, [["run"]])

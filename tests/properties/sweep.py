@@ -103,6 +103,10 @@ class Sweep:
         return [name for name in self.stages[: self.shared] if name in STAGES[:3]]
 
     @property
+    def nan_stages(self):
+        return STAGES[STAGES.index(self.nan_from) :] if self.nan_from else ()
+
+    @property
     def gates(self):
         """The kind of each stage's gate."""
         middle = [name for name in self.stages if name in ("flows", "score")]

@@ -43,7 +43,7 @@ def wrong_exit(user, run):
     states = {row.status for trial, row in run.table.items() if model.in_space(run.sweep, trial)}
     last_words = run.output[-400:]
     if run.code == 0:
-        if "done" not in states and not user.is_paused:
+        if "done" not in states:
             yield Fault("exit 0 with no success in today's space", last_words)
     elif "done" in states:
         may_give_up = run.sweep.stop == "failures" and "failed" in states
@@ -104,14 +104,14 @@ def wrong_draws(user, run):
     user.drawn |= run.table.keys()
     if outside := [trial for trial in new if not model.in_space(sweep, trial)]:
         yield Fault("trials were drawn outside the space", str(outside))
-    if new and user.is_paused:
-        yield Fault("trials were drawn during a pause", str(new))
+    if user.drawn_in_a_pause:
+        yield Fault("trials were drawn during a pause", str(user.drawn_in_a_pause))
 
     everything = model.trials(sweep)
     limit = project.trial_limit(sweep) or len(everything)
     if new and len(run.table) > max(limit, user.trials_set) + user.added * sweep.repeats:
         yield Fault("more trials than search.trials", f"{len(run.table)}, not {limit}")
-    may_end_early = run.code or sweep.stop or user.is_paused or user.trials_set
+    may_end_early = run.code or sweep.stop or user.trials_set
     has_room = len(run.table) + sweep.repeats <= limit
     drawn = {trial[:2] for trial in run.table if model.in_space(sweep, trial)}
     if has_room and not may_end_early and (left := set(model.settings(sweep)) - drawn):

@@ -91,7 +91,8 @@ def differences_in_cleaning(user, run, best):
     cleaning = user.clean(1)
     if lost := [trial for trial in cleaning.lost_files if run.table[trial].number in best]:
         yield Fault("clean deleted the best trial's files", str(lost))
-    if best and not run.sweep.shared_stages and not user.from_a_table:
+    has_links = any(version.shared_stages for version in user.versions)
+    if best and not has_links and not user.from_a_table:
         ranked = set().union(*model.ranked(run.sweep, observations.endings(run.table)))
         others = [run.table[trial] for trial in ranked if run.table[trial].number not in best]
         if kept := [row.number for row in others if user.files_of(row) and not row.on_front]:
