@@ -85,3 +85,13 @@ def test_hard_links_to_the_users_data_are_watched_for_any_user(tmp_path, monkeyp
     last = os.listdir(cluster.shared_run("prepare") / "data")[-1]
     (data / last).write_text("edited")
     assert f"data/{last} was changed" in refusal(cluster.trial(0))
+
+
+def test_a_run_that_is_made_anew_is_not_recorded_for_the_old_ones_trials(cluster, tmp_path):
+    os.rename(f"{cluster.tree.shared}/prepare", tmp_path / "deleted")
+    assert refusal(cluster.trial(0)) is None
+    cluster.raw["search"]["trials"] = 3
+    cluster.restart()
+    cluster.tick()
+    assert refusal(cluster.trial(0)) is None
+    assert not list(cluster.shared_run("prepare").glob("records/*.seal.json"))

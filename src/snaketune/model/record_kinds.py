@@ -22,5 +22,5 @@ class TaskRecord(Enum):
 
     def tasks_in(self, kinds: Iterable[str]) -> set[int]:
         """Return the tasks that have this record, among an attempt's kinds."""
-        pairs, own = (kind.partition("-") for kind in kinds), self.value
-        return {int(task) for name, _, task in pairs if name == own and task.isdecimal()}
+        pairs = (kind.partition("-") for kind in kinds)
+        return {int(task) for name, _, task in pairs if name == self.value and task.isdecimal()}

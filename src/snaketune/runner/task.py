@@ -30,6 +30,9 @@ from snaketune.store.folder import AttemptFiles, TrialFolder
 
 _EXIT_UNSURE = 75
 _JOB_RECORD_SECONDS = 120
+_SHARED_IS_READ_ONLY = (
+    "A shared stage's files and large folders are read-only: save under a new name, beside them"
+)
 
 
 def main(trial_dir: str, stage: str, attempt: str) -> int:
@@ -144,6 +147,8 @@ def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent
         watch.close()
     if refusal := _shared_file_changed(files.folder, job):
         return refusal
+    if job.folders.shared and "Permission denied" in part.reason:
+        part = part._replace(reason=f"{part.reason}. {_SHARED_IS_READ_ONLY}")
     if part.outcome == "failed" or part.failed_flows:
         records.waits_for_space = False
         if verdict := _not_its_own_fault(files, part, errors_from):

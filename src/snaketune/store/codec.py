@@ -71,7 +71,9 @@ def decode(stored: Any, kind: Any) -> Any:
 @cache
 def _layout(kind: Any) -> _Layout:
     groups = _groups(kind)
-    names, hints, defaults = list(kind._fields), {**kind.__annotations__}, {**kind._field_defaults}
+    names = list(kind._fields)
+    hints = dict(kind.__annotations__)
+    defaults = dict(kind._field_defaults)
     places = []
     for key, group in groups.items():
         start = len(names)

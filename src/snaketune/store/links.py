@@ -17,8 +17,10 @@ from snaketune.store import records
 from snaketune.store.folder import KEPT, TrialFolder
 from snaketune.store.seals import is_lock, unsealed_names
 
-MOST_LINKS_AT_THE_TOP, MOST_LINKS_BELOW = 500, 100
-"""For the entries of all the folders at one depth. Later stages mostly write near the top."""
+# For the entries of all the folders at one depth. Later stages mostly write near the top.
+_MOST_LINKS_AT_THE_TOP = 500
+_MOST_LINKS_BELOW = 100
+
 SIGNPOST = ".shared"
 """A link to tune/shared among the trials' folders, where those lie outside tune/."""
 
@@ -34,8 +36,8 @@ def mirror(source: str, target: str, own_folders: Collection[str], only: str = "
     """
     source = _route(source, target)
     names = [name for name in records.listing(source) if name not in KEPT and name.startswith(only)]
-    own = {f"{source}/{name}" for name in own_folders}
-    to_make = own | _small_folders(f"{source}/{name}" for name in names)
+    to_make = _small_folders(f"{source}/{name}" for name in names)
+    to_make.update(f"{source}/{name}" for name in own_folders)
     for name in names:
         if name.lower() in _COPIED:
             _copy_file(f"{source}/{name}", f"{target}/{name}")
@@ -60,13 +62,15 @@ def seal(folder: str, stage: str) -> None:
 
 def make_writable(folder: TrialFolder, stage: str) -> None:
     """Get a folder ready for an attempt, which writes to STAGE/ and may move old files aside."""
-    own, scratch = f"{folder.path}/{stage}", f"{folder.path}/.{stage}.new"
-    if leads_to_shared(own) and os.path.isdir(source := _destination(own)):
+    path = f"{folder.path}/{stage}"
+    scratch = f"{folder.path}/.{stage}.new"
+    if leads_to_shared(path) and os.path.isdir(path):
+        source = _destination(path)
         _link(source, scratch, {source})
-        os.unlink(own)
+        os.unlink(path)
     # This also finishes the work of a driver that was killed between the two steps.
     with suppress(FileNotFoundError):
-        os.rename(scratch, own)
+        os.rename(scratch, path)
     if folder.is_shared:
         unseal_folders(folder.path)
 
@@ -103,10 +107,12 @@ def redirect(folder: str, shared: str, moved_to: str) -> None:
 
 def mend_moved_runs(shared: str, moved_to: str) -> None:
     """Point the links that stages made in their runs at what they led to before the move."""
-    before, now = os.path.realpath(shared), os.path.realpath(moved_to)
+    before = os.path.realpath(shared)
+    now = os.path.realpath(moved_to)
     for path in [entry.path for entry in _files(now) if entry.is_symlink()]:
-        folder, text = os.path.dirname(path), os.readlink(path)
-        destination = os.path.normpath(os.path.join(before + folder.removeprefix(now), text))
+        folder = os.path.dirname(path)
+        old_folder = before + folder.removeprefix(now)
+        destination = os.path.normpath(os.path.join(old_folder, os.readlink(path)))
         if root := next((r for r in (before, shared) if destination.startswith(f"{r}/")), None):
             destination = now + destination.removeprefix(root)
         if destination != _destination(path):
@@ -125,9 +131,11 @@ def copy_whole(source: str, target: str, was_shared: bool = False) -> None:
     """Copy a trial's folder, with the files themselves in place of its links to shared runs."""
     os.mkdir(target)
     for name in os.listdir(source):
-        path, copy, is_shared = f"{source}/{name}", f"{target}/{name}", was_shared
+        path = f"{source}/{name}"
+        copy = f"{target}/{name}"
+        is_shared = was_shared or leads_to_shared(path)
         while leads_to_shared(path):
-            path, is_shared = _real_destination(path), True
+            path = _real_destination(path)
         if os.path.islink(path):
             os.symlink(_text_for_a_copy(path) if is_shared else os.readlink(path), copy)
         elif os.path.isdir(path):
@@ -158,7 +166,8 @@ def _small_folders(paths: Iterable[str]) -> set[str]:
     Folders of about one size are all made or all linked, so that forty alike behave alike.
     """
     small: set[str] = set()
-    level, allowed = list(filter(_is_folder, paths)), MOST_LINKS_AT_THE_TOP
+    level = list(filter(_is_folder, paths))
+    allowed = _MOST_LINKS_AT_THE_TOP
     while level:
         by_size: dict[int, dict[str, list[str]]] = defaultdict(dict)
         for folder in level:
@@ -171,7 +180,7 @@ def _small_folders(paths: Iterable[str]) -> set[str]:
                 allowed -= len(entries)
                 small.update(alike)
                 level += filter(_is_folder, entries)
-        allowed = MOST_LINKS_BELOW
+        allowed = _MOST_LINKS_BELOW
     return small
 
 
@@ -221,7 +230,8 @@ def _copy_file(source: str, target: str) -> None:
 
 
 def _replace_link(text: str, path: str) -> None:
-    records.remove(scratch := f"{path}.snaketune-new")
+    scratch = f"{path}.snaketune-new"
+    records.remove(scratch)
     os.symlink(text, scratch)
     os.replace(scratch, path)
 

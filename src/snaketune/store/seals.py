@@ -12,12 +12,14 @@ from stat import S_ISDIR
 from typing import NamedTuple
 
 from snaketune.model.ends import End
+from snaketune.model.records import Draw
 from snaketune.model.stage_files import PROGRESS, RESULTS_FILES, flag_of
 from snaketune.store import records
 from snaketune.store.folder import KEPT, LOGS, AttemptFiles, TrialFolder
 
 # Those nearest the top are watched, so that a million files cost a job no more than these do.
-_MOST_WATCHED, _MOST_IN_A_FOLDER = 50_000, 10_000
+_MOST_WATCHED = 50_000
+_MOST_IN_A_FOLDER = 10_000
 _MOST_WATCHED_IF_READ_ONLY = 200
 
 
@@ -50,10 +52,15 @@ def why_changed(folder: TrialFolder, upstream: Mapping[str, int], shared: str) -
         end = folder.attempt(stage, number).read_if_whole("end", End)
         if not end or not end.stands_for.shared:
             continue
-        key, attempt = end.stands_for.shared, int(end.stands_for.source.rpartition(".")[2])
+        key = end.stands_for.shared
+        origin, _, attempt = end.stands_for.source.rpartition(".")
         run = TrialFolder(os.path.normpath(f"{folder.path}/{shared}/{stage}/{key}"))
-        if changed := _first_changed(run.attempt(stage, attempt)):
-            path, fix = f"{run.path}/{changed}", "Have later stages save under another name"
+        draw = records.read_if_whole(f"{run.records}/draw.json", Draw)
+        if not draw or draw.origin != origin:
+            continue  # it was deleted, and may be in the making again
+        if changed := _first_changed(run.attempt(stage, int(attempt))):
+            path = f"{run.path}/{changed}"
+            fix = "Have later stages save under another name"
             if os.path.isdir(path):
                 fix = "It is too large to be added to. Have later stages write to another folder"
             return f"the shared {path} was changed. {fix}, then use '--forcerun {stage}'."
@@ -62,19 +69,18 @@ def why_changed(folder: TrialFolder, upstream: Mapping[str, int], shared: str) -
 
 def _first_changed(files: AttemptFiles) -> str | None:
     run = files.folder
-    if not (draw := records.stat(f"{run.records}/draw.json")):
-        return None  # a run that was deleted is made again
+    dated = os.stat(f"{run.records}/draw.json").st_mtime_ns
     seal = files.read_if_whole("seal", Seal)
     if seal:
         is_read_only = os.geteuid() != 0 and not seal.has_writable
         most = _MOST_WATCHED_IF_READ_ONLY if is_read_only else None
-        has_times = seal.dated == draw.st_mtime_ns
+        has_times = seal.dated == dated
         for path, stamp in islice(seal.stamps.items(), most):
             if _differs(f"{run.path}/{path}", stamp, has_times):
                 return path
         if has_times:
             return None
-    new = _survey(run.path, files.stage, draw.st_mtime_ns)
+    new = _survey(run.path, files.stage, dated)
     # Of jobs that start together, only the first is sure to have looked before any command ran.
     is_first = files.write("seal", new, replace=False)
     if not is_first and (seal or not files.read_if_whole("seal", Seal)):
@@ -95,7 +101,8 @@ def _differs(path: str, stamp: Sequence[int], has_times: bool) -> bool:
 
 
 def _survey(run: str, stage: str, dated: int) -> Seal:
-    stamps, has_writable = {}, False
+    stamps = {}
+    has_writable = False
     for path, size, status in islice(_nearest_first(run, stage), _MOST_WATCHED):
         stamps[path.removeprefix(f"{run}/")] = size, status.st_mtime_ns
         if not S_ISDIR(status.st_mode) and status.st_mode & 0o222:

@@ -49,7 +49,7 @@ def mend_records(trial: StoredTrial, config: Config, say: Callable[[str], None])
 
 def _with_metrics_lost(end: TaskEnd, stage: str, config: Config) -> TaskEnd:
     """Keep an earlier stage's objective from standing in for what this one may have given."""
-    names = [own.metric for own in config.objective] + [own.metric for own in config.constraints]
+    names = [goal.metric for goal in config.objective] + [c.metric for c in config.constraints]
     what = f"not known, since the record of {stage} was damaged. Use '--forcerun {stage}'"
     return end.measuring(unusable=dict.fromkeys(names, what))
 
