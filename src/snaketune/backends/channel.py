@@ -21,7 +21,8 @@ class Backoff:
     """Spaces out the tries at a scheduler that is busy or out of reach."""
 
     def __init__(self, say: Callable[[str], None], clock: Clock) -> None:
-        self._say, self._clock = say, clock
+        self._say = say
+        self._clock = clock
         self._delay = self._next = 0.0
 
     def due(self) -> bool:
@@ -151,7 +152,8 @@ class Channel:
             by_token = call.result.result()
         except (Unavailable, OSError) as error:
             for tracked in call.jobs:
-                tracked.wants_poll |= tracked.last_polled is None
+                if tracked.last_polled is None:
+                    tracked.wants_poll = True
             return self._asking.failed(f"reach {self._backend.name}", error)
         self._asking.succeeded()
         for tracked in call.jobs:

@@ -9,7 +9,9 @@ class Tracked:
     """One job, as its tracker last saw it."""
 
     def __init__(self, job: Job, backend: Backend, clock: Clock) -> None:
-        self.job, self.backend, self._clock = job, backend, clock
+        self.job = job
+        self.backend = backend
+        self._clock = clock
         self.handle: Handle | None = None
         """None until it is submitted."""
         self.may_exist = False
@@ -44,7 +46,7 @@ class Tracked:
         return status.state == "held" and (bool(status.cause) or waited)
 
     def look_for_ends(self) -> list[Status] | None:
-        """As `look`, where a task that will never run counts as ended."""
+        """Return what `look` does, with each task that will never run counted as ended."""
         if isinstance(self.refusal, Rejected):
             return [Status("ended", "failed", str(self.refusal))] * self.job.tasks
         statuses = list(self.look() or ())

@@ -107,7 +107,8 @@ class Tracker:
             channel.cancel()
             channel.take_poll()
             if channel.may_poll:
-                jobs = [own for own in self._jobs.values() if own.backend is backend and own.handle]
+                submitted = (tracked for tracked in self._jobs.values() if tracked.handle)
+                jobs = [tracked for tracked in submitted if tracked.backend is backend]
                 if jobs and self._clock.elapsed() - channel.polled_at >= self._poll_interval(jobs):
                     channel.poll(jobs)
 
@@ -184,7 +185,7 @@ class Tracker:
             return None
 
     def check(self, needs: Resources) -> None:
-        """As `Backend.check`. It waits until the tracker is closed, so no tick may call it."""
+        """Raise Rejected if such a job could never run. This waits, so no tick may call it."""
         self._ask(needs.backend, "check", needs).result()
 
     def _remembered(self, question: str, needs: Resources, fallback: object) -> Any:

@@ -119,7 +119,8 @@ class LiveAttempt:
         self._tracker.drop(self._tracked)
 
     def _as_job(self, priority: int) -> Job:
-        folder, job = self.files.folder, self.job
+        folder = self.files.folder
+        job = self.job
         return Job(
             argv=[*RUNNER, "task", folder.path, job.stage, str(job.attempt)],
             cwd=Path(folder.path),
@@ -170,8 +171,8 @@ class LiveAttempt:
                 snapshot_outputs.catch_up(self._snapshot, self.files.folder)
             self._is_handed_to_tracker = True
             self._tracker.submit(self._tracked, again=self.adopted)
-        handle, refusal = self._tracked.handle, self._tracked.refusal
-        if handle:
+        refusal = self._tracked.refusal
+        if handle := self._tracked.handle:
             job = self.job._replace(ids=handle.ids)
             self.files.write("job", job)
             self.job = job

@@ -29,8 +29,9 @@ def whereabouts(folder: str, former_path: str) -> Whereabouts:
         return Whereabouts.COPIED
     if original is None:
         return Whereabouts.MOVED
-    own = records.stat(folder)
-    return Whereabouts.IN_PLACE if own and os.path.samestat(own, original) else Whereabouts.COPIED
+    here = records.stat(folder)
+    is_same_folder = here and os.path.samestat(here, original)
+    return Whereabouts.IN_PLACE if is_same_folder else Whereabouts.COPIED
 
 
 def whereabouts_of_job(job: JobRecord, folder: TrialFolder) -> Whereabouts:

@@ -84,8 +84,9 @@ def _link_outputs(old: Path, new: Path, manifest: Manifest) -> Manifest:
     began = clock.stat().st_mtime_ns
     clock.unlink()
     if old.is_dir():
-        own = _manifest(old)
-        for path in _outputs(old, own) if own else _outputs_by_time(old, manifest):
+        old_manifest = _manifest(old)
+        outputs = _outputs(old, old_manifest) if old_manifest else _outputs_by_time(old, manifest)
+        for path in outputs:
             _link(_origin(old, path), new / path, store=new.parent.resolve())
     manifest = manifest._replace(linked_at={**manifest.linked_at, old.name: began})
     records.write(str(new / MANIFEST), manifest)

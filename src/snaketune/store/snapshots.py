@@ -71,14 +71,16 @@ def _copy_and_link(
     """Make the folder `copy`, and return a name for its contents and a list of them."""
     copy.mkdir()
     digest = hashlib.sha256()
-    files, links = {}, []
+    files = {}
+    links = []
     for path, copied in is_copied.items():
         target = copy / path
         target.parent.mkdir(parents=True, exist_ok=True)
         digest.update(os.fsencode(path) + b"\0")
         if copied:
             shutil.copy2(project / path, target)
-            status, contents = target.stat(), digest_of(target)
+            status = target.stat()
+            contents = digest_of(target)
             files[str(path)] = status.st_mtime_ns, contents
             digest.update(bytes.fromhex(contents) + str(status.st_mode).encode())
         else:
