@@ -64,7 +64,7 @@ def main():
     parser.add_argument("--seed", type=int, default=random.randrange(10**9))
     parser.add_argument("--only", choices=PROPERTIES, action="append")
     options = parser.parse_args()
-    names, deadline = options.only or PROPERTIES, time.time() + 60 * options.minutes
+    names, deadline = sorted(set(options.only or PROPERTIES)), time.time() + 60 * options.minutes
     print(f"Seed {options.seed}, {options.jobs} job(s), {options.minutes:g} minutes.", flush=True)
 
     counts, kinds = Counter(), Counter()

@@ -49,6 +49,8 @@ def wrong_exit(user, run):
         may_give_up = run.sweep.stop == "failures" and "failed" in states
         if not (may_give_up or user.has_tampered or (run.was_refused and user.may_be_refused)):
             yield Fault("a sound run was refused or failed", last_words)
+    elif run.was_refused and not run.table and not user.from_a_table:
+        yield Fault("a sound run was refused or failed", last_words)
     if run.best_before and not run.best and not states and not run.did_work and run.table:
         yield Fault("best.json was removed by a run that ran nothing", last_words)
 
