@@ -83,9 +83,17 @@ def test_a_failed_trys_table_is_not_the_retrys(run_trial):
     assert outcome.status == "failed" and "did not write it" in outcome.reason
 
 
-@pytest.mark.parametrize(("metric", "status"), [("true", "failed"), (RESULT, "done")])
-def test_an_earlier_stages_results_file_is_not_the_last_ones(run_trial, metric, status):
-    assert run_trial(RESULT, metric=metric).status == status
+def test_an_earlier_stages_results_file_is_not_the_last_ones(run_trial):
+    outcome = run_trial("""echo '{"size": 1}' > {trial_dir}/results.json""", metric="true")
+    assert outcome.status == "failed" and "which did not write it" in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("metric", "status"), [("true", "done"), ("echo { > {trial_dir}/results.json", "failed")]
+)
+def test_the_last_stage_may_leave_no_results_if_the_objective_is_known(run_trial, metric, status):
+    outcome = run_trial(RESULT, metric=metric)
+    assert (outcome.status, outcome.metrics) == (status, {"loss": 7})
 
 
 def test_a_regex_is_found_early_in_long_output(run_trial):

@@ -100,6 +100,7 @@ def set_(
     """Change parallel, trials or a stopping rule, until the config's own value changes."""
     from snaketune.config import load
     from snaketune.model.search import Stop
+    from snaketune.prepare.alone import refuse_side_by_side
     from snaketune.sweeps.finding import config_files_of
     from snaketune.tuning.steering import changed, own_value
 
@@ -108,7 +109,9 @@ def set_(
     known = ["parallel", "trials", *(f"stop.{key}" for key in Stop.model_fields)]
     for key in given.keys() - known:
         raise SnaketuneError(f"'{key}' cannot be set while it runs. {alternatives(key, known)}")
-    load.validate(changed(view.raw_config, {**view.steering.changes, **given}), {(): "set"})
+    before = load.validate(changed(view.raw_config, view.steering.changes), {})
+    after = load.validate(changed(view.raw_config, {**view.steering.changes, **given}), {(): "set"})
+    refuse_side_by_side(before, after, ((o.draw, view.folder(o)) for o in view.outcomes))
     configs = [view.raw_config]
     with suppress(SnaketuneError):  # an edit that no driver has seen is older than this command
         files = configfile or config_files_of(directory) or [directory / load.DEFAULT_FILE]

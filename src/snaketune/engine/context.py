@@ -86,6 +86,7 @@ class Context:
             file_timeout=self.file_timeout,
             ignores_gpus=self.ignores_gpus(stage),
             leases_gpus=any(map(self.leases_gpus, self.resources)),
+            say=self.say,
         )
 
     def start_drawing(self, choose: Callable[[], T], slow: bool) -> Future[T]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from snaketune.model.records import Flat, FlowCounts, Values
+from snaketune.model.written import Wrote
 
 Ending = Literal["done", "failed", "pruned", "interrupted", "continued", "retry", "redo"]
 """The last two have no job behind them: they open a stage again."""
@@ -122,6 +123,8 @@ class End(NamedTuple):
     measured: Flat[Measured] = Measured()
     ran: Flat[Ran] = Ran()
     stands_for: Flat[StandsFor] = StandsFor()
+    wrote: Wrote | None = None
+    """None if its job record has no stock."""
 
     @property
     def verdict(self) -> Verdict:

@@ -30,6 +30,8 @@ class Outputs(NamedTuple):
 
     require_flag: bool = False
     gives_results: bool = False
+    has_objective: bool = False
+    """Earlier stages have given the objective, so this one need not leave a results file."""
     results: Mapping[str, Any] = {}
     progress: Mapping[str, Any] = {}
     """Where the metrics and the learning curve are, if not in our own files."""

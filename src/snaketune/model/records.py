@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from snaketune.model.job_parts import Allowance, Folders, Hardware, Neighbours, Outputs, Version
 from snaketune.model.resources import Resources
+from snaketune.model.written import Stock
 from snaketune.params import Params
 
 _Group = TypeVar("_Group")
@@ -221,6 +222,8 @@ class JobRecord(NamedTuple):
     """The folder, from the trial's, where the runner leaves word that it has ended."""
     must_run_alone: bool = False
     """It may read its numbers from a file that any other trial would write too."""
+    stock: Stock | None = None
+    """None if 0.2.0 or an earlier release opened this attempt, or one that it goes on from."""
     allowance: Flat[Allowance] = Allowance()
     hardware: Flat[Hardware] = Hardware()
     outputs: Flat[Outputs] = Outputs()

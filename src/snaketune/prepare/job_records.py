@@ -2,21 +2,25 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from snaketune.backends.backend import new_token
 from snaketune.backends.tracker import Tracker
+from snaketune.faults import patiently
 from snaketune.model.config import Config
 from snaketune.model.ends import TaskEnd
 from snaketune.model.job_parts import Allowance, Folders, Hardware, Neighbours, Outputs, Version
 from snaketune.model.records import JobRecord
 from snaketune.model.resources import Resources
 from snaketune.model.searching import pruned_by
-from snaketune.model.stage_files import PROGRESS, flag_of
+from snaketune.model.sources import Results
 from snaketune.model.stages import Flows, Metric
+from snaketune.model.written import Stamp, Stock
 from snaketune.policy.retries import Try, next_try
+from snaketune.prepare.alone import must_run_alone
+from snaketune.prepare.clearing import clear_the_way, keep_results, last_job, with_jobs
 from snaketune.prepare.environments import Environment
 from snaketune.prepare.fan_out import (
     NoFlows,
@@ -26,11 +30,12 @@ from snaketune.prepare.fan_out import (
     record_what_runs,
 )
 from snaketune.prepare.scripts import Places, own_params_file, params_text, stage_script
-from snaketune.runner.single import stamp_of
+from snaketune.stderr import say
 from snaketune.store import links, records, source_files
 from snaketune.store.copies import place_of
 from snaketune.store.folder import KEPT, TrialFolder, results_among
 from snaketune.store.trial import StoredTrial
+from snaketune.store.written import stamp_of, take_stock
 
 
 class JobSetting(NamedTuple):
@@ -52,6 +57,7 @@ class JobSetting(NamedTuple):
     """The stage asks for GPUs on a machine that has none."""
     leases_gpus: bool
     """Some stage leases this machine's GPUs, so one that asks for none must see none."""
+    say: Callable[[str], None] = say
 
 
 def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
@@ -74,9 +80,12 @@ def open_attempt(
     stage, spec = position.stage, config.stages.by_name[position.stage]
     if config.stages.shared or any(end.stands_for.shared for end in position.done.values()):
         links.make_writable(folder, stage)
-    _clear_the_way(trial, config)
+    if warning := clear_the_way(trial, config.stages):
+        setting.say(warning)
+        folder.note(stage, warning)
     if trial.state.attempts[stage]:
         folder.part_empty_logs(stage)
+    stock = _stock(trial)
     this = next_try(position.ends, spec.retries, setting.resources)
     needs, environment = this.needs, setting.environment
     gpus = needs.gpus if needs.capabilities.splits_gpus else math.ceil(needs.gpus)
@@ -85,7 +94,7 @@ def open_attempt(
     if name := own_params_file(config, stage):
         text = params_text(config, stage, trial.draw, this.number, places)
         records.write_file(f"{folder.path}/{name}", text.encode(errors="surrogateescape"))
-    parallel = min(config.search.parallel, setting.most_in_flight)
+    shares_project = min(config.search.parallel, setting.most_in_flight, config.total) > 1
     job = JobRecord(
         stage=stage,
         attempt=trial.state.next_number(stage),
@@ -99,6 +108,8 @@ def open_attempt(
         cwd="." if spec.cwd == "trial" else project,
         file_timeout=setting.file_timeout,
         bell=folder.bell if needs.capabilities.is_cluster else None,
+        must_run_alone=not shares_project and must_run_alone(config, spec),
+        stock=stock,
         allowance=Allowance(
             retries_left=this.retries_left,
             timeout=needs.timeout or needs.walltime,
@@ -113,7 +124,7 @@ def open_attempt(
         folders=Folders(
             found=_found(trial, config),
             shared=_shared_runs(trial),
-            shares_project=min(parallel, config.total) > 1,
+            shares_project=shares_project,
             home=project if spec.cwd == "trial" else "",
             submitted_in=folder.path,
         ),
@@ -126,7 +137,21 @@ def open_attempt(
         and not (job := _as_shards(job, spec, folder, setting.tracker, this)).tasks
     ):
         return None
-    return job if folder.attempt(stage, job.attempt).write("job", job, replace=False) else None
+    files = folder.attempt(stage, job.attempt)
+    if stock and not stock.earlier:
+        keep_results(files, stock)
+    return job if files.write("job", job, replace=False) else None
+
+
+def _stock(trial: StoredTrial) -> Stock | None:
+    """Return what the folder holds, unless the stage goes on from an attempt that took no stock."""
+    earlier = with_jobs(trial, trial.state.position.round)
+    if earlier:
+        job = trial.folder.attempt(earlier[0].stage, earlier[0].number).job_if_whole()
+        if not (job and job.stock):
+            return None
+    stock = patiently(lambda: take_stock(trial.folder.path, KEPT), records.patience)
+    return stock._replace(earlier=[attempt.number for attempt in earlier])
 
 
 def _as_one_task(
@@ -141,16 +166,25 @@ def _as_one_task(
     outputs = Outputs(
         require_flag=getattr(spec, "require_flag", False),
         gives_results=stage == stages.results_stage,
+        has_objective=_has_objective(trial, config),
         results=given.get("results", {}),
         progress=given.get("progress", {}),
         output_from=first.outputs.output_from if first and first.outputs.output_from else sizes,
     )
-    outputs = outputs._replace(stale=_stale(folder, job._replace(outputs=outputs), first))
+    logs = source_files.stamps(folder, job._replace(outputs=outputs))
+    outputs = outputs._replace(stale=_stale(folder, logs, first))
+    stock = job.stock._replace(logs=logs) if job.stock else None
     neighbours = Neighbours(feeds=after if after in stages.fan_outs else "")
     if before in stages.fan_outs and not stages.fan_outs[before].submit_file:
         flows = trial.state.position.done[before].measured.flows
         neighbours = neighbours._replace(folds=before, flow_results=flows.succeeded if flows else 0)
-    return job._replace(outputs=outputs, neighbours=neighbours)
+    return job._replace(stock=stock, outputs=outputs, neighbours=neighbours)
+
+
+def _has_objective(trial: StoredTrial, config: Config) -> bool:
+    ends = trial.state.position.done.values()
+    given = {name for end in ends for name in end.measured.metrics or ()}
+    return all(objective.metric in given for objective in config.objective)
 
 
 def _sources(
@@ -160,30 +194,31 @@ def _sources(
     names = [own.metric for own in config.objective] + [own.metric for own in config.constraints]
     names += [pruned_by(config)[0], *(gate.metric for _, gate in config.stages.gates)]
     names += [spec.progress.step] if spec.progress and spec.progress.step else []
-    return {
-        key: {
-            **source.for_job(trial.draw, this.number if key == "results" else None),
+    sources = {}
+    for key, source in spec.sources.items():
+        is_this_trys = isinstance(source, Results) and source.take == "last"
+        sources[key] = {
+            **source.for_job(trial.draw, this.number if is_this_trys else None),
             "own": config.is_per_trial(source),
             "names": list(dict.fromkeys(names)),
             "sign": config.objective[0].sign,
         }
-        for key, source in spec.sources.items()
-    }
+    return sources
 
 
-def _stale(folder: TrialFolder, job: JobRecord, first: JobRecord | None) -> dict[str, Any]:
-    """What an interrupted attempt wrote in the trial's folder is this try's. Elsewhere, another
-    trial may have written since."""
-    found: dict[str, Any] = {}
-    for source in filter(None, (job.outputs.results, job.outputs.progress)):
-        found |= source_files.stamps(folder, job, source)
+def _stale(
+    folder: TrialFolder, logs: Mapping[str, Stamp], first: JobRecord | None
+) -> dict[str, Stamp]:
+    """Return the files that are not this try's result.
+
+    What an interrupted attempt wrote in the trial's folder is this try's. Elsewhere, another
+    trial may have written since.
+    """
     if first:
-        outside = {key: stamp for key, stamp in found.items() if source_files.is_outside(key)}
+        outside = {key: stamp for key, stamp in logs.items() if source_files.is_outside(key)}
         return {**first.outputs.stale, **outside}
-    names = records.listing(folder.path)
-    for name in [*results_among(names), *({PROGRESS} & set(names))]:
-        found.setdefault(name, stamp_of(f"{folder.path}/{name}"))
-    return found
+    names = results_among(records.listing(folder.path))
+    return {**{name: stamp_of(f"{folder.path}/{name}") for name in names}, **logs}
 
 
 def _as_shards(
@@ -225,33 +260,7 @@ def _found(trial: StoredTrial, config: Config) -> list[str]:
     position = trial.state.position
     if not position.done or (config.stages.is_classic and not trial.folder.is_shared):
         return []
-    job = _last_job(trial, position.stage)
+    job = last_job(trial, position.stage)
     if job and job.folders.found and job.upstream == position.upstream:
         return list(job.folders.found)
     return sorted(records.listing(trial.folder.path))
-
-
-def _last_job(trial: StoredTrial, stage: str) -> JobRecord | None:
-    files = (trial.folder.attempt(stage, own.number) for own in trial.state.attempts[stage][::-1])
-    return next(filter(None, (own.job_if_whole() for own in files)), None)
-
-
-def _clear_the_way(trial: StoredTrial, config: Config) -> None:
-    """Move aside the files that would be taken for the new attempt's."""
-    state, folder, names = trial.state, trial.folder, list(config.stages.by_name)
-    stage, ends, fan_outs = state.position.stage, state.position.ends, config.stages.fan_outs
-    if not state.attempts[stage]:
-        return
-    last = ends[-1].outcome if ends else "outdated"
-    old: list[str] = []
-    if last == "redo" and (job := _last_job(trial, stage)) and job.folders.found:
-        old = [
-            name for name in records.listing(folder.path) if name not in (*job.folders.found, *KEPT)
-        ]
-    if last == "redo" or (last == "outdated" and stage in fan_outs):
-        later = names[names.index(stage) :] if last == "redo" else [stage]
-        for name in filter(state.attempts.get, later):
-            old += folder.files_of(name, name == names[0], name in fan_outs)
-    elif last in ("failed", "retry", "outdated") and stage not in fan_outs:
-        old = [*results_among(records.listing(folder.path)), *filter(None, [flag_of(stage)])]
-    folder.move_aside(old, f"{stage}.{state.attempts[stage][-1].number}")

@@ -1,6 +1,5 @@
 """What can be told of a config's scripts before the first job, and after it."""
 
-import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.model.records import Draw
 from snaketune.model.source_kinds import UNSHARE
+from snaketune.prepare.alone import is_elsewhere
 from snaketune.prepare.scripts import Places, params_text
 from snaketune.readers.events import INSTALL
 from snaketune.store.curves import reader_of
@@ -20,9 +20,8 @@ def refuse_unworkable(config: Config, parallel: int, project: str = ".") -> None
             where = f"stages.{name}.{key}.{source.kind}"
             if source.tensorboard and not find_spec("tensorboard"):
                 raise SnaketuneError(f"{where}: it needs the tensorboard package. {INSTALL}")
-            path = os.path.normpath(source.path.replace("{trial_dir}", "."))
-            elsewhere = path.startswith(("/", "~", "../", "{project_dir}"))
-            if elsewhere and min(parallel, config.total) > 1 and not config.is_per_trial(source):
+            is_beside_others = min(parallel, config.total) > 1
+            if is_beside_others and is_elsewhere(source) and not config.is_per_trial(source):
                 problem = f"the trials in flight would all write to {source.path}"
                 raise SnaketuneError(f"{where}: {problem}. {UNSHARE}")
         if config.params_base:

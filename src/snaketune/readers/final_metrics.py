@@ -1,6 +1,8 @@
 """Folds the records of a script's log into one value for each name."""
 
+import math
 from array import array
+from collections import deque
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -11,6 +13,7 @@ _UNCLEAR = (
     "blank in the last rows, which may mean NaN or not measured. "
     "Have the script write nan or NA there, or set 'take: best'"
 )
+_MOST_LEADERS = 1000
 
 
 class Last:
@@ -68,12 +71,30 @@ class Last:
 class Best(Last):
     """The record with the best objective, joined with its neighbours of the same step."""
 
-    def __init__(self, objective: str, sign: int) -> None:
+    def __init__(self, objective: str, sign: int, step: str | None = None) -> None:
+        """`step` is the name of the step, if it is not `step` or `epoch`."""
         super().__init__()
         self._objective, self._sign = objective, sign
         self._group: dict[str, Any] = {}
-        self._best: dict[str, Any] = {}
+        self._leaders: deque[dict[str, Any]] = deque(maxlen=_MOST_LEADERS)
         self._beside: set[str] = set()
+        self._step_names = [*filter(None, [step]), "step", "epoch"]
+        self._step: float | None = None
+        self._has_resumed = self._has_passes = False
+
+    def resume(self) -> None:
+        """Begin a later attempt's records. They take the place of those whose steps they repeat."""
+        self._close_group()
+        self._has_resumed = True
+
+    def leaders(self) -> list[dict[str, Any]]:
+        """Return each record that was the best when it was written."""
+        self._close_group()
+        return list(self._leaders)
+
+    def step_of(self, record: Mapping[str, Any]) -> float | None:
+        steps = (record.get(name) for name in self._step_names)
+        return next((step for step in steps if is_number(step)), None)
 
     def add(self, record: Mapping[str, Any]) -> None:
         super().add(record)
@@ -87,17 +108,31 @@ class Best(Last):
     def result(self) -> tuple[dict[str, Any], dict[str, str]]:
         self._close_group()
         values, unclear = super().result()
-        if not self._best:
+        if not self._leaders:
             return values, unclear
         # What is never measured with the objective, such as a test score, has its last value.
         values = {name: value for name, value in values.items() if name not in self._beside}
-        return values | self._best, {k: why for k, why in unclear.items() if k not in self._beside}
+        unclear = {name: why for name, why in unclear.items() if name not in self._beside}
+        return values | self._leaders[-1], unclear
 
     def _close_group(self) -> None:
         group, self._group = self._group, {}
         if is_number(value := group.get(self._objective, "")):
             self._beside.update(group)
-            if abs(value) < float("inf") and (
-                not self._best or self._sign * value < self._sign * self._best[self._objective]
-            ):
-                self._best = group
+            self._note_step(self.step_of(group))
+            best = self._sign * self._leaders[-1][self._objective] if self._leaders else math.inf
+            if abs(value) < math.inf and self._sign * value < best:
+                self._leaders.append(group)
+
+    def _note_step(self, step: float | None) -> None:
+        if step is not None and self._step is not None and step <= self._step:
+            if not self._has_resumed:
+                self._has_passes |= step < self._step  # folds, which a step cannot tell apart
+            elif not self._has_passes:
+                while self._leaders and self._is_from(self._leaders[-1], step):
+                    self._leaders.pop()
+        self._step, self._has_resumed = step, False
+
+    def _is_from(self, record: Mapping[str, Any], first: float) -> bool:
+        step = self.step_of(record)
+        return step is not None and step >= first

@@ -22,9 +22,14 @@ class Reader:
         """Whether the last `read` found the file rewritten, so that earlier records are void."""
         self.changed = False
         self._start = self._offset = start
+        self._end: int | None = None
         self._seen: tuple[int, int, bool] | None = None
         self._head = self._tail = b""
         self._reads_whole = False
+
+    def stop_at(self, end: int | None) -> None:
+        """Leave out what lies from `end` on, and a record that is cut off there."""
+        self._end = end
 
     def read(self, final: bool) -> list[Record]:
         """The next records. Unless `final`, one without its end is taken to be half written."""
@@ -78,6 +83,8 @@ class Reader:
             file.seek(0)
             return self._text(decode(file.read()).encode())
         file.seek(self._offset)
+        if self._end is not None and self._end - self._offset < STEP_BYTES:
+            return self._last_lines(file, self._end)
         data = file.read(STEP_BYTES)
         self.behind = len(data) == STEP_BYTES
         whole = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
@@ -87,6 +94,12 @@ class Reader:
             data = data[: whole or self.behind * STEP_BYTES]
         self._offset += len(data)
         return self._text(data)
+
+    def _last_lines(self, file: BinaryIO, end: int) -> str:
+        """A kill may have left half a line, whose half of a number must not count."""
+        data = file.read(max(end - self._offset, 0) + 1)  # the line's end may be the next byte
+        self._offset = max(end, self._offset)
+        return self._text(data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1])
 
     def _goes_on(self, file: BinaryIO) -> bool:
         return not self._reads_whole and self._ends(file) == (self._head, self._tail)

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from snaketune.decoding import parse_number
 from snaketune.readers.growing import Record
@@ -19,14 +19,20 @@ _SPANS_TO_AN_E_FOLD = 64
 class Series:
     """Each name's points. Names are kept apart, since one may count batches and another epochs."""
 
-    def __init__(self, step: str | None, one_clock: bool = False) -> None:
-        """With `one_clock`, a step that goes back does so for all names, and a record without a
-        step is the next one."""
+    def __init__(self, step: str | None, one_clock: bool = False, rewinds: bool = True) -> None:
+        """With `one_clock`, all names count the same steps, and a record without one is the next.
+
+        With `rewinds`, a step that goes back is a resume, and the later records hold. Without,
+        it starts another pass, such as the next fold, and each step keeps its first value.
+        """
         self.points: dict[str, list[tuple[float, float]]] = {}
         self.has_steps = False
         self.last: dict[str, float] = {}
         """The latest value of each name, `step` among them."""
-        self._key, self._one_clock = step or "step", one_clock
+        self.repeating: set[str] = set()
+        """The names that are in a later pass over steps which they have a value for."""
+        self.one_clock = one_clock
+        self._key, self._rewinds = step or "step", rewinds
         self._step: float = 0
         self._limits: dict[str, int] = {}
 
@@ -42,14 +48,14 @@ class Series:
                 continue
             step = values.pop(self._key, None)
             if step is None:
-                step = self._step + (self._one_clock or not self.has_steps)
+                step = self._step + (self.one_clock or not self.has_steps)
             elif not abs(step) < 1e300:
                 continue
             else:
                 self.has_steps = True
-            if self._one_clock and step < self._step:
+            if self._rewinds and self.one_clock and step < self._step:
                 for points in self.points.values():
-                    del points[bisect_left(points, (math.nextafter(step, math.inf),)) :]
+                    del points[_beyond(points, step) :]
             self._step = step
             self.last.update(values, step=step)
             for name, value in values.items():
@@ -60,7 +66,12 @@ class Series:
             if len(self.points) < _MOST_NAMES:
                 self.points[name] = [(step, value)]
             return
-        # A script that went back to a checkpoint repeats steps: the later records hold.
+        if not self._rewinds:
+            top = points[-1][0]
+            if step < top or (step == top and name in self.repeating):
+                self.repeating.add(name)
+                return
+            self.repeating.discard(name)
         while points and points[-1][0] >= step:
             points.pop()
         points.append((step, value))
@@ -69,19 +80,59 @@ class Series:
             self._limits[name] = len(points) + _MOST_POINTS
 
 
-def joined(parts: Iterable[Series]) -> Curve:
-    """Each takes over from those before it at its own first step."""
+class Part(NamedTuple):
+    """What one file adds to a curve."""
+
+    series: Series
+    run: object
+    """Equal for the parts that one run of the script wrote."""
+    continues: bool = False
+    """It was appended to an earlier run's, so records that are counted are counted on."""
+
+
+def joined(parts: Iterable[Part]) -> Curve:
+    """Return the curve. A later run has resumed, and takes over at its own first step.
+
+    A second file of the same run is another pass, and adds only steps beyond the first one's.
+    """
     names: dict[str, list[tuple[float, float]]] = {}
-    for part in parts:
-        for name, points in part.points.items():
-            if points:
+    repeating: set[str] = set()
+    for _, of_one_run in groupby(parts, lambda part: part.run):
+        reached = max((points[-1][0] for points in names.values() if points), default=0)
+        settled = set(repeating)  # a resume in the second fold leaves the first as it is
+        for series, _, continues in of_one_run:
+            shift = reached if continues and not series.has_steps else 0
+            fresh = {name: _shifted(own, shift) for name, own in series.points.items() if own}
+            if series.one_clock and fresh:
+                first = min(points[0][0] for points in fresh.values())
+                for name in names.keys() - settled:
+                    names[name] = names[name][: _beyond(names[name], first)]
+            for name, points in fresh.items():
                 before = names.get(name, [])
-                names[name] = before[: bisect_left(before, points[0][:1])] + points
+                if before and name in settled:
+                    points = points[_beyond(points, before[-1][0]) :]
+                else:
+                    before = before[: bisect_left(before, points[0][:1])]
+                names[name] = before + points
+                settled.add(name)
+                if not points or name in series.repeating:
+                    repeating.add(name)
+                else:
+                    repeating.discard(name)
     steps: dict[float, dict[str, float]] = {}
     for name, points in names.items():
         for step, value in points:
             steps.setdefault(step, {})[name] = value
     return sorted(steps.items())
+
+
+def _shifted(points: list[tuple[float, float]], shift: float) -> list[tuple[float, float]]:
+    return [(step + shift, value) for step, value in points] if shift else points
+
+
+def _beyond(points: list[tuple[float, float]], step: float) -> int:
+    """Return the index of the first point at a later step."""
+    return bisect_left(points, (math.nextafter(step, math.inf),))
 
 
 def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:

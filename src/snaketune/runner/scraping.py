@@ -1,34 +1,45 @@
 """Makes results.json from the output or the log of a script that writes no results file."""
 
 import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from snaketune.model.records import JobRecord, Values
 from snaketune.readers.final_metrics import Best, Last
 from snaketune.readers.growing import Reader
+from snaketune.readers.json_logs import JsonReader
 from snaketune.readers.metrics import BadResults, as_values
 from snaketune.runner.watch import Watch
 from snaketune.store import records, source_files
 from snaketune.store.folder import TrialFolder
+from snaketune.store.source_files import Log
 
 
 def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
     source, kind = job.outputs.results, source_files.kind_of(job.outputs.results)
-    if not watch.wait_for(lambda: source_files.logs_of(folder, job, source)):
+    takes_best = source.get("take") == "best"
+    jobs = source_files.jobs_so_far(folder, job)
+
+    def find() -> list[Log]:
+        if takes_best and job.stock:
+            return source_files.parts_of(folder, jobs, source)
+        return source_files.logs_of(folder, job, source)
+
+    if not watch.wait_for(find):
         raise BadResults(f"missing file: {source_files.why_none(folder, job, source)}")
-    readers = [
-        source_files.reader_for(log, source) for log in source_files.logs_of(folder, job, source)
-    ]
+    logs = find()
+    readers = [source_files.reader_for(log, source) for log in logs]
     objective = next(iter(source.get("names", ())), "")
-    if source.get("take") == "best":
-        values, unclear = _fold(readers, Best(objective, source["sign"]), watch)
+    if takes_best:
+        values, unclear = _best_of(folder, jobs, logs, readers, watch.check).result()
     elif kind in ("regex", "tensorboard"):
-        values, unclear = _fold(readers, Last(), watch)
+        values, unclear = _fold(readers, watch)
     else:
-        values, unclear = _fold(readers[-1:], Last(), watch)
+        values, unclear = _fold(readers[-1:], watch)
         # The newest file may be that of a later step, such as a test after the training.
         for reader in readers[-2::-1] if objective and job.outputs.gives_results else ():
             if objective not in values and objective not in unclear:
-                older, unclear = _fold([reader], Last(), watch)
+                older, unclear = _fold([reader], watch)
                 values = older | values
     if not values and not unclear:
         problem = "matches nothing" if kind == "regex" else "finds no values"
@@ -42,14 +53,66 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
     return found._replace(unusable={**found.unusable, **unclear})
 
 
-def _fold(
-    readers: list[Reader], taker: Last, watch: Watch
-) -> tuple[dict[str, object], dict[str, str]]:
+def keep_leaders(folder: TrialFolder, job: JobRecord) -> None:
+    """For `take: best`, store an unfinished attempt's best records. A retry may overwrite them."""
+    source = job.outputs.results
+    logs = source_files.parts_of(folder, [job], source)
+    if any(log.shared for log in logs) and job.folders.shares_project:
+        return
+    best = _new_best(job)
+    readers = [source_files.reader_for(log, source) for log in logs]
+    with suppress(BadResults):  # what was read so far stands
+        _feed(readers, best, tuple, final=False)
+    if leaders := best.leaders():
+        lines = "".join(f"{json.dumps(record)}\n" for record in leaders)
+        records.write_file(_leaders_file(folder, job), lines.encode())
+
+
+def _leaders_file(folder: TrialFolder, job: JobRecord) -> str:
+    return folder.attempt(job.stage, job.attempt).kept("best.jsonl")
+
+
+def _best_of(
+    folder: TrialFolder,
+    jobs: Sequence[JobRecord],
+    logs: Sequence[Log],
+    readers: Sequence[Reader],
+    between: Callable[[], object],
+) -> Best:
+    """Return the best of all that the stage has logged since its last redo."""
+    best = _new_best(jobs[-1])
+    is_appended = any(log.continues for log in logs)
+    for job in jobs:
+        best.resume()
+        own = [r for log, r in zip(logs, readers, strict=True) if log.attempt in (job.attempt, 0)]
+        _feed(own, best, between)
+        if not own:
+            for record in JsonReader(_leaders_file(folder, job), 0, lines=True).read(final=True):
+                # Without a step, a log that was written anew shows a new start and no resume.
+                if is_appended or best.step_of(record) is not None:
+                    best.add(record)
+    return best
+
+
+def _new_best(job: JobRecord) -> Best:
+    source = job.outputs.results
+    objective = next(iter(source.get("names", ())), "")
+    return Best(objective, source["sign"], job.outputs.progress.get("step"))
+
+
+def _fold(readers: list[Reader], watch: Watch) -> tuple[dict[str, object], dict[str, str]]:
+    last = Last()
+    _feed(readers, last, watch.check)
+    return last.result()
+
+
+def _feed(
+    readers: Sequence[Reader], taker: Last, between: Callable[[], object], final: bool = True
+) -> None:
     for reader in readers:
         while True:
-            for record in reader.read(final=True):
+            for record in reader.read(final):
                 taker.add(record)
             if not reader.behind:
                 break
-            watch.check()
-    return taker.result()
+            between()

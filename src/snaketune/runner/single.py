@@ -24,19 +24,31 @@ def run_single(
     had_flag = folder.has_flag(stage)
     end = TaskEnd("done") if had_flag else _run_command(folder, job, watch, env)
     watch.command_ended()
-    if job.outputs.progress:
-        from snaketune.store.curves import keep_if_shared
-
-        keep_if_shared(folder, job, watch.check if end.outcome == "done" else tuple)
     if end.outcome == "done" and (job.outputs.results or job.outputs.progress):
         from snaketune.store.source_files import why_shared
 
         if reason := why_shared(folder, job):
             end = TaskEnd("interrupted", SHARED_RESULTS, reason)
-    if end.outcome != "done":
+    if end.outcome == "done":
+        end = patiently(lambda: _sum_up(folder, job, watch, had_flag))
+    else:
         folder.move_aside(filter(None, [flag_of(stage)]), f"{stage}.{files.number}")
-        return end
-    return patiently(lambda: _sum_up(folder, job, watch, had_flag))
+    if end.outcome != "done":
+        patiently(lambda: _keep_for_a_retry(folder, job))
+    return end
+
+
+def _keep_for_a_retry(folder: TrialFolder, job: JobRecord) -> None:
+    """Copy the numbers that the next attempt, or another trial, may write over."""
+    if job.outputs.progress:
+        from snaketune.store import curves
+
+        if curves.is_shared(folder, job):
+            curves.keep(folder, job, tuple)
+    if job.stock and job.outputs.results.get("take") == "best":
+        from snaketune.runner.scraping import keep_leaders
+
+        keep_leaders(folder, job)
 
 
 def _missing_flow_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> str | None:
@@ -57,28 +69,36 @@ def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
     if end.outcome != "done":
         return end
     folder.raise_flag(stage)
-    end = with_summary(
-        end, folder, stage, job.neighbours.feeds, list(job.outputs.stale.get(PROGRESS, ()))[:2]
-    )
-    if job.outputs.progress:
-        from snaketune.store.curves import reader_of_job
+    if feeds := job.neighbours.feeds:
+        end = end.measuring(inputs=len(folder.flows(feeds).inputs()))
+    if job.outputs.progress or _may_have_progress(folder, job):
+        from snaketune.store import curves
 
-        (reader := reader_of_job(folder, job)).update(True, watch.check)
-        end = end.measuring(progress=as_values(reader.last))
+        if (last := curves.keep(folder, job, watch.check)) or job.outputs.progress:
+            end = end.measuring(progress=as_values(last))
     return end
 
 
-def stamp_of(path: str) -> list[int]:
+def _may_have_progress(folder: TrialFolder, job: JobRecord) -> bool:
+    if not (stamp := _stamp(folder.progress)):
+        return False
+    # Without a stock, the file is the training's, or that of any other stage that changed it.
+    return bool(job.stock or flag_of(job.stage)) or stamp != _stale_stamp(job, PROGRESS)
+
+
+def _stamp(path: str) -> list[int]:
     return [status.st_size, status.st_mtime_ns] if (status := records.stat(path)) else []
 
 
-def with_summary(
-    end: TaskEnd, folder: TrialFolder, stage: str, feeds: str, stale: list[int] | None = None
-) -> TaskEnd:
-    """Adds what the next stage, and its gate, need to know of a finished one."""
+def _stale_stamp(job: JobRecord, name: str) -> list[int]:
+    return list(job.outputs.stale.get(name, ()))[:2]
+
+
+def with_summary(end: TaskEnd, folder: TrialFolder, stage: str, feeds: str) -> TaskEnd:
+    """Add what the next stage and its gate need to know, for a stage that has no job record."""
     if feeds:
         end = end.measuring(inputs=len(folder.flows(feeds).inputs()))
-    if (stamp := stamp_of(folder.progress)) and (flag_of(stage) or stale not in (None, stamp)):
+    if flag_of(stage) and _stamp(folder.progress):
         from snaketune.store.curves import last_values
 
         end = end.measuring(progress=as_values(last_values(folder.progress)))
@@ -126,9 +146,19 @@ def _results_file(folder: TrialFolder, job: JobRecord) -> str | None:
     stamps = {
         f"{folder.path}/{name}": stamp
         for name in results_among(records.listing(folder.path))
-        if (stamp := stamp_of(f"{folder.path}/{name}")) != list(job.outputs.stale.get(name, ()))[:2]
+        if (stamp := _stamp(f"{folder.path}/{name}")) != _stale_stamp(job, name)
     }
     return max(stamps, key=lambda path: stamps[path][1:], default=None)
+
+
+def _lacks_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> bool:
+    """Return whether the stage has left no results file although it must."""
+    may_go_without = job.outputs.has_objective
+    if not job.outputs.gives_results or (
+        may_go_without and not job.resources.capabilities.is_cluster  # no file can be late
+    ):
+        return False
+    return not watch.wait_for(lambda: _results_file(folder, job)) and not may_go_without
 
 
 def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
@@ -137,7 +167,7 @@ def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
             from snaketune.runner.scraping import scrape
 
             values = scrape(folder, job, watch)
-        elif job.outputs.gives_results and not watch.wait_for(lambda: _results_file(folder, job)):
+        elif _lacks_results(folder, job, watch):
             reason = f"missing file: no results.pkl or results.json in {folder.path}"
             if old := folder.results_file():
                 reason = f"missing file: {old} was there before {job.stage}, which did not write it"
@@ -153,7 +183,7 @@ def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
         return TaskEnd("done")
     if not job.outputs.gives_results and (path := _results_file(folder, job)):
         # A later stage's rewrite must differ from it, however coarse the file system's clock.
-        earlier = stamp_of(path)[1] - 1_000_000_000
+        earlier = _stamp(path)[1] - 1_000_000_000
         try:  # noqa: SIM105
             patiently(lambda: os.utime(path, ns=(earlier, earlier)))
         except PermissionError:

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from snaketune.errors import SnaketuneError
 from snaketune.model.pipeline import Stages
 from snaketune.model.stage_files import PROGRESS, flag_of, submit_record_of
+from snaketune.model.written import Wrote
 from snaketune.policy.position import PASSED_OVER, Position
 from snaketune.store import links, records
 from snaketune.store.folder import TrialFolder
+from snaketune.store.written import writers_of
 
 CLEANED = "snaketune_cleaned.json"
 _NEVER = re.compile(r"(?i)params\.\w+|(\w+_)?results\.(pkl|json)|.*\.(log|out|err)|records/.*")
@@ -81,9 +83,7 @@ def doomed_in(folder: TrialFolder, stages: Stages, patterns: Sequence[str]) -> D
 def record(folder: TrialFolder, position: Position, stages: Stages, doomed: Doomed) -> None:
     """Before anything goes, so that a kill half-way leaves no trial that looks whole."""
     names = list(stages.by_name)
-    # Any stage may have made a file that matches.
-    own = [name for name in names if not position.done.get(name, PASSED_OVER).stands_for.shared]
-    makers = own[:1] if any(not _SET_ASIDE.match(path) for path in doomed.matches) else []
+    makers = _makers(position, names, [p for p in doomed.matches if not _SET_ASIDE.match(p)])
     for name, paths in doomed.flows.items():
         if not all(map(_SET_ASIDE.match, paths)):
             makers.append(name if stages.fan_outs[name].range else stages.before(name) or name)
@@ -95,6 +95,16 @@ def record(folder: TrialFolder, position: Position, stages: Stages, doomed: Doom
         stage = max(stage, shared[-1], key=names.index)
     deleted = [*(earlier.deleted if earlier else ()), *doomed.summary]
     write_record(folder, Cleaned(stage, position.upstream.get(stage, 0), deleted))
+
+
+def _makers(position: Position, stages: Sequence[str], paths: Sequence[str]) -> list[str]:
+    """Return the stages that made these files. Where no record says, it may be the first."""
+    own = [name for name in stages if not position.done.get(name, PASSED_OVER).stands_for.shared]
+    ends = {stage: [end] for stage, end in position.done.items()} | {position.stage: position.ends}
+    made = {
+        stage: [Wrote(end.wrote.made) for end in ends.get(stage, ()) if end.wrote] for stage in own
+    }
+    return list({stage for path in paths for stage in writers_of(path, made) or own[:1]})
 
 
 def write_record(folder: TrialFolder, cleaned: Cleaned) -> None:

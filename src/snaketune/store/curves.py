@@ -1,22 +1,27 @@
-"""A stage's learning curve: from progress.jsonl, or from wherever its `progress` says."""
+"""A stage's learning curve: what it wrote of progress.jsonl, or of the files of its `progress`.
+
+When the stage is done, its runner keeps the curve in records/, since a later stage or another
+trial may write to the same files.
+"""
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from snaketune.errors import nearest
-from snaketune.model.records import JobRecord
+from snaketune.model.ends import End
+from snaketune.model.records import Draw, JobRecord
+from snaketune.model.source_kinds import KINDS
 from snaketune.readers.metrics import BadResults
 from snaketune.readers.series import Curve as Curve
-from snaketune.readers.series import Series, joined
+from snaketune.readers.series import Part, Series, joined
 from snaketune.store import records, source_files
 from snaketune.store.folder import TrialFolder
 from snaketune.store.source_files import Log, Source
 
 if TYPE_CHECKING:
-    from snaketune.model.records import Draw
     from snaketune.model.stages import Stage
 
 _OWN: Source = {"jsonl": ""}
@@ -44,7 +49,14 @@ class _File:
         return bool(found) or self.reader.restarted
 
     def _new_series(self) -> Series:
-        return Series(self._source.get("step"), one_clock=self._source is _OWN)
+        one_clock, knows_attempts = self._source is _OWN, bool(self.log.attempt)
+        return Series(self._source.get("step"), one_clock, rewinds=not knows_attempts)
+
+    @property
+    def part(self) -> Part:
+        is_one_of_several = self.log.attempt and "regex" not in self._source
+        run = self.log.attempt if is_one_of_several else self.log
+        return Part(self.series, run, self.log.continues)
 
 
 class ProgressReader:
@@ -64,7 +76,10 @@ class ProgressReader:
     @property
     def last(self) -> dict[str, float]:
         """The latest value of each name, `step` among them."""
-        return {name: value for file in self._files for name, value in file.series.last.items()}
+        last = {name: value for file in self._files for name, value in file.series.last.items()}
+        if self.curve and any(f.log.continues and not f.series.has_steps for f in self._watched):
+            last["step"] = self.curve[-1][0]  # counted on from an earlier attempt
+        return last
 
     def update(self, final: bool = False, between: Callable[[], object] = tuple) -> Curve:
         """Reads a megabyte at most, and passes over a half-written last record. If `final`, it
@@ -76,9 +91,11 @@ class ProgressReader:
         while final and self.behind:
             between()
             fed += [file for file in self._files if file.reader.behind and file.read(final)]
+        if any(file.reader.restarted for file in fed) and self._forget():
+            return self.update(final, between)
         if fed:
             self._watched = fed[-1:]
-            self.curve = joined(file.series for file in self._files)
+            self.curve = joined(file.part for file in self._files)
         return self.curve
 
     def complaint(self, wanted: Iterable[str] = ()) -> str | None:
@@ -104,77 +121,169 @@ class ProgressReader:
         """Whether it has looked for new files."""
         return False
 
+    def _forget(self) -> bool:
+        """Have the next update look for the files anew. Return whether it will."""
+        return False
 
-class _SourceReader(ProgressReader):
-    """Follows the files that a `progress` names, as the stage's latest job found them."""
 
-    def __init__(self, folder: TrialFolder, stage: str, source: Source) -> None:
+class _StageReader(ProgressReader):
+    """Follows what a stage has written since its last redo, through all its attempts."""
+
+    def __init__(
+        self, folder: TrialFolder, stage: str, source: Source, uses_kept: bool = True
+    ) -> None:
         super().__init__("")
         self._folder, self._stage, self._source = folder, stage, source
+        self._uses_kept = uses_kept
         self._step = source.get("step")
-        self._job: JobRecord | None = None
+        self._jobs: list[JobRecord] = []
+        self._names: list[str] | None = None
+        """The stage's records, as they were at the last search."""
+        self._is_kept = False
         self._looks = self._next_search = 0
 
     def complaint(self, wanted: Iterable[str] = ()) -> str | None:
+        if self._is_kept:  # a message should name the script's own files
+            reader = _StageReader(self._folder, self._stage, self._source, uses_kept=False)
+            if reader.update(final=True):
+                return reader.complaint(wanted)
         if self._files:
             return super().complaint(wanted)
-        job, source = self._job, self._source
-        if not job:
+        if not self._jobs or self._source is _OWN:
             return None
-        return source_files.why_shared(self._folder, job) or source_files.why_none(
-            self._folder, job, source
-        )
+        folder, job = self._folder, self._jobs[-1]
+        why_shared = source_files.why_shared(folder, job)
+        return why_shared or source_files.why_none(folder, job, self._source)
+
+    def _forget(self) -> bool:
+        self._names, self._next_search = None, 0
+        self._watched = self._files = [file for file in self._files if not file.reader.restarted]
+        return True
 
     def _search(self, final: bool) -> bool:
         self._looks += 1
         if not final and self._looks < self._next_search:
             return False
-        job, has_ended = latest_job(self._folder, self._stage)
-        self._job, source, logs = job, self._source, []
-        if job:
-            kind = source_files.kind_of(source)
-            own = source.get("own") or (
-                job.outputs.progress.get("own") and job.outputs.progress.get(kind) == source[kind]
-            )
-            source = {**source, "own": own, "names": job.outputs.progress.get("names", ())}
-            logs = _logs(self._folder, job, source)
-            if has_ended and os.path.exists(kept := _kept(self._folder, job)):
-                logs, source = [Log(kept)], _OWN
-            elif has_ended:  # by now a shared file may be another trial's
-                logs = [log for log in logs if not log.shared]
-        known = {file.log: file for file in self._files}
-        if list(known) != logs:
-            self._watched = self._files = [known.get(log) or _File(log, source) for log in logs]
-            self.curve = joined(file.series for file in self._files)
-        wait = _LOOKS_BETWEEN_SEARCHES if logs else min(1 + self._looks // 8, 8)
+        every_name = records.listing(self._folder.records)
+        names = sorted(name for name in every_name if name.startswith(f"{self._stage}."))
+        if names != self._names:
+            job = _standing_job(self._folder, self._stage, names)
+            self._jobs = source_files.jobs_so_far(self._folder, job) if job else []
+        if names != self._names or final or self._source is not _OWN:
+            self._follow(self._logs(names, every_name))
+        self._names = names
+        has_found = self._files and self._jobs
+        wait = _LOOKS_BETWEEN_SEARCHES if has_found else min(1 + self._looks // 8, 8)
         self._next_search = self._looks + wait
         return True
 
+    def _follow(self, logs: list[tuple[Log, Source]]) -> None:
+        known = {file.log: file for file in self._files}
+        if list(known) != [log for log, _ in logs] or not known:
+            self._files = [known.get(log) or _File(log, source) for log, source in logs]
+            self._watched = self._files
+            self.curve = joined(file.part for file in self._files)
+
+    def _logs(self, names: list[str], every_name: list[str]) -> list[tuple[Log, Source]]:
+        """Return the parts of the curve, each with the source that says how to read it."""
+        folder, jobs, self._is_kept = self._folder, self._jobs, False
+        if not jobs:
+            is_imported = self._source is _OWN and _came_without_job(
+                folder, self._stage, every_name
+            )
+            return [(Log(folder.progress), _OWN)] if is_imported else []
+        source = _as_the_job_knew(self._source, jobs[-1])
+        ended = [job for job in jobs if f"{job.stage}.{job.attempt}.end.json" in names]
+        kept = [job for job in ended if os.path.basename(_kept(folder, job)) in names]
+        start: list[tuple[Log, Source]] = []
+        if kept and self._uses_kept and (_reads_as(kept[-1], source) or not kept[-1].stock):
+            start = [(Log(_kept(folder, kept[-1])), _OWN)]
+            if kept[-1] is jobs[-1]:
+                self._is_kept = True
+                return start
+        logs = _logs(folder, jobs, source)
+        if jobs[-1] in ended:  # by now a shared file may be another trial's
+            logs = [log for log in logs if not log.shared]
+        if start:
+            logs = [log for log in logs if log.attempt > kept[-1].attempt]
+        return [*start, *((log, source) for log in logs)]
+
 
 def latest_job(folder: TrialFolder, stage: str) -> tuple[JobRecord | None, bool]:
-    """And whether it has ended."""
+    """Return the stage's last job, and whether it has ended."""
     names = records.listing(folder.records)
-    pattern = re.compile(rf"{re.escape(stage)}\.(\d+)\.job\.json")
-    number = max((int(match[1]) for match in map(pattern.fullmatch, names) if match), default=0)
+    number = _last_number(names, stage, "job")
     job = folder.attempt(stage, number).job_if_whole() if number else None
     return job, f"{stage}.{number}.end.json" in names
 
 
-def _logs(folder: TrialFolder, job: JobRecord, source: Source) -> list[Log]:
-    logs = source_files.logs_of(folder, job, source, earlier_tries=True)
-    return [log for log in logs if not (log.shared and job.folders.shares_project)]
+def _last_number(names: Iterable[str], stage: str, kind: str) -> int:
+    pattern = re.compile(rf"{re.escape(stage)}\.(\d+)\.{kind}\.json")
+    return max((int(match[1]) for match in map(pattern.fullmatch, names) if match), default=0)
+
+
+def _standing_job(folder: TrialFolder, stage: str, names: list[str]) -> JobRecord | None:
+    """Return the stage's last job, unless a later record has made it void."""
+    number = _last_number(names, stage, "job")
+    job = folder.attempt(stage, number).job_if_whole() if number else None
+    for later in range(number + 1, _last_number(names, stage, "end") + 1) if job else ():
+        end = folder.attempt(stage, later).read_if_whole("end", End)
+        if job and end and (end.outcome == "redo" or end.upstream != job.upstream):
+            return None
+    return job
+
+
+def _came_without_job(folder: TrialFolder, stage: str, names: list[str]) -> bool:
+    """Return whether the stage may have run although no job record says where it began."""
+    if not any(name.endswith(".job.json") for name in names):
+        return True
+    number = _last_number(names, stage, "end")
+    end = folder.attempt(stage, number).read_if_whole("end", End) if number else None
+    return end is not None and end.outcome == "done"
+
+
+def _as_the_job_knew(source: Source, job: JobRecord) -> Source:
+    """Return today's source, with what the job knew of its files."""
+    if source is _OWN:
+        return source
+    kind, then = source_files.kind_of(source), job.outputs.progress
+    own = source.get("own") or (then.get("own") and then.get(kind) == source[kind])
+    return {**source, "own": own, "names": then.get("names", ())}
+
+
+def _reads_as(job: JobRecord, source: Source) -> bool:
+    """Return whether the config's `progress` is still what this job had."""
+    then = job.outputs.progress or _OWN
+    return all(then.get(key) == source.get(key) for key in (*KINDS, "step"))
+
+
+def _logs(folder: TrialFolder, jobs: Sequence[JobRecord], source: Source) -> list[Log]:
+    if source is _OWN:
+        return source_files.parts_of_progress(folder, jobs)
+    logs = source_files.parts_of(folder, jobs, source)
+    return [log for log in logs if not (log.shared and jobs[-1].folders.shares_project)]
+
+
+def _logs_of_job(folder: TrialFolder, job: JobRecord) -> list[Log]:
+    return _logs(folder, source_files.jobs_so_far(folder, job), job.outputs.progress or _OWN)
 
 
 def _kept(folder: TrialFolder, job: JobRecord) -> str:
-    return f"{folder.records}/{job.stage}.{job.attempt}.curve.jsonl"
+    return folder.attempt(job.stage, job.attempt).kept("curve.jsonl")
 
 
-def keep_if_shared(folder: TrialFolder, job: JobRecord, between: Callable[[], object]) -> None:
-    """Copy a curve that the next trial will write over."""
-    if any(log.shared for log in _logs(folder, job, job.outputs.progress)):
-        curve = reader_of_job(folder, job).update(True, between)
+def keep(folder: TrialFolder, job: JobRecord, between: Callable[[], object]) -> dict[str, float]:
+    """Copy the curve so far into the records. Return the last value of each name."""
+    reader = reader_of_job(folder, job)
+    if curve := reader.update(True, between):
         lines = (json.dumps({**values, "step": step}) + "\n" for step, values in curve)
         records.write_file(_kept(folder, job), "".join(lines).encode())
+    return reader.last
+
+
+def is_shared(folder: TrialFolder, job: JobRecord) -> bool:
+    """Return whether the next trial will write over the job's curve."""
+    return any(log.shared for log in _logs_of_job(folder, job))
 
 
 def read_curve(path: str) -> Curve:
@@ -191,40 +300,39 @@ def _last_of(logs: list[Log], source: Source) -> dict[str, float]:
     for log in logs:
         try:
             with open(log.path, "rb") as stream:
-                if (start := os.fstat(stream.fileno()).st_size - _TAIL_BYTES) > log.start:
+                end = os.fstat(stream.fileno()).st_size if log.end is None else log.end
+                if (start := end - _TAIL_BYTES) > log.start:
                     stream.seek(start)
                     start += len(re.split(rb"[\r\n]", stream.read(_TAIL_BYTES), maxsplit=1)[0])
         except FileNotFoundError:
             continue
         file = _File(log._replace(start=max(start, log.start)), source)
         file.read(final=source is _OWN)
-        if start > log.start and not file.series.has_steps:
-            file.series.last.pop("step", None)  # the records before these were not counted
+        was_resumed = log.continues and log is not logs[0]
+        if (start > log.start or was_resumed) and file.series.last and not file.series.has_steps:
+            del file.series.last["step"]  # the records before these were not counted
+            values.pop("step", None)
         values.update(file.series.last)
     return values
 
 
-def reader_of(folder: TrialFolder, stage: "Stage", draw: "Draw") -> ProgressReader:
+def reader_of(folder: TrialFolder, stage: "Stage", draw: Draw) -> ProgressReader:
     if not (given := getattr(stage, "progress", None)):
-        return ProgressReader(folder.progress)
-    return _SourceReader(folder, stage.name, {**given.for_job(draw), "own": given.is_per_trial()})
+        return _StageReader(folder, stage.name, _OWN)
+    return _StageReader(folder, stage.name, {**given.for_job(draw), "own": given.is_per_trial()})
 
 
 def reader_of_job(folder: TrialFolder, job: JobRecord) -> ProgressReader:
-    if not job.outputs.progress:
-        return ProgressReader(folder.progress)
-    return _SourceReader(folder, job.stage, job.outputs.progress)
+    return _StageReader(folder, job.stage, job.outputs.progress or _OWN)
 
 
 def files_of(folder: TrialFolder, job: JobRecord) -> list[str]:
-    """Those that grow as the job makes progress."""
+    """Return the files that grow as the job makes progress."""
     if not job.outputs.progress:
         return [folder.progress]
-    return [log.path for log in _logs(folder, job, job.outputs.progress)]
+    return list(dict.fromkeys(log.path for log in _logs(folder, [job], job.outputs.progress)))
 
 
 def latest(folder: TrialFolder, job: JobRecord) -> dict[str, float]:
-    """The last value of each name, `step` among them. It reads only the end of a file."""
-    if not job.outputs.progress:
-        return last_values(folder.progress)
-    return _last_of(_logs(folder, job, job.outputs.progress)[-4:], job.outputs.progress)
+    """Return the last value of each name, `step` among them. It reads only the end of a file."""
+    return _last_of(_logs_of_job(folder, job)[-4:], job.outputs.progress or _OWN)

@@ -13,11 +13,13 @@ from snaketune.model.ends import TaskEnd
 from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import JobRecord, Todo, Wait
 from snaketune.model.stage_files import PROGRESS, RESULTS_FILES, flag_of
+from snaketune.model.written import Wrote
 from snaketune.policy import endings
 from snaketune.processes import hostname
 from snaketune.store import records
 from snaketune.store.locks import Lock
 from snaketune.store.records import R, listing
+from snaketune.store.written import written_since
 
 MAX_FLOWS = 5_000_000
 _TELLING_BYTES = 65536
@@ -111,15 +113,12 @@ class TrialFolder:
     def attempt(self, stage: str, number: int) -> "AttemptFiles":
         return AttemptFiles(self, stage, number)
 
-    def files_of(self, stage: str, first: bool, fan_out: bool) -> list[str]:
-        """What a stage left here. Whatever no other stage claims is the first one's."""
-        names = listing(self.path)
-        if first:
-            return [name for name in names if name not in KEPT]
-        logs = [f"{stage}.{kind}" for kind in LOGS]
+    def own_files(self, stage: str, fan_out: bool) -> list[str]:
+        """Return the names that snaketune itself gives to the files of a stage."""
+        names = [*(f"{stage}.{kind}" for kind in LOGS), *filter(None, [flag_of(stage)])]
         if fan_out:
-            return [*logs, *(f"{stage}/{name}" for name in ("results", "partial", "finished"))]
-        return [*logs, *results_among(names)]
+            names += [f"{stage}/{name}" for name in ("results", "partial", "finished")]
+        return names
 
     def remove_backend_files(self, names: Iterable[str]) -> None:
         """Those of jobs that ended with no driver there. One may hold the user's environment."""
@@ -175,6 +174,22 @@ class TrialFolder:
                 except OSError as error:
                     raise records.CannotWrite(target, error) from None
 
+    def cut_back(self, name: str, size: int, label: str) -> None:
+        """Move what the file holds beyond `size` into previous/LABEL."""
+        from shutil import copyfileobj
+
+        target = f"{self.path}/previous/{label}/{name}"
+        records.make_folder(os.path.dirname(target))
+        try:
+            with open(f"{self.path}/{name}", "r+b") as file, open(free_name(target), "xb") as rest:
+                file.seek(size)
+                copyfileobj(file, rest)
+                rest.flush()
+                os.fsync(rest.fileno())
+                file.truncate(size)
+        except OSError as error:
+            raise records.CannotWrite(f"{self.path}/{name}", error) from None
+
 
 class FlowFolders:
     """Those of one fan-out stage."""
@@ -204,6 +219,10 @@ class AttemptFiles:
 
     def path(self, kind: str) -> str:
         return f"{self.folder.records}/{self._prefix}{kind}.json"
+
+    def kept(self, name: str) -> str:
+        """Return the path of a file that outlives the attempt, unlike its lesser records."""
+        return f"{self.folder.records}/{self._prefix}{name}"
 
     def kinds(self) -> set[str]:
         names = listing(self.folder.records)
@@ -239,12 +258,27 @@ class AttemptFiles:
         """Write the attempt's end from those of its tasks, unless someone has."""
         end = endings.of_attempt(job, parts, now)
         where = end.where._replace(host=end.where.host or hostname())
-        if self.write("end", end._replace(where=where), replace=False):
+        end = end._replace(where=where, wrote=self.written(job))
+        if self.write("end", end, replace=False):
             if job.tasks > 1:
                 self.folder.own_logs.clear()
                 patiently(partial(self.folder.join_logs, self.stage), records.patience)
             event = ": ".join(filter(None, (end.outcome, end.reason)))
             self.folder.note(self.stage, f"attempt {self.number} {event}")
+
+    def written(self, job: JobRecord) -> Wrote | None:
+        """Return how the folder differs from the job's stock, or None if that cannot be told."""
+        if not job.stock:
+            return None
+        logs = [f"{stage}.{kind}" for stage in (*job.upstream, job.stage) for kind in LOGS]
+        spared = {*KEPT, *logs}
+        if job.flows and job.stage in job.stock.large:
+            spared.add(job.stage)  # it gains the folders for the results
+        try:
+            compare = partial(written_since, self.folder.path, job.stock, spared)
+            return patiently(compare, records.patience)
+        except OSError:
+            return None  # the end matters more, and a redo looks for itself
 
     def ring(self, job: JobRecord) -> None:
         """Tell the driver to look here. It would in the end, so a failure costs only time."""

@@ -2,21 +2,25 @@
 
 import glob
 import os
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from snaketune.errors import nearest
 from snaketune.model.records import JobRecord
 from snaketune.model.source_kinds import KINDS, PROJECT_MARK, TRIAL_MARK, UNSHARE
+from snaketune.model.stage_files import PROGRESS
+from snaketune.model.written import Stamp, Stock
 from snaketune.readers.growing import Reader
 from snaketune.store import records
 from snaketune.store.folder import TrialFolder
+from snaketune.store.written import began_at, stamp_of
 
 Source = Mapping[str, Any]
 """A job record's `results` or `progress`."""
 
 _CHECKSUMS = 20
+_STREAMS = ("err", "out")
+"""Loggers write to stderr. Where both match, stdout wins."""
 _ENDINGS = {"csv": (".csv", ".tsv"), "json": (".json",), "jsonl": (".jsonl", ".json")}
 
 
@@ -28,6 +32,12 @@ class Log(NamedTuple):
     """Whether any trial would write to this same path."""
     below: bool = False
     """Whether it was found by looking through a folder."""
+    end: int | None = None
+    """Where a later attempt's part begins."""
+    attempt: int = 0
+    """Which attempt wrote this part, if the records say so."""
+    continues: bool = False
+    """Whether it was appended to what the same script wrote before."""
 
 
 def kind_of(source: Source) -> str:
@@ -35,6 +45,12 @@ def kind_of(source: Source) -> str:
 
 
 def reader_for(log: Log, source: Source) -> Reader:
+    reader = _new_reader(log, source)
+    reader.stop_at(log.end)
+    return reader
+
+
+def _new_reader(log: Log, source: Source) -> Reader:
     if (kind := kind_of(source)) == "regex":
         from snaketune.readers.output import OutputReader
 
@@ -56,30 +72,70 @@ def logs_of(
     folder: TrialFolder, job: JobRecord, source: Source, earlier_tries: bool = False
 ) -> list[Log]:
     """Oldest first. With `earlier_tries`, also what those left in the trial's own folder."""
-    if "regex" in source:  # loggers write to stderr; stdout wins where both match
-        streams = ("err", "out")
-        return [
-            Log(folder.log(job.stage, own), job.outputs.output_from.get(own, 0)) for own in streams
-        ]
+    if "regex" in source:
+        starts = job.outputs.output_from
+        return [Log(folder.log(job.stage, stream), starts.get(stream, 0)) for stream in _STREAMS]
     for matches in _matches(folder, job, source):
         fresh = []
         for log, status in matches:
             key = _key(folder, log.path)
             stamp = None if earlier_tries and not is_outside(key) else job.outputs.stale.get(key)
             if not stamp or list(stamp[:2]) != [status.st_size, status.st_mtime_ns]:
-                fresh.append(log._replace(start=_appended_at(log.path, status.st_size, stamp)))
+                fresh.append(log._replace(start=began_at(log.path, status.st_size, stamp)))
         if fresh:
             return fresh
     return []
 
 
-def stamps(folder: TrialFolder, job: JobRecord, source: Source) -> dict[str, list[int]]:
-    """For `job.outputs.stale`: the files that match before the job has run."""
-    found = {}
-    for matches in _matches(folder, job, source) if "regex" not in source else ():
-        for age, (log, status) in enumerate(reversed(matches)):
-            checksum = [_checksum(log.path, status.st_size)] if age < _CHECKSUMS else []
-            found[_key(folder, log.path)] = [status.st_size, status.st_mtime_ns, *checksum]
+def jobs_so_far(folder: TrialFolder, job: JobRecord) -> list[JobRecord]:
+    """Return the jobs that this one goes on from, and itself, the earliest first."""
+    numbers = job.stock.earlier if job.stock else ()
+    earlier = (folder.attempt(job.stage, number).job_if_whole() for number in numbers)
+    return [*filter(None, earlier), job]
+
+
+def parts_of(folder: TrialFolder, jobs: Sequence[JobRecord], source: Source) -> list[Log]:
+    """Return what each of `jobs_so_far` wrote of the source's files, the earliest first."""
+    if not jobs[-1].stock:
+        return logs_of(folder, jobs[-1], source, earlier_tries=True)
+    if "regex" in source:
+        return _printed(folder, jobs)
+    for matches in _matches(folder, jobs[-1], source):
+        parts = [
+            part
+            for log, status in matches
+            # Between two attempts, other trials may have written to a shared file.
+            for part in _parts(log, _key(folder, log.path), status, jobs[-1 if log.shared else 0 :])
+        ]
+        if parts:
+            return sorted(parts, key=lambda part: part.attempt)
+    return []
+
+
+def parts_of_progress(folder: TrialFolder, jobs: Sequence[JobRecord]) -> list[Log]:
+    """Return the same for progress.jsonl. The last job has a part even before it writes."""
+    log, status = Log(folder.progress), records.stat(folder.progress)
+    if not jobs or not jobs[-1].stock:
+        return [log]
+    parts = list(_parts(log, PROGRESS, status, jobs))[::-1] if status else []
+    if parts and parts[-1].attempt == jobs[-1].attempt:
+        return parts
+    size = status.st_size if status else 0
+    parts[-1:] = [part._replace(end=size) for part in parts[-1:]]
+    return [*parts, log._replace(start=size, attempt=jobs[-1].attempt, continues=size > 0)]
+
+
+def stamps(folder: TrialFolder, job: JobRecord) -> dict[str, Stamp]:
+    """Return the files that the job's numbers may be read from, as they are before it runs."""
+    found: dict[str, Stamp] = {}
+    sources = [own for own in (job.outputs.results, job.outputs.progress) if own]
+    for source in (own for own in sources if "regex" not in own):
+        for matches in _matches(folder, job, source):
+            for age, (log, status) in enumerate(reversed(matches)):
+                stamp = stamp_of(log.path) if age < _CHECKSUMS else []
+                found[_key(folder, log.path)] = stamp or [status.st_size, status.st_mtime_ns]
+    if stamp := stamp_of(folder.progress):
+        found[PROGRESS] = stamp
     return found
 
 
@@ -170,17 +226,38 @@ def _matches(
         yield sorted(found.values(), key=lambda own: (own[1].st_mtime_ns, own[0].path))
 
 
-def _appended_at(path: str, size: int, stamp: Sequence[int] | None) -> int:
-    if stamp and stamp[2:] and size > stamp[0] and _checksum(path, stamp[0]) == stamp[2]:
-        return stamp[0]
-    return 0
+def _parts(log: Log, key: str, status: os.stat_result, jobs: Sequence[JobRecord]) -> Iterator[Log]:
+    """Yield each job's part of one file, the latest first, back to the one that wrote it anew."""
+    after: Stamp = [status.st_size, status.st_mtime_ns]
+    for job in reversed(jobs):
+        before = _stamp_before(job, key)
+        if list(before[:2]) == list(after[:2]):
+            continue
+        start = began_at(log.path, after[0], before)
+        yield log._replace(start=start, attempt=job.attempt, continues=start > 0)
+        if not start:
+            return
+        log, after = log._replace(end=start), before
 
 
-def _checksum(path: str, size: int) -> int:
-    try:
-        with open(path, "rb") as file:
-            head = file.read(min(size, 4096))
-            file.seek(max(size - 4096, 0))
-            return zlib.crc32(head + file.read(min(size, 4096)))
-    except FileNotFoundError:
-        return 0
+def _printed(folder: TrialFolder, jobs: Sequence[JobRecord]) -> list[Log]:
+    parts = []
+    for job, later in zip(jobs, [*jobs[1:], None], strict=True):
+        for stream in _STREAMS:
+            name = f"{job.stage}.{stream}"
+            start = _size_before(job, name)
+            end = _size_before(later, name) if later else None
+            # After a failure, nothing tells whether the script resumed or started again.
+            continues = start > job.outputs.output_from.get(stream, 0)
+            log = Log(folder.log(job.stage, stream), start, end=end, continues=continues)
+            parts.append(log._replace(attempt=job.attempt))
+    return parts
+
+
+def _stamp_before(job: JobRecord, key: str) -> Stamp:
+    stock = job.stock or Stock(())
+    return stock.logs.get(key) or stock.files.get(key, ())
+
+
+def _size_before(job: JobRecord, key: str) -> int:
+    return next(iter(_stamp_before(job, key)), 0)

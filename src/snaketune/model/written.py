@@ -1,0 +1,40 @@
+"""What an attempt found in its folder, and what it did there. Paths are from that folder."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+Stamp = Sequence[int]
+"""A file's size, its time in nanoseconds, and perhaps a checksum of its two ends."""
+
+
+class Stock(NamedTuple):
+    """What the folder held before the attempt's command started."""
+
+    earlier: Sequence[int]
+    """The attempts whose work this one goes on from: those with a job since the last redo."""
+    files: Mapping[str, Stamp] = {}
+    links: Mapping[str, str] = {}
+    """Where each leads. None is followed."""
+    folders: Sequence[str] = ()
+    """Those whose entries are listed here too."""
+    large: Mapping[str, int] = {}
+    """The time of each folder that stands as one entry."""
+    logs: Mapping[str, Stamp] = {}
+    """The files that the stage's numbers may be read from, also in a large folder or outside."""
+
+
+class Wrote(NamedTuple):
+    """How the folder differed from the stock when the attempt had ended."""
+
+    made: Sequence[str]
+    """A folder stands for all in it, if it is new or has gained many entries."""
+    appended: Mapping[str, int] = {}
+    """Where the attempt began in each."""
+    replaced: Sequence[str] = ()
+    """Also a large folder that has gained or lost an entry."""
+    removed: Sequence[str] = ()
+
+    @property
+    def changed(self) -> list[str]:
+        """What was there before, and is no longer as it was."""
+        return [*self.appended, *self.replaced, *self.removed]

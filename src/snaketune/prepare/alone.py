@@ -1,0 +1,65 @@
+"""Whether trials must run one at a time, because they would read each other's numbers."""
+
+import glob
+import os
+from collections.abc import Iterable
+
+from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
+from snaketune.model.records import Draw
+from snaketune.model.source_kinds import UNSHARE
+from snaketune.model.sources import Source
+from snaketune.model.stages import Stage
+from snaketune.store.folder import TrialFolder
+
+
+def refuse_side_by_side(
+    before: Config, after: Config, trials: Iterable[tuple[Draw, TrialFolder]]
+) -> None:
+    """Refuse a change that would put a second trial beside one that must run alone."""
+    was, will_be = (min(config.search.parallel, config.total) for config in (before, after))
+    if was <= 1 < will_be and (why := why_must_run_alone(after, trials)):
+        raise SnaketuneError(f"The trials must run one at a time, so nothing was set. {why}")
+
+
+def why_must_run_alone(config: Config, trials: Iterable[tuple[Draw, TrialFolder]]) -> str | None:
+    """Return why this config's trials cannot run side by side, with the fix.
+
+    A relative path may mean the trial's folder or the project's. It counts as the project's
+    unless one of `trials` has that file in its own.
+    """
+    trials = list(trials)
+    for name, stage in config.stages.by_name.items():
+        for key, source in stage.sources.items():
+            if not _may_be_shared(config, stage, source):
+                continue
+            where = f"stages.{name}.{key}.{source.kind}"
+            problem = f"{where}: the trials in flight would all write to {source.path}"
+            if is_elsewhere(source):
+                return f"{problem}. {UNSHARE}"
+            if not any(_has_it(folder, source, draw) for draw, folder in trials):
+                own = f"{{trial_dir}}/{source.path}"
+                return f"{problem}. {UNSHARE} If it writes there already, give the path as {own}."
+    return None
+
+
+def must_run_alone(config: Config, stage: Stage) -> bool:
+    """Return whether a trial beside this stage's job might write where its numbers are read."""
+    return any(_may_be_shared(config, stage, source) for source in stage.sources.values())
+
+
+def is_elsewhere(source: Source) -> bool:
+    """Return whether the path is sure to lead out of the trial's folder."""
+    path = os.path.normpath(source.path.replace("{trial_dir}", "."))
+    return path.startswith(("/", "~", "../", "{project_dir}"))
+
+
+def _may_be_shared(config: Config, stage: Stage, source: Source) -> bool:
+    if not source.path or config.is_per_trial(source):
+        return False
+    return is_elsewhere(source) or stage.cwd != "trial"
+
+
+def _has_it(folder: TrialFolder, source: Source, draw: Draw) -> bool:
+    matches = glob.iglob(source.for_job(draw)[source.kind], root_dir=folder.path, recursive=True)
+    return any(matches)

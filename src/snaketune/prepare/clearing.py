@@ -1,0 +1,212 @@
+"""Puts a trial's folder into the state that its next attempt is to start from.
+
+A stage starts with what the standing earlier stages left, and on a retry with its own files too.
+Nothing is deleted: what is in the way goes to previous/.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+
+from snaketune.model.pipeline import Stages
+from snaketune.model.records import JobRecord
+from snaketune.model.stage_files import flag_of
+from snaketune.model.written import Stock
+from snaketune.policy.position import Attempt
+from snaketune.store import records, written
+from snaketune.store.folder import KEPT, AttemptFiles, results_among
+from snaketune.store.trial import StoredTrial
+
+_MOST_COPIED_BYTES = 64_000_000
+_MOST_NAMED = 3
+
+
+def clear_the_way(trial: StoredTrial, stages: Stages) -> str | None:
+    """Move aside what the new attempt must not find. Return a warning if that is not enough."""
+    position, folder = trial.state.position, trial.folder
+    stage, ran = position.stage, with_jobs(trial, position.round)
+    if not trial.state.attempts[stage]:
+        return None
+    is_redo = bool(position.ends) and position.ends[0].outcome == "redo"
+    is_afresh = not ran and (is_redo or not position.round)
+    void = _void_attempts(trial, built_on=ran[-1].number if ran else None)
+    lost = _undo(trial, void) if is_afresh or ran else []
+    names = list(stages.by_name)
+    if is_afresh:
+        later = names[names.index(stage) :] if is_redo else [stage]
+        again = [name for name in later if trial.state.attempts.get(name)]
+        if _lacks_stock(trial, again):
+            folder.move_aside(_guessed(trial, stages, again, is_redo), _label(trial))
+        for name in again:
+            folder.move_aside(folder.own_files(name, name in stages.fan_outs), _label(trial))
+    elif position.ends and position.ends[-1].outcome in ("failed", "retry"):
+        if stage not in stages.fan_outs:
+            lost += _drop_results(trial, ran)
+    return _warning(trial, lost) if lost else None
+
+
+def keep_results(files: AttemptFiles, stock: Stock) -> None:
+    """Copy the results of earlier stages, since a later one is expected to overwrite them."""
+    for name in results_among(stock.files):
+        if stock.files[name][0] <= _MOST_COPIED_BYTES:
+            with open(f"{files.folder.path}/{name}", "rb") as file:
+                records.write_file(_copy_of(files, name), file.read())
+
+
+def with_jobs(trial: StoredTrial, attempts: Iterable[Attempt]) -> list[Attempt]:
+    """Return those that had a job. The others are only records, such as that of a redo."""
+    names = set(trial.names)
+    return [own for own in attempts if f"{own.stage}.{own.number}.job.json" in names]
+
+
+def last_job(trial: StoredTrial, stage: str) -> JobRecord | None:
+    jobs = (_job_of(trial, attempt) for attempt in reversed(trial.state.attempts[stage]))
+    return next(filter(None, jobs), None)
+
+
+def _void_attempts(trial: StoredTrial, built_on: int | None) -> list[Attempt]:
+    """Return those that started on what stands now and no longer count, the earliest first.
+
+    With `built_on`, the open stage goes on from that attempt, so only later stages' are void.
+    """
+    position = trial.state.position
+    standing = position.upstream | ({position.stage: built_on} if built_on else {})
+    void = [
+        (len(upstream), attempt.number, attempt.stage, attempt)
+        for attempt in with_jobs(trial, trial.state.every_attempt)
+        if attempt.stage not in standing and attempt.end
+        if (upstream := attempt.end.upstream) is not None
+        if all(upstream.get(stage, 0) == number for stage, number in standing.items())
+    ]
+    return [attempt for *_, attempt in sorted(void)]
+
+
+def _undo(trial: StoredTrial, attempts: Sequence[Attempt]) -> list[str]:
+    """Go back to the stock of the first of them. Return what could not be put back."""
+    for place, attempt in enumerate(attempts):
+        job = _job_of(trial, attempt)
+        if job and job.stock and not job.stock.earlier:
+            changed = _changed_by(trial, attempts[place:])
+            added = list(written.not_in_stock(trial.folder.path, job.stock, KEPT))
+            trial.folder.move_aside(added, _label(trial))
+            return _put_back(trial, attempt, job.stock, changed)
+    return []
+
+
+def _drop_results(trial: StoredTrial, ran: Sequence[Attempt]) -> list[str]:
+    """Before a retry: a failed try's results file and flag go, and an earlier stage's stay."""
+    folder = trial.folder
+    present = results_among(records.listing(folder.path))
+    folder.move_aside(filter(None, [flag_of(trial.state.position.stage)]), _label(trial))
+    if not ran:
+        return []
+    job = _job_of(trial, ran[0])
+    if not (job and job.stock):
+        folder.move_aside(_unclaimed(trial, present), _label(trial))
+        return []
+    stocked = {*job.stock.files, *job.stock.links}
+    folder.move_aside([name for name in present if name not in stocked], _label(trial))
+    return _put_back(trial, ran[0], job.stock, results_among(_changed_by(trial, ran)))
+
+
+def _changed_by(trial: StoredTrial, attempts: Iterable[Attempt]) -> set[str]:
+    changed: set[str] = set()
+    for attempt in attempts:
+        wrote = attempt.end.wrote if attempt.end else None
+        if not wrote and (job := _job_of(trial, attempt)):  # its end was rebuilt
+            wrote = trial.folder.attempt(attempt.stage, attempt.number).written(job)
+        changed.update(wrote.changed if wrote else ())
+    return changed
+
+
+def _put_back(
+    trial: StoredTrial, first: Attempt, stock: Stock, changed: Iterable[str]
+) -> list[str]:
+    """Make these entries what they were before `first`. Return those where that cannot be."""
+    folder, label = trial.folder, _label(trial)
+    files = folder.attempt(first.stage, first.number)
+    stocked = {*stock.files, *stock.links, *stock.folders, *stock.large}
+    lost = []
+    for name in sorted(stocked.intersection(changed)):  # a folder before what it holds
+        path, stamp = f"{folder.path}/{name}", stock.files.get(name)
+        if written.is_as_stocked(folder.path, name, stock):
+            continue
+        if name in stock.large:
+            lost.append(name)
+            continue
+        status = None if os.path.islink(path) else records.stat(path)
+        if status and (start := written.began_at(path, status.st_size, stamp)):
+            folder.cut_back(name, start, label)
+        else:
+            folder.move_aside([name], label)
+            if name in stock.links:
+                os.symlink(stock.links[name], path)
+            elif not stamp:
+                records.make_folder(path)
+            elif not stamp[0]:
+                records.write_file(path, b"")
+            elif "/" not in name and records.stat(_copy_of(files, name)):
+                shutil.copyfile(_copy_of(files, name), path)
+            else:
+                lost.append(name)
+                continue
+        if stamp and os.stat(path).st_uid == os.geteuid():
+            os.utime(path, ns=(stamp[1], stamp[1]))
+    return lost
+
+
+def _warning(trial: StoredTrial, lost: Sequence[str]) -> str:
+    position, by_stage = trial.state.position, written.by_standing_stage(trial.state)
+    makers = {stage for path in lost for stage in written.writers_of(path, by_stage)}
+    first = next(iter(position.done), position.stage)
+    maker = next((stage for stage in position.done if stage in makers), first)
+    names = ", ".join(lost[:_MOST_NAMED])
+    if more := len(lost[_MOST_NAMED:]):
+        names += f" and {more:,} more"
+    return (
+        f"Warning: {position.stage} cannot start again from what {maker} left in "
+        f"{trial.folder.path}, because a later stage has changed or removed {names}. "
+        f"Files that were overwritten are moved to previous/. If {position.stage} reads any of "
+        f"these, its result will be wrong: use '--forcerun {maker}'."
+    )
+
+
+def _lacks_stock(trial: StoredTrial, stages: Iterable[str]) -> bool:
+    """Return whether the first of them to have run was imported, or run by an older release."""
+    for stage in stages:
+        for attempt in reversed(trial.state.attempts[stage]):
+            if with_jobs(trial, [attempt]):
+                job = _job_of(trial, attempt)
+                return not (job and job.stock)
+            if attempt.end and attempt.end.outcome in ("done", "failed"):
+                return True
+    return False
+
+
+def _guessed(trial: StoredTrial, stages: Stages, again: Sequence[str], is_redo: bool) -> list[str]:
+    """Return what these stages seem to have left, by the names at the top of the folder."""
+    stage, names = trial.state.position.stage, records.listing(trial.folder.path)
+    if is_redo and stage == next(iter(stages.by_name)):
+        return [name for name in names if name not in KEPT]
+    old = results_among(names) if set(again) - set(stages.fan_outs) else []
+    if is_redo and (job := last_job(trial, stage)) and job.folders.found:
+        old += [name for name in names if name not in (*job.folders.found, *KEPT)]
+    return _unclaimed(trial, old)
+
+
+def _unclaimed(trial: StoredTrial, names: Iterable[str]) -> list[str]:
+    by_stage = written.by_standing_stage(trial.state)
+    return [name for name in names if not written.writers_of(name, by_stage)]
+
+
+def _copy_of(files: AttemptFiles, name: str) -> str:
+    return files.kept(f"{name}.before")
+
+
+def _job_of(trial: StoredTrial, attempt: Attempt) -> JobRecord | None:
+    return trial.folder.attempt(attempt.stage, attempt.number).job_if_whole()
+
+
+def _label(trial: StoredTrial) -> str:
+    stage = trial.state.position.stage
+    return f"{stage}.{trial.state.attempts[stage][-1].number}"

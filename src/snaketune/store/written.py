@@ -1,0 +1,197 @@
+"""Whose file is this? Takes stock of a folder before an attempt, and tells what that wrote.
+
+The stock is in the job record, so the answer does not depend on the runner's staying alive.
+The work is bounded, since links are not followed and a large folder is one entry.
+"""
+
+import os
+import zlib
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
+from stat import S_ISDIR, S_ISLNK
+
+from snaketune.model.written import Stamp, Stock, Wrote
+from snaketune.policy.position import Trial
+
+# A folder is listed if it has at most so many entries, while fewer than so many have been seen.
+# So small folders are still listed after several big ones.
+_LISTED = ((1000, 5000), (32, 10_000))
+_MOST_MADE = 100
+_MOST_CHECKSUMS = 64
+_END_BYTES = 4096
+_TOP = "."
+
+
+def take_stock(root: str, spared: Collection[str]) -> Stock:
+    """Return what lies below `root`, but for the `spared` names at its top."""
+    files: dict[str, Stamp] = {}
+    links: dict[str, str] = {}
+    large: dict[str, int] = {}
+    crowd = {_TOP: 0}
+    waiting, seen = deque([(_TOP, [name for name in os.listdir(root) if name not in spared])]), 0
+    while waiting:
+        folder, names = waiting.popleft()
+        for path in (_join(folder, name) for name in sorted(names)):
+            if not (status := _status(f"{root}/{path}")):
+                continue
+            if S_ISLNK(status.st_mode):
+                links[path] = os.readlink(f"{root}/{path}")
+            elif not S_ISDIR(status.st_mode):
+                files[path] = [status.st_size, status.st_mtime_ns]
+            else:
+                most = next((most for most, budget in _LISTED if seen < budget), 0)
+                inside = _names_in(f"{root}/{path}", most + 1) if most else None
+                seen += len(inside or ())
+                if inside is None or len(inside) > most:
+                    large[path] = status.st_mtime_ns
+                else:
+                    crowd[path] = len(inside)
+                    waiting.append((path, inside))
+    # A file that is appended to is a log, and logs seldom lie among many other files.
+    filled = [path for path, stamp in files.items() if stamp[0]]
+    for path in sorted(filled, key=lambda path: crowd[_parent(path)])[:_MOST_CHECKSUMS]:
+        files[path] = stamp_of(f"{root}/{path}") or files[path]
+    return Stock((), files, links, list(crowd)[1:], large)
+
+
+def written_since(root: str, stock: Stock, spared: Collection[str]) -> Wrote:
+    """Return how `root` differs from its stock, but for the `spared` names at its top."""
+    made: list[str] = []
+    for folder, known in _contents(stock).items():
+        known.update(spared if folder == _TOP else ())
+        names = _names_in(f"{root}/{folder}", len(known) + _MOST_MADE + 1) or []
+        new = [_join(folder, name) for name in sorted(names) if name not in known]
+        made += [folder] if len(new) > _MOST_MADE else new
+    appended, replaced, removed = {}, [], []
+    for path in (*stock.files, *stock.links, *stock.folders, *stock.large):
+        if path in spared:
+            continue
+        if not (status := _status(f"{root}/{path}")):
+            removed.append(path)
+        elif _is_as_stocked(root, path, status, stock):
+            continue
+        elif start := began_at(f"{root}/{path}", status.st_size, stock.files.get(path)):
+            appended[path] = start
+        else:
+            replaced.append(path)
+    return Wrote(made, appended, replaced, removed)
+
+
+def not_in_stock(root: str, stock: Stock, spared: Collection[str]) -> Iterator[str]:
+    """Yield all that has been added since. A new folder stands for what it holds."""
+    left_alone: set[str] = set()
+    for folder, known in _contents(stock).items():
+        known.update(spared if folder == _TOP else ())
+        if folder != _TOP and (os.path.islink(f"{root}/{folder}") or _parent(folder) in left_alone):
+            left_alone.add(folder)  # a link has taken its place, and may lead anywhere
+            continue
+        names = _names_in(f"{root}/{folder}") or []
+        yield from (_join(folder, name) for name in names if name not in known)
+
+
+def is_as_stocked(root: str, path: str, stock: Stock) -> bool:
+    """Return whether the entry is untouched, or is a small file that holds the same again."""
+    if not (status := _status(f"{root}/{path}")):
+        return False
+    stamp = stock.files.get(path, ())
+    if stamp[2:] and stamp[0] == status.st_size <= 2 * _END_BYTES:
+        return _checksum(f"{root}/{path}", stamp[0]) == stamp[2]
+    return _is_as_stocked(root, path, status, stock)
+
+
+def stamp_of(path: str) -> list[int]:
+    """Return the file's stamp with a checksum, or nothing if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())  # opening it has made NFS look again
+            return [status.st_size, status.st_mtime_ns, _crc(file.fileno(), status.st_size)]
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        return []
+
+
+def began_at(path: str, size: int, before: Stamp | None) -> int:
+    """Return where the file was appended to since `before`, or 0 if it was written anew."""
+    if before and before[2:] and size > before[0] and _checksum(path, before[0]) == before[2]:
+        return before[0]
+    return 0
+
+
+def by_standing_stage(trial: Trial) -> dict[str, list[Wrote]]:
+    """Return what each finished stage wrote, in the attempts that led to its present result."""
+    by_stage: dict[str, list[Wrote]] = {}
+    for stage, last in trial.position.done.items():
+        by_stage[stage] = []
+        for end in filter(None, (attempt.end for attempt in trial.attempts.get(stage, ()))):
+            if end.outcome == "redo" or end.upstream != last.upstream:
+                by_stage[stage].clear()
+            elif end.wrote:
+                by_stage[stage].append(end.wrote)
+    return by_stage
+
+
+def writers_of(path: str, by_stage: Mapping[str, Iterable[Wrote]]) -> list[str]:
+    """Return the stages that made `path` or wrote it anew, or else the nearest folder above it."""
+    while True:
+        writers = [
+            stage
+            for stage, records in by_stage.items()
+            if any(path in wrote.made or path in wrote.replaced for wrote in records)
+        ]
+        if writers or path == _TOP:
+            return writers
+        path = _parent(path)
+
+
+def _is_as_stocked(root: str, path: str, status: os.stat_result, stock: Stock) -> bool:
+    if S_ISLNK(status.st_mode):
+        return os.readlink(f"{root}/{path}") == stock.links.get(path)
+    if S_ISDIR(status.st_mode):
+        if path in stock.large:
+            return stock.large[path] == status.st_mtime_ns
+        return path not in stock.files and path not in stock.links
+    return list(stock.files.get(path, ()))[:2] == [status.st_size, status.st_mtime_ns]
+
+
+def _contents(stock: Stock) -> dict[str, set[str]]:
+    """Return the names in each listed folder. A folder comes before those that it holds."""
+    contents: dict[str, set[str]] = {folder: set() for folder in (_TOP, *stock.folders)}
+    for path in (*stock.files, *stock.links, *stock.folders, *stock.large):
+        contents[_parent(path)].add(os.path.basename(path))
+    return contents
+
+
+def _names_in(folder: str, most: int | None = None) -> list[str] | None:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.name for entry in islice(entries, most)]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+
+
+def _checksum(path: str, size: int) -> int | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return _crc(file.fileno(), size)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        return None
+
+
+def _crc(descriptor: int, size: int) -> int:
+    length = min(size, _END_BYTES)
+    return zlib.crc32(os.pread(descriptor, length, 0) + os.pread(descriptor, length, size - length))
+
+
+def _join(folder: str, name: str) -> str:
+    return name if folder == _TOP else f"{folder}/{name}"
+
+
+def _parent(path: str) -> str:
+    return os.path.dirname(path) or _TOP
