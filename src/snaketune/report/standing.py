@@ -7,7 +7,9 @@ from snaketune.report.phrases import counted
 from snaketune.sweeps.view import View
 from snaketune.tuning.ranking import Setting
 
-INFEASIBLE, OUTSIDE, UNRANKED = "infeasible", "outside the space", "unranked"
+INFEASIBLE = "infeasible"
+OUTSIDE = "outside the space"
+UNRANKED = "unranked"
 SEEDLESS = "without a seed"
 
 

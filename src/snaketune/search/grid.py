@@ -97,7 +97,9 @@ def _walk(space: Space, skip: SkipRules, misses_per_point: int) -> Iterator[Fixe
     fixed: Fixed = {}
     stack: list[_Level] = []  # not recursion, since a space may have more axes than Python allows
     position, blame = 0, None
-    misses, most_misses, may_give_up = 0, _FREE_MISSES, is_slow_to_walk(space, skip)
+    misses = 0
+    most_misses = _FREE_MISSES
+    may_give_up = is_slow_to_walk(space, skip)
     while True:
         if blame is None:
             while position < len(axes) and not axes[position].active(fixed):

@@ -26,8 +26,10 @@ _NAMED_CONFIG = re.compile(
     r"""config:\s*(?:\w+\.)?read_config\(\s*(["'])([^"'{]+)\1\s*\)\s*$""", re.M
 )
 _INCLUDED_FILE = re.compile(r"""^\s*include:\s*(["'])([^"'{]+)\1\s*$""", re.MULTILINE)
-_DEEPEST, _MOST_FOLDERS, _MOST_ENTRIES = 4, 500, 2000
-"""Limits on the search of a project, which may hold a data set of a million files."""
+# Limits on the search of a project, which may hold a data set of a million files.
+_DEEPEST = 4
+_MOST_FOLDERS = 500
+_MOST_ENTRIES = 2000
 
 
 class Place(NamedTuple):
@@ -94,13 +96,23 @@ def _tune_dirs_in(project: Path) -> Iterator[Path]:
                 continue  # another project
             if "sweep.json" in entries and Tree(folder).saved_config():
                 yield folder
-            if owner := records.read_if_whole(str(folder / ".snaketune.json"), Owner):
-                if Tree(tune_dir := (folder.resolve() / owner.tune_dir).resolve()).saved_config():
-                    inside = tune_dir.is_relative_to(root := project.resolve())
-                    yield project / tune_dir.relative_to(root) if inside else tune_dir
+            if ".snaketune.json" in entries and (owner := _owner_of_results(folder, project)):
+                yield owner
             skipped = ("trials", "shared", "old", "snapshots") if "draws" in entries else ()
             folders += [
                 (folder / name, depth + 1)
                 for name, entry in sorted(entries.items())
                 if depth < _DEEPEST and name[0] != "." and name not in skipped and entry.is_dir()
             ]
+
+
+def _owner_of_results(folder: Path, project: Path) -> Path | None:
+    """Return the tune folder of the sweep that writes its results to this folder."""
+    owner = records.read_if_whole(str(folder / ".snaketune.json"), Owner)
+    if not owner:
+        return None
+    tune_dir = (folder.resolve() / owner.tune_dir).resolve()
+    if not Tree(tune_dir).saved_config():
+        return None
+    root = project.resolve()
+    return project / tune_dir.relative_to(root) if tune_dir.is_relative_to(root) else tune_dir

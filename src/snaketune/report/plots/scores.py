@@ -20,7 +20,8 @@ class Scores:
 
     def __init__(self, view: View, index: int, best: Setting) -> None:
         objective = view.config.objective[index]
-        self.metric, self.sign = objective.metric, objective.sign
+        self.metric = objective.metric
+        self.sign = objective.sign
         self.unit = unit_of(view)
         self.settings = [setting for setting in view.ranking.settings if setting.losses]
         self.trials = [setting.first.number for setting in self.settings]
