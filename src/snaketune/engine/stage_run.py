@@ -17,7 +17,7 @@ from snaketune.policy.retries import MAY_BE_THE_NODE, STOPS_THE_SWEEP
 from snaketune.prepare.job_records import inputs_have_arrived, open_attempt
 from snaketune.prepare.script_checks import progress_warning
 from snaketune.store.records import Damaged
-from snaketune.store.trial import StoredTrial
+from snaketune.store.stages import StoredStages
 from snaketune.sweeps.sweep import Sweep
 
 LOOK_AGAIN = 0.1
@@ -31,7 +31,7 @@ _MOST_BAD_NODES = 2
 class StageRun:
     """It carries out what `next_action` says. A private stage is a run with one user."""
 
-    def __init__(self, stored: StoredTrial, stage: str, sweep: Sweep, may_start: bool) -> None:
+    def __init__(self, stored: StoredStages, stage: str, sweep: Sweep, may_start: bool) -> None:
         self.stored = stored
         self.stage = stage
         self.users: list[int] = []

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from snaketune.engine.stage_run import StageRun
 from snaketune.model.ends import Verdict
-from snaketune.store.trial import StoredTrial
+from snaketune.store.stages import StoredStages
 from snaketune.sweeps.sweep import Sweep
 
 UNNEEDED = Verdict("interrupted", "unneeded", "no trial needs it any more")
@@ -25,7 +25,7 @@ class StageRuns:
     def find(self, folder: str, stage: str) -> StageRun | None:
         return self._runs.get((folder, stage))
 
-    def take_up(self, stored: StoredTrial, stage: str, may_start: bool) -> StageRun:
+    def take_up(self, stored: StoredStages, stage: str, may_start: bool) -> StageRun:
         name = stored.folder.path, stage
         if name not in self._runs:
             self._runs[name] = StageRun(stored, stage, self._sweep, may_start)
@@ -37,9 +37,9 @@ class StageRuns:
     def halt_shared(self, why: Verdict, among: Iterable[tuple[str, str]] | None = None) -> None:
         """Halt those with these stages and keys, or all. `UNNEEDED` spares any that is needed."""
         shared = self._sweep.shared
-        named = [(stage, shared.find(stage, key)) for stage, key in among or ()]
-        for stage, stored in shared.every() if among is None else named:
-            if not stored or not (stored.state.live or self.find(stored.folder.path, stage)):
+        named = filter(None, (shared.find(stage, key) for stage, key in among or ()))
+        for run in shared.every() if among is None else named:
+            if not run.state.live and not self.find(run.folder.path, run.stage):
                 continue
-            if why != UNNEEDED or not self._sweep.needs(stage, stored.draw.hash):
-                self.take_up(stored, stage, may_start=False).halt(why)
+            if why != UNNEEDED or not self._sweep.needs(run.stage, run.key):
+                self.take_up(run, run.stage, may_start=False).halt(why)

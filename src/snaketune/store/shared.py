@@ -1,10 +1,10 @@
 """tune/shared/STAGE/KEY/: one run of a stage, for all the trials that agree on what it uses.
 
-It is stored as a trial whose last stage that is. A trial's record of it is a copy of its end.
+Its folder is laid out as a trial's. A trial's record of it is a copy of its end.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from snaketune.model.config import Config
 from snaketune.model.ends import End, Verdict
@@ -13,25 +13,44 @@ from snaketune.policy.position import Activity
 from snaketune.policy.sharing import as_used, keys_of
 from snaketune.store import links, records
 from snaketune.store.folder import KEPT, TrialFolder
+from snaketune.store.stages import StoredStages
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
+
+
+class SharedRun(StoredStages):
+    """Its `draw` holds its key, the parameters that it uses, and the first trial that needed it."""
+
+    def __init__(self, draw: Draw, folder: TrialFolder, stage: str, earlier: Sequence[str]) -> None:
+        super().__init__(draw, folder, [*earlier, stage])
+        self.stage = stage
+        self.key = draw.hash
+
+    @property
+    def label(self) -> str:
+        return self.key[:8]
+
+    @property
+    def mark(self) -> str:
+        """It differs after each attempt, and in a run that was deleted and made anew."""
+        return f"{self.draw.origin}.{self.state.next_number(self.stage) - 1}"
 
 
 class SharedRuns:
     def __init__(self, tree: Tree, config: Config) -> None:
         self._tree, self._config, self._stages = tree, config, list(config.stages.by_name)
 
-    def find(self, stage: str, key: str) -> StoredTrial | None:
+    def find(self, stage: str, key: str) -> SharedRun | None:
         folder = self._tree.shared_folder(stage, key)
         draw = records.read_if_whole(f"{folder.records}/draw.json", Draw)
         chain = self._stages[: self._stages.index(stage)] if stage in self._stages else []
-        return StoredTrial(draw, folder, [*chain, stage]) if draw else None
+        return SharedRun(draw, folder, stage, chain) if draw else None
 
-    def every(self) -> Iterator[tuple[str, StoredTrial]]:
+    def every(self) -> Iterator[SharedRun]:
         for stage in records.listing(self._tree.shared):
             for key in records.listing(f"{self._tree.shared}/{stage}"):
                 if run := self.find(stage, key):
-                    yield stage, run
+                    yield run
 
     def key_awaited_by(self, trial: StoredTrial) -> str | None:
         position = trial.state.position
@@ -39,7 +58,7 @@ class SharedRuns:
             return None
         return keys_of(trial.state, self._config.stages).get(position.stage)
 
-    def awaited_by(self, trial: StoredTrial) -> StoredTrial | None:
+    def awaited_by(self, trial: StoredTrial) -> SharedRun | None:
         key = self.key_awaited_by(trial)
         return self.find(trial.state.position.stage, key) if key else None
 
@@ -51,7 +70,7 @@ class SharedRuns:
             return activity._replace(span=activity.span._replace(cpu_seconds=0, gpu_seconds=0))
         return activity
 
-    def prepare(self, trial: StoredTrial, key: str) -> StoredTrial:
+    def prepare(self, trial: StoredTrial, key: str) -> SharedRun:
         """The run that `trial` waits for, made if need be, on the files that the trial has."""
         position, stages = trial.state.position, self._config.stages
         if not (run := self.find(position.stage, key)):
@@ -59,7 +78,7 @@ class SharedRuns:
             draw = Draw(trial.draw.number, key, params, os.urandom(4).hex())
             folder = self._tree.shared_folder(position.stage, key)
             self._tree.furnish(draw, self._config.params_format, folder)
-            run = StoredTrial(draw, folder, [*position.done, position.stage])
+            run = SharedRun(draw, folder, position.stage, list(position.done))
         for stage, end in position.done.items():
             known = run.state.position.done.get(stage)
             if not known or known.stands_for.source != end.stands_for.source:
@@ -71,7 +90,7 @@ class SharedRuns:
                 run.copy_end(stage, end._replace(times=times))
         return run
 
-    def use(self, run: StoredTrial, trial: StoredTrial) -> None:
+    def use(self, run: SharedRun, trial: StoredTrial) -> None:
         """Give the trial the run's files, and then its end."""
         stage, position = trial.state.position.stage, run.state.position
         last = position.done.get(stage) or position.ends[-1]
@@ -83,27 +102,27 @@ class SharedRuns:
             links.seal(run.folder.path, stage)
         files.write("claim", claim, replace=False)
         only = "" if last.outcome == "done" else f"{stage}."
-        self._mirror(stage, run.draw.hash, trial.folder, only)
+        self._mirror(stage, run.key, trial.folder, only)
         earlier: list[End] = []
         for attempt in (own for own in run.state.attempts[stage] if own.number < last.attempt):
             is_counted = f"{stage}.{attempt.number}.claim.json" in run.names
             earlier = [] if is_counted or not attempt.end else [*earlier, attempt.end]
         is_first = files.read_if_whole("claim", Claim) == claim
-        trial.copy_end(stage, as_used(last, earlier, run.draw.hash, mark_of(run, stage), is_first))
+        trial.copy_end(stage, as_used(last, earlier, run.key, run.mark, is_first))
 
     def asking(self, trial: StoredTrial, stage: str) -> str:
         """Return the `source` by which a trial's retry or redo is also one of its shared run."""
         key = keys_of(trial.state, self._config.stages).get(stage)
         run = self.find(stage, key) if key else None
         has_run = run and run.state.attempts[stage]
-        return mark_of(run, stage) if run and has_run else ""
+        return run.mark if run and has_run else ""
 
     def reopen_for(self, trial: StoredTrial, now: float) -> None:
         """Retry or redo the run as the trial's last record asks, unless another's has done so."""
         stage, asked = trial.state.position.stage, trial.state.position.ends[-1:]
         if asked and asked[0].stands_for.source and (run := self.awaited_by(trial)):
             state = run.state.position.state
-            if mark_of(run, stage) == asked[0].stands_for.source and (
+            if run.mark == asked[0].stands_for.source and (
                 state != "open" or asked[0].outcome == "redo"
             ):
                 # One that is done is retried because its results lack the objective.
@@ -114,7 +133,7 @@ class SharedRuns:
         """The first whose run has been redone or deleted since the trial used it."""
         for stage, end in trial.state.position.done.items():
             run = self.find(stage, end.stands_for.shared) if end.stands_for.shared else None
-            if end.stands_for.shared and not (run and mark_of(run, stage) == end.stands_for.source):
+            if end.stands_for.shared and not (run and run.mark == end.stands_for.source):
                 return stage
         return None
 
@@ -125,13 +144,8 @@ class SharedRuns:
         own_folders = [] if target.is_shared else private
         links.mirror(self._tree.shared_folder(stage, key).path, target.path, own_folders, only)
 
-    def _clear(self, trial: StoredTrial, stage: str) -> None:
+    def _clear(self, trial: StoredStages, stage: str) -> None:
         folder = trial.folder
         links.unlink_shared(folder.path, self._tree.shared)
         names = [name for name in records.listing(folder.path) if name not in KEPT]
         folder.move_aside(names, f"{stage}.{trial.state.next_number(stage) - 1}")
-
-
-def mark_of(run: StoredTrial, stage: str) -> str:
-    """Differs after each attempt, and in a run that was deleted and made anew."""
-    return f"{run.draw.origin}.{run.state.next_number(stage) - 1}"

@@ -14,6 +14,7 @@ from snaketune.policy.outcomes import Outcome, outcome_of
 from snaketune.store import locks
 from snaketune.store.folder import TrialFolder
 from snaketune.store.shared import SharedRuns
+from snaketune.store.stages import StoredStages
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 from snaketune.sweeps.finding import find_sweep
@@ -51,7 +52,7 @@ class View:
     def trial(self, outcome: Outcome) -> StoredTrial:
         return self.tree.trial(outcome.draw, list(self.config.stages.by_name))
 
-    def worker(self, outcome: Outcome) -> StoredTrial:
+    def worker(self, outcome: Outcome) -> StoredStages:
         """The trial, or the shared run that it waits for."""
         return SharedRuns(self.tree, self.config).awaited_by(trial := self.trial(outcome)) or trial
 
