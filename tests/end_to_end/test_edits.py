@@ -26,3 +26,10 @@ def test_a_second_space_with_no_trial_left_keeps_the_first_ones_best(project):
     said = project.run("--config", "space={method: adam}", code=1)
     assert "for_each" in said and "tune_dir" in said
     assert project.best() == before and "sgd" in project.snaketune("best")
+
+
+def test_a_retry_that_goes_on_from_an_older_commands_files_is_told_of(project):
+    project.configure("[ {params.x} = 1 ] || touch {trial_dir}/model.ckpt; exit 1").run(code=1)
+    project.configure(RESULT).snaketune("retry")
+    for _ in range(2):
+        assert "1 trial(s) ran another command in train" in project.run()

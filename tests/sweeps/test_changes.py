@@ -222,3 +222,12 @@ def test_finished_trials_keep_their_results_when_a_gated_stage_is_added(tmp_path
     assert len(cluster.scheduler.jobs) == 5 + 2
     cluster.restart()
     assert cluster.run() == ["done"] * 4 + ["pruned"]
+
+
+@pytest.mark.parametrize("uses", [None, ["x"]], ids=["own", "shared"])
+def test_an_adopted_job_of_an_older_command_is_told_of(tmp_path, uses):
+    cluster = FakeCluster(tmp_path, {"train": {"command": "old", "uses": uses}})
+    cluster.tick()
+    cluster.raw["stages"]["train"]["command"] = "new"
+    cluster.restart()
+    assert "2 trial(s) ran another command in train" in cluster.said[-1]

@@ -15,13 +15,13 @@ from snaketune.model.written import Stock
 from snaketune.policy.position import Attempt
 from snaketune.store import records, written
 from snaketune.store.folder import KEPT, AttemptFiles, results_among
-from snaketune.store.trial import StoredTrial
+from snaketune.store.stages import StoredStages
 
 _MOST_COPIED_BYTES = 64_000_000
 _MOST_NAMED = 3
 
 
-def clear_the_way(trial: StoredTrial, stages: Stages) -> str | None:
+def clear_the_way(trial: StoredStages, stages: Stages) -> str | None:
     """Move aside what the new attempt must not find. Return a warning if that is not enough."""
     position, folder = trial.state.position, trial.folder
     stage, ran = position.stage, with_jobs(trial, position.round)
@@ -53,18 +53,18 @@ def keep_results(files: AttemptFiles, stock: Stock) -> None:
                 records.write_file(_copy_of(files, name), file.read())
 
 
-def with_jobs(trial: StoredTrial, attempts: Iterable[Attempt]) -> list[Attempt]:
+def with_jobs(trial: StoredStages, attempts: Iterable[Attempt]) -> list[Attempt]:
     """Return those that had a job. The others are only records, such as that of a redo."""
     names = set(trial.names)
     return [own for own in attempts if f"{own.stage}.{own.number}.job.json" in names]
 
 
-def last_job(trial: StoredTrial, stage: str) -> JobRecord | None:
+def last_job(trial: StoredStages, stage: str) -> JobRecord | None:
     jobs = (_job_of(trial, attempt) for attempt in reversed(trial.state.attempts[stage]))
     return next(filter(None, jobs), None)
 
 
-def _void_attempts(trial: StoredTrial, built_on: int | None) -> list[Attempt]:
+def _void_attempts(trial: StoredStages, built_on: int | None) -> list[Attempt]:
     """Return those that started on what stands now and no longer count, the earliest first.
 
     With `built_on`, the open stage goes on from that attempt, so only later stages' are void.
@@ -81,7 +81,7 @@ def _void_attempts(trial: StoredTrial, built_on: int | None) -> list[Attempt]:
     return [attempt for *_, attempt in sorted(void)]
 
 
-def _undo(trial: StoredTrial, attempts: Sequence[Attempt]) -> list[str]:
+def _undo(trial: StoredStages, attempts: Sequence[Attempt]) -> list[str]:
     """Go back to the stock of the first of them. Return what could not be put back."""
     for place, attempt in enumerate(attempts):
         job = _job_of(trial, attempt)
@@ -93,7 +93,7 @@ def _undo(trial: StoredTrial, attempts: Sequence[Attempt]) -> list[str]:
     return []
 
 
-def _drop_results(trial: StoredTrial, ran: Sequence[Attempt]) -> list[str]:
+def _drop_results(trial: StoredStages, ran: Sequence[Attempt]) -> list[str]:
     """Before a retry: a failed try's results file and flag go, and an earlier stage's stay."""
     folder = trial.folder
     present = results_among(records.listing(folder.path))
@@ -109,7 +109,7 @@ def _drop_results(trial: StoredTrial, ran: Sequence[Attempt]) -> list[str]:
     return _put_back(trial, ran[0], job.stock, results_among(_changed_by(trial, ran)))
 
 
-def _changed_by(trial: StoredTrial, attempts: Iterable[Attempt]) -> set[str]:
+def _changed_by(trial: StoredStages, attempts: Iterable[Attempt]) -> set[str]:
     changed: set[str] = set()
     for attempt in attempts:
         wrote = attempt.end.wrote if attempt.end else None
@@ -120,7 +120,7 @@ def _changed_by(trial: StoredTrial, attempts: Iterable[Attempt]) -> set[str]:
 
 
 def _put_back(
-    trial: StoredTrial, first: Attempt, stock: Stock, changed: Iterable[str]
+    trial: StoredStages, first: Attempt, stock: Stock, changed: Iterable[str]
 ) -> list[str]:
     """Make these entries what they were before `first`. Return those where that cannot be."""
     folder, label = trial.folder, _label(trial)
@@ -155,7 +155,7 @@ def _put_back(
     return lost
 
 
-def _warning(trial: StoredTrial, lost: Sequence[str]) -> str:
+def _warning(trial: StoredStages, lost: Sequence[str]) -> str:
     position, by_stage = trial.state.position, written.by_standing_stage(trial.state)
     makers = {stage for path in lost for stage in written.writers_of(path, by_stage)}
     first = next(iter(position.done), position.stage)
@@ -171,7 +171,7 @@ def _warning(trial: StoredTrial, lost: Sequence[str]) -> str:
     )
 
 
-def _lacks_stock(trial: StoredTrial, stages: Iterable[str]) -> bool:
+def _lacks_stock(trial: StoredStages, stages: Iterable[str]) -> bool:
     """Return whether the first of them to have run was imported, or run by an older release."""
     for stage in stages:
         for attempt in reversed(trial.state.attempts[stage]):
@@ -183,7 +183,7 @@ def _lacks_stock(trial: StoredTrial, stages: Iterable[str]) -> bool:
     return False
 
 
-def _guessed(trial: StoredTrial, stages: Stages, again: Sequence[str], is_redo: bool) -> list[str]:
+def _guessed(trial: StoredStages, stages: Stages, again: Sequence[str], is_redo: bool) -> list[str]:
     """Return what these stages seem to have left, by the names at the top of the folder."""
     stage, names = trial.state.position.stage, records.listing(trial.folder.path)
     if is_redo and stage == next(iter(stages.by_name)):
@@ -194,7 +194,7 @@ def _guessed(trial: StoredTrial, stages: Stages, again: Sequence[str], is_redo: 
     return _unclaimed(trial, old)
 
 
-def _unclaimed(trial: StoredTrial, names: Iterable[str]) -> list[str]:
+def _unclaimed(trial: StoredStages, names: Iterable[str]) -> list[str]:
     by_stage = written.by_standing_stage(trial.state)
     return [name for name in names if not written.writers_of(name, by_stage)]
 
@@ -203,10 +203,10 @@ def _copy_of(files: AttemptFiles, name: str) -> str:
     return files.kept(f"{name}.before")
 
 
-def _job_of(trial: StoredTrial, attempt: Attempt) -> JobRecord | None:
+def _job_of(trial: StoredStages, attempt: Attempt) -> JobRecord | None:
     return trial.folder.attempt(attempt.stage, attempt.number).job_if_whole()
 
 
-def _label(trial: StoredTrial) -> str:
+def _label(trial: StoredStages) -> str:
     stage = trial.state.position.stage
     return f"{stage}.{trial.state.attempts[stage][-1].number}"

@@ -34,7 +34,7 @@ from snaketune.stderr import say
 from snaketune.store import links, records, source_files
 from snaketune.store.copies import place_of
 from snaketune.store.folder import KEPT, TrialFolder, results_among
-from snaketune.store.trial import StoredTrial
+from snaketune.store.stages import StoredStages
 from snaketune.store.written import stamp_of, take_stock
 
 
@@ -60,7 +60,7 @@ class JobSetting(NamedTuple):
     say: Callable[[str], None] = say
 
 
-def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
+def inputs_have_arrived(trial: StoredStages, config: Config) -> bool:
     """Whether this host sees what the stage before left for a fan-out."""
     position, folder = trial.state.position, trial.folder
     spec = config.stages.fan_outs.get(position.stage)
@@ -71,7 +71,7 @@ def inputs_have_arrived(trial: StoredTrial, config: Config) -> bool:
 
 
 def open_attempt(
-    trial: StoredTrial, config: Config, setting: JobSetting, now: float
+    trial: StoredStages, config: Config, setting: JobSetting, now: float
 ) -> JobRecord | None:
     """Return the job to submit, or None if there is none for now."""
     if setting.code is None:
@@ -99,7 +99,7 @@ def open_attempt(
         stage=stage,
         attempt=trial.state.next_number(stage),
         upstream=position.upstream,
-        name=f"{config.name}-{stage}-{trial.draw.number}",
+        name=f"{config.name}-{stage}-{trial.label}",
         token=new_token(),
         place=place_of(folder),
         submitted=now,
@@ -143,7 +143,7 @@ def open_attempt(
     return job if files.write("job", job, replace=False) else None
 
 
-def _stock(trial: StoredTrial) -> Stock | None:
+def _stock(trial: StoredStages) -> Stock | None:
     """Return what the folder holds, unless the stage goes on from an attempt that took no stock."""
     earlier = with_jobs(trial, trial.state.position.round)
     if earlier:
@@ -155,7 +155,7 @@ def _stock(trial: StoredTrial) -> Stock | None:
 
 
 def _as_one_task(
-    job: JobRecord, spec: Metric, trial: StoredTrial, config: Config, this: Try
+    job: JobRecord, spec: Metric, trial: StoredStages, config: Config, this: Try
 ) -> JobRecord:
     stage, folder, stages = job.stage, trial.folder, config.stages
     given = _sources(spec, trial, config, this)
@@ -181,14 +181,14 @@ def _as_one_task(
     return job._replace(stock=stock, outputs=outputs, neighbours=neighbours)
 
 
-def _has_objective(trial: StoredTrial, config: Config) -> bool:
+def _has_objective(trial: StoredStages, config: Config) -> bool:
     ends = trial.state.position.done.values()
     given = {name for end in ends for name in end.measured.metrics or ()}
     return all(objective.metric in given for objective in config.objective)
 
 
 def _sources(
-    spec: Metric, trial: StoredTrial, config: Config, this: Try
+    spec: Metric, trial: StoredStages, config: Config, this: Try
 ) -> dict[str, dict[str, Any]]:
     """With the names that a table's header is known by, the objective first."""
     names = [own.metric for own in config.objective] + [own.metric for own in config.constraints]
@@ -249,14 +249,14 @@ def _as_shards(
     return job._replace(tasks=counts.total, bell=None) if job.is_native else job
 
 
-def _shared_runs(trial: StoredTrial) -> str:
+def _shared_runs(trial: StoredStages) -> str:
     """Return the folder of shared runs, from the trial's, if the trial builds on one."""
     if not any(end.stands_for.shared for end in trial.state.position.done.values()):
         return ""
     return "../.." if trial.folder.is_shared else "../../shared"
 
 
-def _found(trial: StoredTrial, config: Config) -> list[str]:
+def _found(trial: StoredStages, config: Config) -> list[str]:
     position = trial.state.position
     if not position.done or (config.stages.is_classic and not trial.folder.is_shared):
         return []

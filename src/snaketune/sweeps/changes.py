@@ -1,7 +1,7 @@
 """Tells where today's config and the trials on disk have parted ways."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from snaketune.config import load
 from snaketune.config.load import Loaded
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
+from snaketune.model.ends import Ran
 from snaketune.model.records import KILLED, SavedConfig
 from snaketune.model.stages import difference
 from snaketune.policy.plan import Start
@@ -57,20 +58,24 @@ class Changes:
     def see(self, trial: Trial, start: Start | None, is_forced: bool) -> None:
         position = trial.position
         if start and not start.redo and not position.round:
-            if not is_forced and trial.attempts[start.stage]:
-                self._reruns[start.stage] += self._is_reordered
-            elif not is_forced:
-                self._reruns[start.stage] += any(map(trial.attempts.get, self._renamed))
+            if not is_forced and self._is_sent_back(trial, start.stage):
+                self._reruns[start.stage] += 1
             if self._last and position.done.keys() >= self._last.stages.by_name.keys():
                 self._extended.append(trial.draw.number)
         for stage, end in position.done.items():
             if start and start.redo and start.stage == stage:
                 break
-            self._passed_over[stage] += not end.attempt
-            if end.times.submitted or end.stands_for.shared:
-                ran = _completed(end.ran.command, self._fingerprints.get(stage, ""))
-                if how := ran and difference(ran, self._config.fingerprints[stage]):
-                    self._edits[stage, how] += 1
+            if not end.attempt:
+                self._passed_over[stage] += 1
+
+    def see_versions(self, stage: str, versions: Iterable[Ran]) -> None:
+        """Count a trial whose work in this stage comes from these versions, if one is outdated."""
+        unsaid = self._fingerprints.get(stage, "")
+        for version in versions:
+            fingerprint = _completed(version.command, unsaid)
+            if how := fingerprint and difference(fingerprint, self._config.fingerprints[stage]):
+                self._edits[stage, how] += 1
+                return
 
     def refuse_reruns(self) -> None:
         """Refuse to send trials back to a stage only because the stages have moved."""
@@ -142,6 +147,11 @@ class Changes:
                 "stopped early, and they stay pruned. One of them may be the best now. "
                 f"'snaketune retry {numbers}' runs them to their end."
             )
+
+    def _is_sent_back(self, trial: Trial, stage: str) -> bool:
+        if trial.attempts[stage]:
+            return self._is_reordered
+        return any(trial.attempts.get(name) for name in self._renamed)
 
     def _added_stages(self) -> list[str]:
         before = self._last.stages.by_name if self._last else ()

@@ -1,7 +1,7 @@
 """Reads a sweep from its files, and works out what is left to do."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from snaketune.sweeps.cleaning import refuse_cleaned
 from snaketune.sweeps.importing import refuse_unimported
 from snaketune.sweeps.prospects import refuse_a_run_with_no_answer, tell_of_prospects
 from snaketune.sweeps.sweep import Sweep
+from snaketune.sweeps.versions import Versions
 
 
 class Plan(NamedTuple):
@@ -54,6 +55,7 @@ def open_sweep(
         repair.restore_draws(tree, scan, config, say)
     starts: dict[int, Start] = {}
     used_inputs = Counter[tuple[str, str, str]]()
+    versions = Versions(sweep.shared)
     pending = tree.pending_redo().trials
     index_lines, placed = [], []
     for number, draw in scan.draws.items():
@@ -66,7 +68,9 @@ def open_sweep(
         elif say and (stamp := trial.shelve()):
             index_lines.append(line_of(trial.state, stamp))
         changes.see(trial.state, start, is_forced=bool(start and start.stage in forced))
-        used_inputs.update(_used_inputs(trial.state.position, start))
+        for stage, ran in versions.of(trial, start):
+            changes.see_versions(stage, ran)
+            used_inputs.update({(stage, *pair) for one in ran for pair in one.used.items()})
         placed += [(end, number, stage) for stage, end in _evidence(trial.state.position)]
     changes.refuse_reruns()
     refuse_cleaned((sweep.trial(scan.draws[n]), start.stage) for n, start in starts.items())
@@ -141,14 +145,6 @@ def _drop_outdated_sets(sweep: Sweep) -> None:
     for request, keys in sweep.steering.outdated.items():
         sweep.say(f"The config's own {', '.join(keys)} has changed, and replaces 'snaketune set'.")
         sweep.tree.requests.send(Request("undo", values=dict.fromkeys(keys), request=request))
-
-
-def _used_inputs(position: Position, start: Start | None) -> Iterator[tuple[str, str, str]]:
-    """Yield the stage, path and fingerprint of each input that a standing stage has used."""
-    for stage, end in position.done.items():
-        if start and start.redo and start.stage == stage:
-            return
-        yield from ((stage, *pair) for pair in end.ran.used.items())
 
 
 def _evidence(position: Position) -> list[tuple[str, End]]:

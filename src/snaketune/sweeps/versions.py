@@ -1,0 +1,68 @@
+"""Which versions of a stage, and of its inputs, a trial's standing work comes from."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from snaketune.model.ends import End, Ran
+from snaketune.policy.plan import Start
+from snaketune.policy.position import Attempt
+from snaketune.store.shared import SharedRuns
+from snaketune.store.stages import StoredStages
+from snaketune.store.trial import StoredTrial
+
+
+class Versions:
+    def __init__(self, shared: SharedRuns) -> None:
+        self._shared = shared
+        self._of_shared_runs: dict[tuple[str, str], list[Ran]] = {}
+
+    def of(self, trial: StoredTrial, start: Start | None) -> Iterator[tuple[str, list[Ran]]]:
+        """Yield each stage that this run builds on or goes on with, and what its attempts ran."""
+        position = trial.state.position
+        for stage, end in position.done.items():
+            if start and start.redo and start.stage == stage:
+                return
+            if end.stands_for.shared:
+                yield stage, [end.ran, *self._of_shared_run(stage, end.stands_for.shared)]
+            elif end.times.submitted:
+                yield stage, _versions(trial, stage)
+        if start and not start.redo:
+            key = self._shared.key_awaited_by(trial)
+            stage = position.stage
+            yield stage, self._of_shared_run(stage, key) if key else _versions(trial, stage)
+
+    def _of_shared_run(self, stage: str, key: str) -> list[Ran]:
+        if (stage, key) not in self._of_shared_runs:
+            run = self._shared.find(stage, key)
+            self._of_shared_runs[stage, key] = _versions(run, stage) if run else []
+        return self._of_shared_runs[stage, key]
+
+
+def _versions(stored: StoredStages, stage: str) -> list[Ran]:
+    """A retry resumes from a checkpoint and keeps finished flows, so earlier attempts count too."""
+    upstream = stored.state.position.upstream
+
+    def stands(attempt: Attempt) -> bool:
+        if not attempt.end:
+            return True
+        built_on = (attempt.end.upstream or {}).items()
+        is_current = all(upstream.get(name, number) == number for name, number in built_on)
+        return is_current and attempt.end.outcome != "redo"
+
+    found = []
+    for attempt in takewhile(stands, reversed(stored.state.attempts[stage])):
+        if attempt.end and _left_work(attempt.end):
+            found.append(attempt.end.ran)
+        elif not attempt.end and (
+            job := stored.folder.attempt(stage, attempt.number).job_if_whole()
+        ):
+            found.append(Ran(*job.version))
+    return found
+
+
+def _left_work(end: End) -> bool:
+    if end.outcome in ("done", "continued"):
+        return True
+    if end.measured.flows:
+        return end.measured.flows.succeeded > 0
+    return bool(end.wrote and (end.wrote.made or end.wrote.changed))
