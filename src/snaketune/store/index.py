@@ -3,9 +3,10 @@
 It is only a copy. A line counts while the time of its trial's records/ folder is the one it names.
 """
 
+import gc
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from snaketune.model.ends import End
@@ -32,11 +33,12 @@ class Index:
 
     def read(self) -> dict[int, Entry]:
         entries: dict[int, Entry] = {}
-        for line in self._lines():
-            # A line that is damaged, or cut short by a kill, leaves its trial to its own records.
-            with suppress(ValueError, TypeError, RecursionError):
-                entry = _entry_of(line)
-                entries[entry.draw.number] = entry
+        with _collector_paused():
+            for line in self._lines():
+                # One that is damaged, or cut short by a kill, leaves its trial to its own records.
+                with suppress(ValueError, TypeError, RecursionError):
+                    entry = _entry_of(line)
+                    entries[entry.draw.number] = entry
         return entries
 
     def append(self, lines: Sequence[bytes]) -> None:
@@ -52,6 +54,18 @@ class Index:
     def _lines(self) -> Iterator[bytes]:
         with suppress(OSError), open(self.path, "rb", buffering=1 << 20) as file:
             yield from file
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Entries hold no cycles, and the garbage collector would search them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _entry_of(line: bytes) -> Entry:
