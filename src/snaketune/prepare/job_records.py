@@ -12,6 +12,7 @@ from snaketune.faults import patiently
 from snaketune.model.config import Config
 from snaketune.model.ends import TaskEnd
 from snaketune.model.job_parts import Allowance, Folders, Hardware, Neighbours, Outputs, Version
+from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import JobRecord
 from snaketune.model.resources import Resources
 from snaketune.model.searching import pruned_by
@@ -245,7 +246,7 @@ def _as_shards(
         return job
     record_what_runs(spec, job.stage, folder, counts.total, len(shards))
     for task, todo in enumerate(shards):
-        files.write(f"todo-{task}", todo)
+        files.write(TaskRecord.TODO.of(task), todo)
     return job._replace(tasks=counts.total, bell=None) if job.is_native else job
 
 
