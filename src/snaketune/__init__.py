@@ -29,12 +29,13 @@ def read_config(path: "str | PathLike[str]") -> "dict[str, Any]":
     """A config file, read as snaketune reads its own, for the `config:` of a module."""
     from pathlib import Path
 
-    from snaketune.config.load import ConfigFile, digest_of, read
+    from snaketune.config.load import ConfigFile, Origin, digest_of, read
 
-    document = read([Path(path).expanduser()])
+    files = [Path(path).expanduser()]
+    document = read(files)
     config = ConfigFile(document.data)
     config.places = document.places
-    config.file_digest = digest_of(document.data)
+    config.origin = Origin(files, digest_of(document.data))
     return config
 
 

@@ -14,6 +14,7 @@ def test_nothing_is_cleaned_while_the_config_differs_from_the_one_that_ran(proje
     project.configure(TRAIN).run()
     project.configure(TRAIN, objective={"metric": "loss", "mode": "max"})
     assert "in objective" in project.snaketune(*CLEAN, code=1)
+    assert "in objective" in project.snaketune(*CLEAN, "--directory", "tune", code=1)
     assert checkpoints(project) == [True, True]
     project.run("--config", "name=other")  # an override is no edit
     project.snaketune(*CLEAN)

@@ -23,26 +23,34 @@ DEFAULT_FILE = Path("config/config.yaml")
 _MOST_FAULTS = 8
 
 
+class Origin(NamedTuple):
+    """The files that a config came from."""
+
+    files: Sequence[Path] = ()
+    digest: str = ""
+    """Of what they said, before any override."""
+
+
 class Loaded(NamedTuple):
     config: Config
     raw: dict[str, Any]
     """The merged YAML, from which `validate` makes the same config again."""
     hints: list[str]
-    file_digest: str = ""
-    """Of what the config files said, before any override."""
+    origin: Origin = Origin()
 
 
 class ConfigFile(dict[str, Any]):
     """What `snaketune.read_config` returns: a dict that knows where its keys stood."""
 
     places: Mapping[KeyPath, str]
-    file_digest: str
+    origin: Origin
 
 
 def load(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> Loaded:
     """`files` replace the default file; `overrides` are `key=YAML`, as `--config` takes them."""
     loaded = _loaded(*read(files, overrides))
-    return loaded._replace(file_digest=digest_of(read(files).data if overrides else loaded.raw))
+    digest = digest_of(read(files).data if overrides else loaded.raw)
+    return loaded._replace(origin=Origin(files or [DEFAULT_FILE], digest))
 
 
 def digest_of(raw: Mapping[str, Any]) -> str:
@@ -56,7 +64,7 @@ def from_mapping(given: Mapping[str, Any]) -> Loaded:
     except (TypeError, ValueError) as error:
         raise SnaketuneError(f"config: {error}. Use numbers, text, lists and mappings.") from None
     loaded = _loaded(raw, getattr(given, "places", {}))
-    return loaded._replace(file_digest=getattr(given, "file_digest", ""))
+    return loaded._replace(origin=getattr(given, "origin", Origin()))
 
 
 def _loaded(raw: dict[str, Any], places: Mapping[KeyPath, str]) -> Loaded:

@@ -88,8 +88,10 @@ class SavedConfig(NamedTuple):
     """By stage, the digest of the command for those ends that have none."""
     finished_before: Mapping[str, Sequence[int]] = {}
     """By stage, the trials that had finished when it was added to the end of the config."""
+    files: Sequence[str] = ()
+    """The config files, from the tune folder."""
     file_digest: str = ""
-    """Of what the config files said, before any override."""
+    """Of what they said, before any override."""
 
 
 class Redo(NamedTuple):

@@ -62,8 +62,8 @@ class Invocation:
                 != getattr(loaded.config, key)
             }
             if moved:
-                digest = loaded.file_digest
-                loaded = load.from_mapping({**loaded.raw, **moved})._replace(file_digest=digest)
+                origin = loaded.origin
+                loaded = load.from_mapping({**loaded.raw, **moved})._replace(origin=origin)
             for other in self.sweeps.values():
                 if other.loaded.raw == loaded.raw:
                     return other

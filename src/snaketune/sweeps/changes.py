@@ -1,5 +1,6 @@
 """Tells where today's config and the trials on disk have parted ways."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -92,8 +93,10 @@ class Changes:
         finished_before = dict(self._saved.finished_before)
         for stage in self._added_stages() if self._extended else ():
             finished_before[stage] = self._extended
-        loaded = self._loaded
-        return SavedConfig(loaded.raw, self._fingerprints, finished_before, loaded.file_digest)
+        raw = self._loaded.raw
+        origin = self._loaded.origin
+        files = [os.path.relpath(file, self._config.tune_dir) for file in origin.files]
+        return SavedConfig(raw, self._fingerprints, finished_before, files, origin.digest)
 
     def tell(self, sweep: Sweep, say: Callable[[str], None]) -> None:
         self._tell_of_the_objective(sweep, say)
@@ -171,7 +174,9 @@ def refuse_an_edited_config(tree: Tree, project: Path, config_files: Sequence[Pa
     """Refuse to delete by the ranking of a config that the user has since corrected."""
     files = [project] if project.is_file() else config_files or [project / load.DEFAULT_FILE]
     saved = tree.saved()
-    if not saved or not all(file.exists() for file in files):
+    if saved and not files[0].exists():  # the command names a tune folder
+        files = [Path(os.path.normpath(f"{tree.path}/{file}")) for file in saved.files]
+    if not saved or not files or not all(file.exists() for file in files):
         return
     written = load.read(files).data
     if load.digest_of(written) == saved.file_digest:
