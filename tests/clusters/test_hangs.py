@@ -158,3 +158,17 @@ def test_requests_are_answered_while_git_hangs(project, wrap):
     project.snaketune("unpause")
     project.finish(driver)
     assert {project.record(number, "train.1.end")["code"] for number in range(30)} == {commit}
+
+
+@pytest.mark.cluster("slurm")
+def test_ctrl_c_cancels_a_users_own_rule_whose_submission_hangs(project, wrap):
+    wrap("sbatch", f'{IS_A_TEST} && exec $REAL "$@"\n$REAL "$@" >/dev/null\n{HANG}')
+    with open(project / "Snakefile", "a") as file:
+        file.write('\nrule endless:\n    output: "never"\n    shell: "sleep 300"\n')
+    driver = project.configure(RESULT).start("never", *project.profile("slurm"))
+    command = hanging_process(project)
+    assert queued("slurm", "endless")
+    driver.send_signal(signal.SIGINT)
+    driver.wait(120)
+    assert not is_alive(command)
+    until(lambda: not queued("slurm", "endless"), seconds=30)
