@@ -83,6 +83,7 @@ class User:
         self.has_killed = False
         self.has_cleaned = False
         self.has_tampered = False
+        self.has_deleted_shared = False
 
     def play(self, history):
         """Yield each run and each cleaning as it ends."""
@@ -98,7 +99,8 @@ class User:
     def may_be_refused(self):
         """Whether files that a stage needs may be gone or changed, through the user's own doing."""
         cleans = any(version.keep_top is not None for version in self.versions)
-        return cleans or self.has_cleaned or self.has_tampered or bool(self.from_a_table)
+        meddled = self.has_cleaned or self.has_tampered or self.has_deleted_shared
+        return cleans or meddled or bool(self.from_a_table)
 
     # Running.
 
@@ -108,9 +110,7 @@ class User:
     def force(self, stage):
         if stage not in self.sweep.stages:
             return self.run()
-        self.log.ask_again(lambda work: work.is_from(stage))
-        self.finished.clear()
-        run = self.run("--forcerun", stage)
+        run = self.run(*self._forcing(stage))
         if stage == self.sweep.stages[0] and not run.was_refused:
             self.has_tampered = False
         return run
@@ -165,6 +165,17 @@ class User:
 
         return self._drive((), release_once_adopted)
 
+    def cut_short(self, events, forced):
+        """Kill the driver wherever it is once the stages have logged so much, and run again."""
+        arguments = self._forcing(forced) if forced in self.sweep.stages else ()
+        enough = len(self.log.read()) + events
+        driver = self._start("snakemake", "--cores", "4", *arguments)
+        driver.wait(or_until=lambda: len(self.log.read()) >= enough)
+        driver.signal(signal.SIGKILL)
+        driver.wait()
+        self.drawn |= self.status().keys()
+        return self.run()
+
     # Editing.
 
     def edit(self, changes):
@@ -189,6 +200,13 @@ class User:
             self.log.ask_again(lambda work: work.serves(trial) and work.is_from("train"))
             self.finished.discard(trial)
             (self.folder_of(row) / "training_done").unlink(missing_ok=True)
+
+    def delete_shared(self, stage):
+        """Free the disk of a shared stage's runs."""
+        if (folder := self.tune / "shared" / stage).exists():
+            remove(folder)
+            self.log.ask_again(lambda work: work.is_from(stage))
+            self.has_deleted_shared = True
 
     def tamper(self):
         """Change the data of a shared `prepare`, as only root can by accident."""
@@ -336,6 +354,11 @@ class User:
         table, best = observations.read_table(table_file), observations.read_json(best_file)
         did_work = len(self.log.read()) > events
         return Run(sweep, driver.code, driver.output, before, table, best_before, best, did_work)
+
+    def _forcing(self, stage):
+        self.log.ask_again(lambda work: work.is_from(stage))
+        self.finished.clear()
+        return "--forcerun", stage
 
     def _hold(self, stage, a):
         self._events_before_hold = len(self.log.read())

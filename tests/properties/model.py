@@ -113,14 +113,17 @@ def means(sweep, ended):
     return found
 
 
+def is_feasible(sweep, found):
+    return (sweep.size_above or -math.inf) <= found["size"] <= (sweep.size_below or math.inf)
+
+
 def ranked(sweep, ended):
     """Return the losses of each feasible setting: one for each objective, and less is better."""
-    low, high = sweep.size_above or -math.inf, sweep.size_below or math.inf
     sign = 1 if sweep.mode == "min" else -1
     return {
         group: (sign * mean["loss"], mean["size"])[: 1 + sweep.two_objectives]
         for group, mean in means(sweep, ended).items()
-        if low <= mean["size"] <= high
+        if is_feasible(sweep, mean)
     }
 
 

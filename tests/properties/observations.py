@@ -97,6 +97,10 @@ def mentions_failed_seeds(text, failed, repeats):
     return f"{failed} of {repeats} failed" in text
 
 
+def mentions_broken_constraint(text, number):
+    return f"(trial {number}) breaks" in text
+
+
 def best_named(text):
     """Return the trial numbers after "Best", as the console, `status` and `best` print them."""
     found = re.findall(rf"Best(?: so far| by loss)?:\s+{TRIAL_NUMBERS}(?!\d)", text)

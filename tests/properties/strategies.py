@@ -122,13 +122,15 @@ def _savings(draw, sweep, percent):
 def _entangle(draw, sweep):
     """Switch on features that touch the same files or verdicts, and seldom meet by chance."""
     best_a = min(sweep.a, key=lambda a: (a + sweep.landscape) % 3 * (-1 if sweep.rising else 1))
+    healthy = Sweep(landscape=sweep.landscape, rising=sweep.rising)
+    best_size = model.metrics(healthy, model.Trial(best_a, draw(one_of(*sweep.b))))["size"]
     rule = sweep.prune or "median"
     shared_prepare = {"prepare": True, "shared": sweep.shared or 1, "checkpoint": "model.ckpt"}
     has_log = {"results": draw(one_of("regex", "csv", "jsonl")), "score_reads_results": False}
     last_stages = {"score": sweep.score or "file", "audit_by_regex": False}
     knots = [
         {"repeats": 3, "always_fails": "seed", "unlucky": best_a, "nan_from": ""},
-        {"repeats": 2, "size_below": draw(one_of(*SIZE_LIMITS)) + 3, "size_above": None},
+        {"repeats": 2, "size_below": best_size + 4, "size_above": None},
         {"prune": rule, "curve": "sparse", "b": [1, 2], "a": [1, 2, 3]},
         has_log | {"take": "best", "curve": "dips", "crash_in": "train", "unlucky": best_a},
         last_stages | {"audit": "bytes", "nan_from": "score", "unlucky": best_a},
@@ -301,6 +303,11 @@ def _delete_flag(draw, sweep):
     return [["delete_flag"], ["run"]]
 
 
+def _delete_shared(draw, sweep):
+    then = _edit_and_run(draw, sweep) if draw(chance(50)) else [["force", sweep.stages[-1]]]
+    return [["delete_shared", draw(one_of(*sweep.shared_stages))], *then]
+
+
 def _request(draw, sweep):
     add = ["add", *draw(one_of(*model.settings(sweep)))]
     sets = (["set", "parallel", 2], ["set", "trials", 6], ["set", "stop.patience", 9])
@@ -332,6 +339,15 @@ def _run_and_interrupt(draw, sweep):
     ]
 
 
+def _cut_short(draw, sweep):
+    return [["cut_short", draw(one_of(1, 2, 4, 7, 12)), ""]]
+
+
+def _force_and_cut_short(draw, sweep):
+    edit, (_, stage) = _edit_and_force(draw, sweep)
+    return [edit, ["cut_short", draw(one_of(1, 2, 4, 7)), stage]]
+
+
 def _run_in_parts(draw, sweep):
     return [["run_until", draw(one_of(*sweep.stages))], *_edit_and_run(draw, sweep)]
 
@@ -346,12 +362,13 @@ def _start_again(draw, sweep):
     return [more, *draw(one_of(_run_and_act, _run_and_interrupt))(draw, sweep)]
 
 
-OPENINGS = (*[_run] * 5, *[_run_and_act, _run_and_interrupt] * 2, _run_in_parts)
+OPENINGS = (*[_run] * 5, *[_run_and_act, _run_and_interrupt] * 2, _run_in_parts, _cut_short)
 SEQUELS = (
     *[_edit_and_run] * 5,
     *[_edit_and_force, _put_away] * 3,
     *[_clean] * 2,
     _force,
+    _force_and_cut_short,
     _delete_flag,
     _steer,
     _start_again,
@@ -363,7 +380,8 @@ def _sequels(sweep):
     return [
         *SEQUELS,
         *[_retry] * 3 * bool(may_fail),
-        *[_tamper] * 3 * ("prepare" in sweep.shared_stages),
+        *[_tamper] * 2 * ("prepare" in sweep.shared_stages),
+        *[_delete_shared] * 2 * bool(sweep.shared_stages),
     ]
 
 

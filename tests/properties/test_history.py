@@ -15,6 +15,7 @@ from properties.actions import Cleaning
 from properties.faults import Fault
 
 EXAMPLES = strategies.histories()
+HARMLESS = {*project.RESOURCES, "retries", "shards", "only_if", "race", "progress"}
 
 
 @faults.slice_of(7)
@@ -35,7 +36,9 @@ def check(user, history):
         yield from wrong_states(user, event)
         yield from wrong_draws(user, event)
         yield from faults.wrong_ranking(event)
-        yield from dangling_links(user, event)
+        yield from false_alarms(user, event)
+        if not user.has_deleted_shared:
+            yield from dangling_links(user, event)
         user.finished = {trial for trial, row in event.table.items() if row.status == "done"}
 
 
@@ -78,6 +81,20 @@ def wrong_numbers(user, run):
             if not any(faults.are_close(row.metrics, metrics) for metrics in acceptable):
                 fresh = model.metrics(run.sweep, trial) or "a failure"
                 yield Fault("wrong number", f"{trial} has {row.metrics}, not {fresh}")
+
+
+def false_alarms(user, run):
+    """A warning excuses old numbers, so one must not come when nothing that matters has changed."""
+
+    def definition(sweep, stage):
+        config = project.config_of(sweep)
+        keys = config["stages"].get(stage, {}).items()
+        taken_by = sweep.take == "best" and sweep.mode
+        return {k: v for k, v in keys if k not in HARMLESS}, config.get("params_base"), taken_by
+
+    for stage in observations.stages_told_of(run.output):
+        if all(definition(old, stage) == definition(run.sweep, stage) for old in user.versions):
+            yield Fault("a warning of an edit that was not made", run.output[:600])
 
 
 def wrong_states(user, run):

@@ -34,6 +34,7 @@ def check(user, history):
     yield from differences_in_data(user, run)
     yield from differences_in_words(run, best, texts, page)
     yield from unmentioned_failures(run, best, texts)
+    yield from unmentioned_violations(run, best, texts["best"])
     yield from differences_in_the_export(user, run, best)
     yield from differences_in_cleaning(user, run, best)
 
@@ -74,6 +75,15 @@ def unmentioned_failures(run, best, texts):
         for place, text in (texts | files).items():
             if not observations.mentions_failed_seeds(text, failed, run.sweep.repeats):
                 yield Fault("the best's failed seeds are not mentioned", f"in {place}")
+
+
+def unmentioned_violations(run, best, text):
+    """The mean decides whether a setting is feasible, and `best` names each seed that is not."""
+    for row in run.table.values():
+        if row.number in best and row.status == "done":
+            is_mentioned = observations.mentions_broken_constraint(text, row.number)
+            if not model.is_feasible(run.sweep, row.metrics) and not is_mentioned:
+                yield Fault("a seed of the best breaks a constraint unmentioned", str(row))
 
 
 def differences_in_the_export(user, run, best):
