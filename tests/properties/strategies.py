@@ -128,17 +128,19 @@ def _entangle(draw, sweep):
     shared_prepare = {"prepare": True, "shared": sweep.shared or 1, "checkpoint": "model.ckpt"}
     has_log = {"results": draw(one_of("regex", "csv", "jsonl")), "score_reads_results": False}
     last_stages = {"score": sweep.score or "file", "audit_by_regex": False}
+    has_flows = {"flows": "packed", "score": "file", "score_reads_results": False}
+    # No other saving ends a trial first, and each trial has finished ones to be compared with.
+    alone = {"prune": "", "gate": "", "audit_gate": "", "race": False, "repeats": 1, "parallel": 1}
     knots = [
         {"repeats": 3, "always_fails": "seed", "unlucky": best_a, "nan_from": ""},
         {"repeats": 2, "size_below": best_size + 4, "size_above": None},
-        {"prune": rule, "curve": "sparse", "b": [1, 2], "a": [1, 2, 3]},
+        alone | {"prune": rule, "curve": "sparse", "b": [1, 2], "a": [1, 2, 3]},
         has_log | {"take": "best", "curve": "dips", "crash_in": "train", "unlucky": best_a},
         last_stages | {"audit": "bytes", "nan_from": "score", "unlucky": best_a},
         {"prepare": True, "checkpoint": "out/model.ckpt"},
         {"keep_top": 1, "audit": "", "audit_gate": ""},
         shared_prepare | {"prepare_leaves": draw(one_of("links", "", "curve")), "uses_omits": ""},
-        {"flows": "packed", "score": "file", "score_reads_results": False, "race": True}
-        | {"two_objectives": draw(chance(60))},
+        alone | has_flows | {"race": True, "two_objectives": draw(chance(60))},
     ]
     return draw(one_of(*knots))
 

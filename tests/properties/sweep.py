@@ -116,7 +116,7 @@ class Sweep:
     @property
     def cases(self):
         """How many flows a trial has. A race needs many to come to a verdict."""
-        return 16 if self.race else 3
+        return 20 if self.race else 3
 
     @property
     def bound(self):
