@@ -34,7 +34,8 @@ _PATIENCE = 20.0
 
 class Driver:
     def __init__(self, loaded: Loaded, forced: Collection[str], local: LocalBackend) -> None:
-        self.config, self.tree = loaded.config, Tree(loaded.config.tune_dir)
+        self.config = loaded.config
+        self.tree = Tree(loaded.config.tune_dir)
         self.error: Exception | None = None
         self.has_begun = self.was_interrupted = False
         self.on_stop: Callable[[], None] = lambda: None
@@ -55,7 +56,8 @@ class Driver:
 
     def prepare(self, context: Context) -> Context:
         """Once the stages' inputs exist, and before the first job."""
-        workdir, git = Path.cwd(), GitState([self.config.tune_dir, self.config.results_dir])
+        workdir = Path.cwd()
+        git = GitState([self.config.tune_dir, self.config.results_dir])
         code: Callable[[], str | None] = git
         while git() is None and not self.is_leaving:
             time.sleep(0.1)

@@ -23,7 +23,8 @@ def run_inline(run_file: str, stage: str, number: str, cores: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     if (run := records.read(run_file, Handover)) is None:
         raise SnaketuneError(f"{run_file} is gone: a later driver has taken over.")
-    config, tree = validate(run.config, {}), Tree(run.tree)
+    config = validate(run.config, {})
+    tree = Tree(run.tree)
     if (draw := tree.read_draw(int(number))) is None:
         raise SnaketuneError(f"{tree.draw_path(int(number))} cannot be read on this node.")
     needs = {name: spec.needs for name, spec in config.stages.by_name.items()}

@@ -17,12 +17,14 @@ from snaketune.sweeps.sweep import Sweep
 from snaketune.sweeps.view import View
 from snaketune.tuning.steering import steering_of
 
-_STOP_SECONDS, _ANSWER_SECONDS = 45.0, 25.0
+_STOP_SECONDS = 45.0
+_ANSWER_SECONDS = 25.0
 
 
 def stop(view: View, say: Callable[[str], None], keep_jobs: bool = False) -> int:
     """End the driver, and cancel every job unless they are kept. Returns how many there were."""
-    tree, lock = view.tree, view.tree.driver_lock
+    tree = view.tree
+    lock = view.tree.driver_lock
     if chain := Chain.of(tree):
         chain.end("it was stopped")
     if (driver := live_driver(tree)) and not driver.brief:
@@ -61,7 +63,8 @@ def live_driver(tree: Tree) -> Holder | None:
 
 def send(view: View, request: Request, say: Callable[[str], None]) -> str:
     """Returns what became of it. With no driver, this process sees to a kill or a retry."""
-    tree, deadline = view.tree, time.monotonic() + _ANSWER_SECONDS
+    tree = view.tree
+    deadline = time.monotonic() + _ANSWER_SECONDS
     number = tree.requests.send(request)
     while (answer := tree.requests.answer_to(number)) is None and time.monotonic() < deadline:
         if live_driver(tree):

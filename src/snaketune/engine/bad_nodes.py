@@ -18,7 +18,8 @@ class BadNodes:
 
     def look(self) -> bool:
         """Return whether a trial was reopened."""
-        places, has_reopened = self._sweep.places, False
+        places = self._sweep.places
+        has_reopened = False
         self.awaits_answer = False
         for stage in list(places.changed):
             for place in places.judge(stage):
@@ -42,7 +43,8 @@ class BadNodes:
 
     def _may_run_again(self, number: int, stage: str) -> bool | None:
         """Return None while the scheduler has yet to say whether another node is left."""
-        sweep, context = self._sweep, self._work.context
+        sweep = self._sweep
+        context = self._work.context
         outcome = sweep.outcomes[number]
         needs = context.resources[stage]._replace(avoid=list(sweep.places.set_aside))
         return (

@@ -44,7 +44,8 @@ class Cleaner:
     def look(self) -> None:
         if not self._rule or not self.is_busy:
             return
-        sweep, clock = self._sweep, self._sweep.clock
+        sweep = self._sweep
+        clock = self._sweep.clock
         began = clock.elapsed()
         if self._ended_at_last_choice != sweep.ended and began >= self._next_choice:
             self._ended_at_last_choice = sweep.ended

@@ -55,7 +55,8 @@ class CurveFeed:
 
     def _due_runs(self, runs: StageRuns, now: float) -> list[StageRun]:
         """Return the trainings that are due a look, the longest overdue last."""
-        before, self._watches = self._watches, {}
+        before = self._watches
+        self._watches = {}
         for run in runs:
             if run.users and run.has_started:
                 outcome = self._sweep.outcomes[run.users[0]]
@@ -76,7 +77,8 @@ class CurveFeed:
         return _Watch(began=now - max(age, 0), due=now)
 
     def _read_running(self, run: StageRun, now: float) -> None:
-        watch, outcome = self._watches[run], self._sweep.outcomes[run.users[0]]
+        watch = self._watches[run]
+        outcome = self._sweep.outcomes[run.users[0]]
         watch.due = now + pause_after(now - watch.began)
         reader, watch.reader = watch.reader, None  # one that fails half-way is not used again
         reader = reader or self._sweep.curve_reader(outcome, run.stage)

@@ -42,7 +42,8 @@ class Drawer:
 
     def draw(self, context: Context, has_trials_in_flight: bool) -> Draw | None:
         """Return a new trial, if there is one now."""
-        sweep, drawing = self._sweep, self._sweep.tuner.drawing
+        sweep = self._sweep
+        drawing = self._sweep.tuner.drawing
         if sweep.steering.paused and drawing.has_more:
             return None
         if self.state is Drawing.READY:

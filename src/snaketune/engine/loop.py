@@ -156,7 +156,8 @@ class Engine:
 
     def pause(self) -> float:
         """Return how long nothing needs doing, unless a job has news."""
-        work, now = self.work, self.sweep.clock.elapsed()
+        work = self.work
+        now = self.sweep.clock.elapsed()
         if now < self._due["recovery"]:
             return _LONGEST_PAUSE
         if work.has_a_free_slot and (work.waiting or self._drawer.is_ready):

@@ -222,7 +222,8 @@ class StageRun:
     def _report(self, end: End, context: Context) -> None:
         if context.inside_job or self.stage not in context.resources:
             return
-        stored, sweep = self.stored, self._sweep
+        stored = self.stored
+        sweep = self._sweep
         sweep.places.add(self._some_user, self.stage, end)
         if end.outcome == "done" and self.stage not in sweep.finished_stages:
             if warning := progress_warning(context.config, self.stage, stored.folder, stored.draw):

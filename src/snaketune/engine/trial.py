@@ -61,7 +61,8 @@ class LiveTrial:
         """Do the next thing, and return whether another may follow at once."""
         if self._run:
             return self._has_left(self._run, context)
-        stored, records = self._stored, self._stored.state
+        stored = self._stored
+        records = self._stored.state
         position = records.position
         is_open = position.state == "open"
         if records.live and (self.halted or not context.delegate):
@@ -98,7 +99,8 @@ class LiveTrial:
 
     def _share(self, key: str, context: Context) -> None:
         """Wait for the shared run of the open stage, or take its files and its end."""
-        shared, stage = self._sweep.shared, self._stored.state.position.stage
+        shared = self._sweep.shared
+        stage = self._stored.state.position.stage
         if run := self._runs.find(self._sweep.tree.shared_folder(stage, key).path, stage):
             return self._join(run)
         stored_run = shared.prepare(self._stored, key)

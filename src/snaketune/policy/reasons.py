@@ -25,7 +25,8 @@ _ERROR = (
 
 def telling_line(errors: str, output: str = "", sure: bool = False) -> str:
     """From the ends of stderr and stdout. Unless `sure`, any last line is better than none."""
-    err, out = _lines(errors), _lines(output)
+    err = _lines(errors)
+    out = _lines(output)
     found = _exception(err) or _hydra(err) or _error(err) or _exception(out) or _hydra(out)
     if not found and not sure:
         found = _last(err) or _error(out[-5:]) or "".join(err[-1:])

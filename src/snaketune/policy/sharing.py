@@ -13,7 +13,9 @@ def keys_of(trial: Trial, stages: Stages) -> dict[str, str]:
     One that began before `uses` was edited goes on alone: a shared run would build on other files
     than those that the trial has.
     """
-    position, keys, is_on_track = trial.position, {}, True
+    position = trial.position
+    keys = {}
+    is_on_track = True
     for stage, today in stages.keys_of(trial.draw.params).items():
         last = position.round[-1] if stage == position.stage and position.round else None
         end = position.done.get(stage) or (last and last.end)

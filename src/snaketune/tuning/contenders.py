@@ -89,7 +89,8 @@ class Bar:
 
     def against(self, loss: float, peers: Iterable[tuple[Contender[T], float]]) -> list[float]:
         """Return the peers' losses, less the better ones of those that cannot be the best."""
-        worse, better = [], []
+        worse = []
+        better = []
         is_beaten = False
         for peer, value in peers:
             if value >= loss:

@@ -78,7 +78,8 @@ class Curves:
         metric, sign, _ = self._direction
         points = [(step, sign * values[metric]) for step, values in reports if metric in values]
         progress = progress_of(self._rule, points)
-        name, has_ended = (stage, key_of(outcome, stage)), self.has_ended(outcome, stage)
+        name = (stage, key_of(outcome, stage))
+        has_ended = self.has_ended(outcome, stage)
         self._known.pop(name, None)
         self._known[name] = progress, has_ended
         if len(self._known) > _MOST_KEPT:

@@ -99,7 +99,8 @@ class Drawing:
         """Return the latest failures in a row, newest first, if they stop the drawing."""
         numbers = range(self._budget.highest, -1, -1)
         newest = (self._outcomes[number] for number in numbers if number in self._outcomes)
-        failed, done = self.counts["failed"], self.counts["done"]
+        failed = self.counts["failed"]
+        done = self.counts["done"]
         return stopping.failure_streak(self._budget.config, newest, failed, done)
 
     @property

@@ -78,7 +78,8 @@ class Gating(Rule):
         return Verdict("pruned", GATE, reason) if reason else None
 
     def _why_gated(self, outcome: Outcome) -> str | None:
-        gate, value = self._gate, outcome.gate_values[self._stage]
+        gate = self._gate
+        value = outcome.gate_values[self._stage]
         if not math.isfinite(value):
             return f"{gate.metric} {value:.4g} is not a finite number"
         contender, seed = self._contenders.of(outcome)

@@ -28,7 +28,8 @@ class History:
     """Nothing is worked out until a sampler asks. Only estimates are redone for every draw."""
 
     def __init__(self, config: Config, curve_of: Callable[[Outcome, str], LossCurve]) -> None:
-        self._config, self._curve_of = config, curve_of
+        self._config = config
+        self._curve_of = curve_of
         self._entries: dict[Setting, _Entry] = {}
         self._changed: dict[Setting, None] = {}
         # The TPEs look at fewer than this anyway, and CMA-ES replays all that it is given.
@@ -108,7 +109,8 @@ class History:
         margins = [outcome.margin for outcome in outcomes]
         if any(margins):
             return [Estimate(loss) for loss in beaten([o.losses[0] for o in peers], margins)]
-        rule, curves = self._config.search.prune, [self._curve(o, stage, gated) for o in outcomes]
+        rule = self._config.search.prune
+        curves = [self._curve(o, stage, gated) for o in outcomes]
         finished = [(o.losses[0], self._curve(o, stage, gated)) for o in peers if any(curves)]
         if not gated and rule and rule.algorithm == "auto":
             return calibrated(finished, curves)
@@ -118,7 +120,8 @@ class History:
         """That of a training, or the one point that a gate saw."""
         if not gated:
             return self._curve_of(outcome, stage) if self._config.search.prune else []
-        gate, value = dict(self._config.stages.gates).get(stage), outcome.gate_values.get(stage)
+        gate = dict(self._config.stages.gates).get(stage)
+        value = outcome.gate_values.get(stage)
         if gate is None or value is None:
             return []
         return best_so_far([(0, gate_direction(self._config, gate).sign * value)])

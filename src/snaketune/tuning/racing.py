@@ -77,7 +77,8 @@ class Racing(Rule):
         """The rivals are the trials of the best setting that has flows to compare."""
         if stage != self._stage:
             return None
-        self._rivals, tried = {}, set()
+        self._rivals = {}
+        tried = set()
         for setting in self._ranking.ranked(_MOST_RIVALS_TRIED):
             rivals = {}
             for trial in setting.succeeded:

@@ -37,7 +37,9 @@ class Setting:
         if len(trials) < self.repeats or any(trial.is_open for trial in trials):
             self.state = "open"
         elif len(done) == len(trials) == 1:
-            self.state, self.losses, self.violations = "done", outcome.losses, outcome.violations
+            self.state = "done"
+            self.losses = outcome.losses
+            self.violations = outcome.violations
         elif self.was_stopped:  # the mean of the rest would be that of its luckier seeds
             self.state = "pruned"
         elif 2 * len(done) > len(trials):

@@ -22,7 +22,8 @@ class Repeats(Rule):
             self._changed[setting] = None
 
     def take_stops(self) -> Iterator[Stop]:
-        changed, self._changed = self._changed, {}
+        changed = self._changed
+        self._changed = {}
         for setting in changed:
             if stopped := next(filter(_was_judged, setting.trials), None):
                 reason = f"trial {stopped.number}, a repeat of it, was stopped in {stopped.stage}"

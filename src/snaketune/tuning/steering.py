@@ -19,7 +19,9 @@ class Steering(NamedTuple):
 
 
 def steering_of(requests: Mapping[int, Request], raw: Mapping[str, Any]) -> Steering:
-    paused, added, sets = False, {}, dict[str, tuple[int, Request]]()
+    paused = False
+    added = {}
+    sets = dict[str, tuple[int, Request]]()
     for number, request in sorted(requests.items()):
         if request.kind in ("pause", "unpause"):
             paused = request.kind == "pause"
@@ -31,7 +33,8 @@ def steering_of(requests: Mapping[int, Request], raw: Mapping[str, Any]) -> Stee
             added.pop(request.request, None)
             undone = [key for key in request.values if key in sets]
             sets = {k: v for k, v in sets.items() if k not in undone or v[0] != request.request}
-    changes, outdated = {}, dict[int, list[str]]()
+    changes = {}
+    outdated = dict[int, list[str]]()
     for key, (number, request) in sets.items():
         if own_value(raw, key) in request.bases[key]:
             changes[key] = request.values[key]

@@ -9,14 +9,17 @@ from snaketune.policy.outcomes import Outcome
 from snaketune.tuning.ranking import Ranking
 from snaketune.units import format_duration
 
-_SHORTEST_STREAK, _FALSE_ALARM = 10, 0.01
+_SHORTEST_STREAK = 10
+_FALSE_ALARM = 0.01
 
 
 def stop_reason(
     config: Config, ranking: Ranking, outcomes: Collection[Outcome], seconds: float | None = None
 ) -> str | None:
     """`seconds` is what the time budget has had, if that is more than the records show."""
-    rules, objective, best = config.search.stop, config.objective[0], ranking.best
+    rules = config.search.stop
+    objective = config.objective[0]
+    best = ranking.best
     if rules.target is not None and best and best.losses[0] <= objective.sign * rules.target:
         return f"{objective.metric} has reached the target of {rules.target:g}"
     if rules.time and (busy_seconds(outcomes) if seconds is None else seconds) >= rules.time:

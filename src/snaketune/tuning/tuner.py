@@ -47,7 +47,8 @@ class Tuner:
             self.on_trial(outcome)
 
     def _rules_of(self, config: Config) -> Iterator[Rule]:
-        ranking, warn = self.ranking, self.warn_once
+        ranking = self.ranking
+        warn = self.warn_once
         for stage, gate in config.stages.gates:
             yield Gating(config, stage, gate, ranking, warn)
         if prune := config.search.prune:
