@@ -51,7 +51,7 @@ def test_settings_that_fail_anywhere_stay_failed_and_cost_no_node(tmp_path):
     statuses = cluster.run(script, first_free(cluster, ("a", "b")))
     own_fault = [o.draw.params["x"] < 45_000 for o in cluster.sweep.outcomes.values()]
     assert [status == "failed" for status in statuses] == own_fault and len(statuses) == 80
-    assert not cluster.sweep.places.set_aside
+    assert not cluster.sweep.node_health.set_aside
 
 
 @pytest.mark.parametrize(("limit", "most"), [("auto", 23), (3, 16), (0, 200)])
@@ -63,7 +63,7 @@ def test_a_script_broken_in_mid_sweep_stops_the_drawing(tmp_path, limit, most):
 
     statuses = cluster.run(script, first_free(cluster))
     assert statuses[:9] == ["done"] * 9 and most - 4 <= len(statuses) <= most
-    assert not cluster.sweep.places.set_aside
+    assert not cluster.sweep.node_health.set_aside
     if limit:
         with pytest.raises(SnaketuneError, match="in a row have failed"):
             console.require_success(cluster.sweep)

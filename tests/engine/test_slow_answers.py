@@ -12,7 +12,7 @@ def test_the_last_trials_on_a_bad_node_run_again_after_a_late_answer(tmp_path, m
     can_avoid, asked_at = tracker.can_avoid, {}
 
     def late(needs):
-        is_last = len(cluster.sweep.outcomes) == 12 and cluster.sweep.places.set_aside
+        is_last = len(cluster.sweep.outcomes) == 12 and cluster.sweep.node_health.set_aside
         now = cluster.clock.elapsed()
         if is_last and now - asked_at.setdefault("first", now) < 50:
             return None

@@ -8,7 +8,7 @@ from snaketune.model.ends import End, Verdict
 from snaketune.model.records import Draw
 from snaketune.policy import actions
 from snaketune.policy.actions import Situation, next_action
-from snaketune.policy.position import Attempt, Trial, locate
+from snaketune.policy.position import Attempt, StageRecords, locate
 from snaketune.policy.retries import MOST_LOST
 
 KILL, STOP = Verdict("pruned", "killed"), Verdict("interrupted", "stopped")
@@ -25,7 +25,7 @@ def records(score, fit=("done",)):
         ]
         for stage, outcomes in {"fit": fit, "score": score}.items()
     }
-    return Trial(Draw(0, "", {}, ""), attempts, locate(list(attempts), attempts))
+    return StageRecords(Draw(0, "", {}, ""), attempts, locate(list(attempts), attempts))
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def submit(
     """
     from snaketune.backends.backend import new_token
     from snaketune.config.load import load
-    from snaketune.driver.driver_job import Chain
+    from snaketune.driver.driver_job import DriverChain
     from snaketune.driver.lifecycle import live_driver
     from snaketune.model.records import Submission
     from snaketune.rules.profiles import read_arguments
@@ -52,10 +52,10 @@ def submit(
     if driver := live_driver(tree):
         where = f"host {driver.host}, pid {driver.pid}"
         raise SnaketuneError(f"A driver is running: {where}. Run 'snaketune stop --keep-jobs'.")
-    if (earlier := Chain.of(tree)) and (jobs := earlier.live_jobs()):
+    if (earlier := DriverChain.of(tree)) and (jobs := earlier.live_jobs()):
         raise SnaketuneError(f"The driver is queued already, as job {jobs[0]}. Wait for it.")
     words = ["--profile", profile, *context.args]
-    job = Chain(tree, Submission(new_token(), words, os.getcwd(), needs, config.name)).begin()
+    job = DriverChain(tree, Submission(new_token(), words, os.getcwd(), needs, config.name)).begin()
     if here := [stage for stage in stages if not stages[stage].capabilities.is_cluster]:
         say(f"Warning: {', '.join(here)} will run inside that job, and start again at a hand-over.")
     say(f"The driver is {needs.backend} job {job}. See 'snaketune status' and 'snaketune logs'.")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -28,8 +29,22 @@ from snaketune.store import records, snapshots
 from snaketune.store.locks import BEAT_SECONDS
 from snaketune.store.tree import Tree
 from snaketune.sweeps.load_sweep import open_sweep, reopen
+from snaketune.sweeps.view import View
 
+# How long a read or a write outside the loop waits for a file system that fails.
 _PATIENCE = 20.0
+_PRELOAD_AFTER = 0.5
+# A run of so few trials draws them all at random, and never imports HyperOpt.
+_DRAWS_WITHOUT_A_MODEL = 5
+
+
+class _Wish(Enum):
+    """What has been asked of the driver."""
+
+    DRIVE = auto()
+    LEAVE = auto()
+    """End, and let the jobs run on."""
+    CANCEL = auto()
 
 
 class Driver:
@@ -37,9 +52,14 @@ class Driver:
         self.config = loaded.config
         self.tree = Tree(loaded.config.tune_dir)
         self.error: Exception | None = None
-        self.has_begun = self.was_interrupted = False
+        self.has_begun = False
+        self.was_interrupted = False
         self.on_stop: Callable[[], None] = lambda: None
-        self.is_leaving = self._cancel = self._is_over = self._collected = False
+        self._wishes = {_Wish.DRIVE}
+        """Threads and signal handlers only add to it, so that none undoes another's."""
+        self._is_over = False
+        self._collected: View | None = None
+        """What the results were last written from."""
         self._released = threading.Event()
         records.patience = _PATIENCE
         self.tree.take_lock()
@@ -54,8 +74,12 @@ class Driver:
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
+    @property
+    def is_leaving(self) -> bool:
+        return self._wishes != {_Wish.DRIVE}
+
     def prepare(self, context: Context) -> Context:
-        """Once the stages' inputs exist, and before the first job."""
+        """Return the context with the code frozen and the inputs noted, once those exist."""
         workdir = Path.cwd()
         git = GitState([self.config.tune_dir, self.config.results_dir])
         code: Callable[[], str | None] = git
@@ -93,9 +117,10 @@ class Driver:
             self.engine.begin(context, reopen(self.sweep, self.plan, context.stages), draw)
             self.has_begun = True
         # The table and later draws will need these, and neither should wait a second for them.
-        learns = self.config.search.algorithm == "tpe" and len(self.plan.new) > 5
-        modules = [*["hyperopt"] * learns, "pandas"]
-        self._preload = threading.Timer(0.5, lambda: list(map(import_module, modules)))
+        modules = ["pandas"]
+        if self.config.search.algorithm == "tpe" and len(self.plan.new) > _DRAWS_WITHOUT_A_MODEL:
+            modules.insert(0, "hyperopt")
+        self._preload = threading.Timer(_PRELOAD_AFTER, lambda: list(map(import_module, modules)))
         self._preload.start()
 
     def see_through(self, stage: str | None) -> bool:
@@ -106,46 +131,34 @@ class Driver:
 
     def collect(self) -> None:
         with self.engine.ticked:
-            self._view = self.sweep.fresh_view()
-            self.results.write(self._view)
-            self._collected = True
+            view = self.sweep.fresh_view()
+            self.results.write(view)
+            self._collected = view
 
     def fail(self, error: Exception) -> None:
         self.error = self.error or error
         self.leave(cancel=False)
 
     def leave(self, cancel: bool) -> None:
-        """From any thread. Unless they are cancelled, the jobs run on."""
-        self._cancel |= cancel
-        self.is_leaving = True
+        """Ask the driver to end, from any thread. Unless they are cancelled, the jobs run on."""
+        self._wishes.add(_Wish.CANCEL if cancel else _Wish.LEAVE)
         self.engine.context.tracker.wake.set()
 
     def wait(self, seconds: float | None = None) -> None:
         self._thread.join(seconds)
 
     def finish(self) -> None:
-        """A sweep that has begun runs to its end, as does any job when another one fails."""
+        """Let the sweep run to its end, as Snakemake lets any job when another one fails."""
         with self.engine.ticked:
             self.engine.ticked.wait_for(lambda: self._is_over or self.engine.is_idle)
-        self.is_leaving = True
-        self.engine.context.tracker.wake.set()
+        self.leave(cancel=False)
         self.wait()
 
     def _run(self) -> None:
+        """Be the engine's thread: drive, then write the results and let the lock go."""
         engine = self.engine
         try:
-            engine.run(until=lambda: self.is_leaving or engine.stop_request)
-            if request := engine.stop_request:
-                self.leave(cancel=not request.keep_jobs)
-                if not request.keep_jobs:
-                    self.on_stop()
-            with engine.ticked:
-                self.was_interrupted = not self.error and (self._cancel or not engine.is_idle)
-                self._is_over = self.was_interrupted or bool(self.error)
-            if self.was_interrupted:
-                say("Cancelling the sweep's jobs." if self._cancel else "Leaving. The jobs run on.")
-            if self._cancel:
-                cancel_jobs(engine)
+            self._drive()
         except Exception as error:
             self.error = self.error or error
         try:
@@ -160,6 +173,22 @@ class Driver:
             self._is_over = True
             engine.ticked.notify_all()
 
+    def _drive(self) -> None:
+        engine = self.engine
+        engine.run(until=lambda: self.is_leaving or engine.stop_request)
+        if request := engine.stop_request:
+            self.leave(cancel=not request.keep_jobs)
+            if not request.keep_jobs:
+                self.on_stop()
+        with engine.ticked:
+            cancels = _Wish.CANCEL in self._wishes
+            self.was_interrupted = not self.error and (cancels or not engine.is_idle)
+            self._is_over = self.was_interrupted or bool(self.error)
+        if self.was_interrupted:
+            say("Cancelling the sweep's jobs." if cancels else "Leaving. The jobs run on.")
+        if _Wish.CANCEL in self._wishes:
+            cancel_jobs(engine)
+
     def _last_words(self) -> None:
         if self.has_begun:
             self._preload.cancel()
@@ -171,19 +200,16 @@ class Driver:
         if self.was_interrupted:
             say("Run the same command again to go on.")
         elif self._collected and self.sweep.outcomes:
-            say(console.last_words(self.sweep, self._view))
+            say(console.last_words(self.sweep, self._collected))
             console.require_success(self.sweep, self.has_begun)
 
     def _beat(self) -> None:
-        """Not a step of the loop, which a slow file system may hold up."""
+        """Keep the lock alive from a thread of its own, since a slow tick must not lose it."""
+        lock = self.tree.driver_lock
         while not self._released.wait(BEAT_SECONDS / 2):
-            if (
-                not self.tree.driver_lock.beat(absent_for=2 * BEAT_SECONDS)
-                and not self._released.is_set()
-            ):
-                say(
-                    f"{self.tree.driver_lock.path} is gone or another driver's, so this one leaves."
-                )
+            is_ours = lock.beat(absent_for=2 * BEAT_SECONDS)
+            if not is_ours and not self._released.is_set():
+                say(f"{lock.path} is gone or another driver's, so this one leaves.")
                 os._exit(1)
 
     def _release(self) -> None:

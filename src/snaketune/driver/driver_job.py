@@ -43,8 +43,8 @@ def _say_nothing(_: str) -> None:
     """Outside a job nothing is tried again, so a failure is an error and needs no warning."""
 
 
-class Chain:
-    """The jobs of one `snaketune submit`. Each has a place in the chain, from 0."""
+class DriverChain:
+    """The jobs of one `snaketune submit`. Each has an index in the chain, from 0."""
 
     def __init__(self, tree: Tree, submission: Submission, say: _Say = _say_nothing) -> None:
         self.key = submission.key
@@ -54,11 +54,11 @@ class Chain:
         self._backend = all_backends()[submission.resources.backend]
         self._tracker = Tracker({self._backend.name: self._backend}, say)
         self._unrecorded: tuple[int, Tracked] | None = None
-        """The job that is being submitted, and its place."""
+        """The job that is being submitted, and its index."""
         self._is_signalled = False
 
     @classmethod
-    def of(cls, tree: Tree, say: _Say = _say_nothing) -> "Chain | None":
+    def of(cls, tree: Tree, say: _Say = _say_nothing) -> "DriverChain | None":
         """Return the sweep's chain of driver jobs, or None if it has ended."""
         submission = tree.driver_jobs.submission()
         if not submission or tree.driver_jobs.ending(submission.key):
@@ -94,52 +94,52 @@ class Chain:
         self._files.end(self.key, reason)
 
     def cancel(self, after: int = -1) -> None:
-        """Cancel the jobs after this place, if the scheduler can be reached."""
+        """Cancel the jobs after this index, if the scheduler can be reached."""
         with suppress(Rejected, Unavailable):
             self._backend.cancel(self._handles(after))
 
     # Inside a job.
 
-    def run(self, place: int) -> int:
-        """Be the job at this place in the chain, and return its exit code."""
+    def run(self, index: int) -> int:
+        """Be the job at this index in the chain, and return its exit code."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_is_signalled", True))
         try:
             with closing(self._tracker):
-                return self._run(place)
+                return self._run(index)
         except (SnaketuneError, OSError) as error:
-            return self._finish(place, str(error))
+            return self._finish(index, str(error))
 
-    def _run(self, place: int) -> int:
+    def _run(self, index: int) -> int:
         began = time.monotonic()
         jobs = self._files.jobs(self.key)
         has_dependencies = self._backend.capabilities.has_dependencies
-        if place + 1 in jobs and not has_dependencies:
+        if index + 1 in jobs and not has_dependencies:
             return 0  # it was evicted, and has a successor
 
-        job = jobs.get(place) or DriverJob(new_token())
+        job = jobs.get(index) or DriverJob(new_token())
         starts = job.starts + 1
-        self._files.write(self.key, place, job._replace(starts=starts))
+        self._files.write(self.key, index, job._replace(starts=starts))
         if starts > _MOST_SHORT_LIVES:
-            return self._finish(place, f"its job was killed {_MOST_SHORT_LIVES} times in a row")
+            return self._finish(index, f"its job was killed {_MOST_SHORT_LIVES} times in a row")
 
         if has_dependencies:
-            self._start_submitting(place + 1, starts, after=os.environ["SNAKETUNE_JOB"])
+            self._start_submitting(index + 1, starts, after=os.environ["SNAKETUNE_JOB"])
         leaves_at = began + self._seconds_to_drive()
-        code = self._drive(place, leaves_at)
+        code = self._drive(index, leaves_at)
         if code is not None and code not in _KILLED:
-            return self._finish(place, _WHY_ENDED.get(code, f"the driver exited with {code}"))
+            return self._finish(index, _WHY_ENDED.get(code, f"the driver exited with {code}"))
         if self._files.ending(self.key):
-            return self._finish(place, "")
+            return self._finish(index, "")
 
         hands_over = time.monotonic() >= leaves_at
         _note("Handing over to the next job." if hands_over else "The driver was killed.")
         if not has_dependencies:
             if not hands_over and not self._is_signalled:
                 return EXIT_RERUN
-            self._start_submitting(place + 1, starts)
+            self._start_submitting(index + 1, starts)
         if hands_over:
-            self._count_afresh(place)
+            self._count_afresh(index)
         self._await_successor()
         return 0
 
@@ -148,7 +148,7 @@ class Chain:
         limit = min(walltime, node_of(self._backend.name).seconds_left() or math.inf)
         return limit - min(limit / 4, _LONGEST_LEAD)
 
-    def _drive(self, place: int, leaves_at: float) -> int | None:
+    def _drive(self, index: int, leaves_at: float) -> int | None:
         """Run the driver, and return its exit code, or None if this job is ending first."""
 
         def is_time_to_go() -> bool:
@@ -168,7 +168,7 @@ class Chain:
             return is_time_to_go() or driver.poll() is not None
 
         if not self._tracker.wait(is_over, _LONG_LIFE):
-            self._count_afresh(place)
+            self._count_afresh(index)
             self._tracker.wait(is_over)
         if driver.poll() is None:
             driver.terminate()  # which leaves its jobs running
@@ -177,42 +177,42 @@ class Chain:
         time.sleep(0.5)  # a scheduler signals us both, and the driver may be quicker
         return None if self._is_signalled else driver.returncode
 
-    def _count_afresh(self, place: int) -> None:
+    def _count_afresh(self, index: int) -> None:
         """Forget the short lives so far, since this job has had a long one."""
         for later, job in self._files.jobs(self.key).items():
-            if later >= place:
+            if later >= index:
                 self._files.write(self.key, later, job._replace(starts=0))
 
-    def _finish(self, place: int, reason: str) -> int:
+    def _finish(self, index: int, reason: str) -> int:
         self.end(reason)
         _note(f"No further job follows: {self._files.ending(self.key)}.")
         self._tracker.close()  # or a submission could get through after the cancellation
-        self.cancel(after=place)
+        self.cancel(after=index)
         return 0
 
     # Submitting.
 
-    def _start_submitting(self, place: int, starts: int = 0, after: str = "") -> Tracked:
+    def _start_submitting(self, index: int, starts: int = 0, after: str = "") -> Tracked:
         """Record the job's token, and have the tracker submit it unless that has been done."""
-        known = self._files.jobs(self.key).get(place)
+        known = self._files.jobs(self.key).get(index)
         job = known or DriverJob(new_token(), starts=starts)
-        self._files.write(self.key, place, job)
-        tracked = self._tracker.follow(self._job(place, job, after))
+        self._files.write(self.key, index, job)
+        tracked = self._tracker.follow(self._job(index, job, after))
         if not job.ids:
-            self._unrecorded = place, self._tracker.submit(tracked, again=bool(known))
+            self._unrecorded = index, self._tracker.submit(tracked, again=bool(known))
         return tracked
 
     def _record_ids(self) -> bool:
         """Record the ids of a job that has been submitted. Return whether none is outstanding."""
         if not self._unrecorded:
             return True
-        place, tracked = self._unrecorded
+        index, tracked = self._unrecorded
         if not tracked.handle:
             return False
         self._tracker.drop(tracked)
         # The job itself may have started, and counted that, meanwhile.
-        job = self._files.jobs(self.key).get(place, DriverJob(tracked.job.token))
-        self._files.write(self.key, place, job._replace(ids=tracked.handle.ids))
+        job = self._files.jobs(self.key).get(index, DriverJob(tracked.job.token))
+        self._files.write(self.key, index, job._replace(ids=tracked.handle.ids))
         self._unrecorded = None
         return True
 
@@ -233,12 +233,12 @@ class Chain:
 
     def _handles(self, after: int = -1) -> list[Handle]:
         jobs = self._files.jobs(self.key).items()
-        return [self._job(place, job).handle(job.ids) for place, job in jobs if place > after]
+        return [self._job(index, job).handle(job.ids) for index, job in jobs if index > after]
 
-    def _job(self, place: int, job: DriverJob, after: str = "") -> Job:
+    def _job(self, index: int, job: DriverJob, after: str = "") -> Job:
         log = Path(self._files.log)
         return Job(
-            argv=[sys.executable, "-P", "-m", _MODULE, self._tree.path, self.key, str(place)],
+            argv=[sys.executable, "-P", "-m", _MODULE, self._tree.path, self.key, str(index)],
             cwd=Path(self._submission.cwd),
             folder=Path(self._files.folder),
             stdout=log,
@@ -253,10 +253,10 @@ def _note(text: str) -> None:
     say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
 
 
-def _main(path: str, key: str, place: str) -> int:
+def _main(path: str, key: str, index: str) -> int:
     records.patience = faults.PATIENCE
-    chain = Chain.of(Tree(path), _note)
-    return chain.run(int(place)) if chain and chain.key == key else 0
+    chain = DriverChain.of(Tree(path), _note)
+    return chain.run(int(index)) if chain and chain.key == key else 0
 
 
 if __name__ == "__main__":

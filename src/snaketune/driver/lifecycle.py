@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from snaketune.backends.registry import all_backends
-from snaketune.driver.driver_job import Chain
+from snaketune.driver.driver_job import DriverChain
 from snaketune.engine.loop import Engine
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
@@ -22,12 +22,13 @@ _ANSWER_SECONDS = 25.0
 
 
 def stop(view: View, say: Callable[[str], None], keep_jobs: bool = False) -> int:
-    """End the driver, and cancel every job unless they are kept. Returns how many there were."""
+    """End the driver, and cancel every job unless they are kept. Return how many there were."""
     tree = view.tree
     lock = view.tree.driver_lock
-    if chain := Chain.of(tree):
+    if chain := DriverChain.of(tree):
         chain.end("it was stopped")
-    if (driver := live_driver(tree)) and not driver.brief:
+    driver = live_driver(tree)
+    if driver and not driver.brief:
         say(f"Stopping the driver on {driver.host}, pid {driver.pid}.")
         tree.request_stop(driver, keep_jobs)
         deadline = time.monotonic() + 2 * seconds_to_stop(view.config)
@@ -58,11 +59,12 @@ def cancel_jobs(engine: Engine) -> None:
 
 def live_driver(tree: Tree) -> Holder | None:
     lock = tree.driver_lock
+    # Another host's heartbeat is judged by whether it changes, which takes two looks.
     return lock.holder() or (lock.holder() if second_look() else None)
 
 
 def send(view: View, request: Request, say: Callable[[str], None]) -> str:
-    """Returns what became of it. With no driver, this process sees to a kill or a retry."""
+    """Send a request, and return its answer. With no driver, carry out a kill or a retry here."""
     tree = view.tree
     deadline = time.monotonic() + _ANSWER_SECONDS
     number = tree.requests.send(request)
@@ -91,7 +93,7 @@ def _obey(engine: Engine, deadline: float) -> None:
 
 @contextmanager
 def _engine(view: View, say: Callable[[str], None]) -> Iterator[Engine]:
-    """One that starts nothing."""
+    """Give an engine that starts nothing, and only obeys and cancels."""
     now = View.read(view.config, view.raw_config, view.tree)
     sweep = Sweep(view.config, view.raw_config, view.tree, say)
     for outcome in now.outcomes:

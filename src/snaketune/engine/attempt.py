@@ -78,7 +78,7 @@ class LiveAttempt:
         return self._next_look
 
     @property
-    def bell_age(self) -> float | None:
+    def age_if_notifying(self) -> float | None:
         """The age of its job, if that will notify the driver of its end."""
         return self._clock.elapsed() - self._tracked.since if self.job.bell else None
 

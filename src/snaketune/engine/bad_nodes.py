@@ -18,13 +18,13 @@ class BadNodes:
 
     def look(self) -> bool:
         """Return whether a trial was reopened."""
-        places = self._sweep.places
+        health = self._sweep.node_health
         has_reopened = False
         self.awaits_answer = False
-        for stage in list(places.changed):
-            for place in places.judge(stage):
-                self._work.context.say(f"Warning: {place} is set aside: {places.set_aside[place]}.")
-            for number in places.victims(stage) - self._work.in_flight.keys():
+        for stage in list(health.changed):
+            for node in health.judge(stage):
+                self._work.context.say(f"Warning: {node} is set aside: {health.set_aside[node]}.")
+            for number in health.victims(stage) - self._work.in_flight.keys():
                 may_run_again = self._may_run_again(number, stage)
                 if may_run_again is None:
                     self.awaits_answer = True
@@ -33,12 +33,12 @@ class BadNodes:
                     self._work.context.say(f"Trial {number} runs again, since it failed there.")
                     self._work.run_again(number, SET_ASIDE, _REASON)
                     has_reopened = True
-                places.pardon(number, stage)
-            if places.set_aside != self._posted.set_aside:
-                notices = Notices(dict(places.set_aside))
+                health.pardon(number, stage)
+            if health.set_aside != self._posted.set_aside:
+                notices = Notices(dict(health.set_aside))
                 self._sweep.tree.post(notices)
                 self._posted = notices
-            places.changed.remove(stage)
+            health.changed.remove(stage)
         return has_reopened
 
     def _may_run_again(self, number: int, stage: str) -> bool | None:
@@ -46,7 +46,7 @@ class BadNodes:
         sweep = self._sweep
         context = self._work.context
         outcome = sweep.outcomes[number]
-        needs = context.resources[stage]._replace(avoid=list(sweep.places.set_aside))
+        needs = context.resources[stage]._replace(avoid=list(sweep.node_health.set_aside))
         return (
             (outcome.status, outcome.stage) == ("failed", stage)
             and self._work.phase is not Phase.CANCELLING

@@ -31,14 +31,16 @@ class Limits:
     holders: dict[object, str] = field(default_factory=dict)
 
     def take(self, holder: object, stage: str) -> bool:
+        """Claim what one job of the stage needs, and return whether there was enough."""
         self.holders.pop(holder, None)
-        if self.most:
-            wanted: Counter[str] = Counter()
-            for name in (*self.holders.values(), stage):
-                wanted.update(self.claims.get(name, {}))
-            if any(wanted[key] > self.most[key] for key in self.claims.get(stage, ())):
-                return False
-            self.holders[holder] = stage
+        if not self.most:
+            return True
+        wanted: Counter[str] = Counter()
+        for name in (*self.holders.values(), stage):
+            wanted.update(self.claims.get(name, {}))
+        if any(wanted[key] > self.most[key] for key in self.claims.get(stage, ())):
+            return False
+        self.holders[holder] = stage
         return True
 
 
@@ -49,7 +51,7 @@ class Context:
     say: Callable[[str], None]
     resources: Mapping[str, Resources] = field(default_factory=dict)
     stages: Collection[str] = ()
-    """Those that this run is to see through."""
+    """Those that this run may start."""
     most_in_flight: int = sys.maxsize
     """Snakemake's --jobs."""
     may_draw: bool = True
@@ -90,7 +92,7 @@ class Context:
         )
 
     def start_drawing(self, choose: Callable[[], T], slow: bool) -> Future[T]:
-        """A model's draw is made beside the loop, which it would otherwise hold up."""
+        """Make a draw. A slow one is made in another thread, so that it holds up no tick."""
         if self.drawer and slow:
             future: Future[T] = self.drawer.submit(choose)
             future.add_done_callback(lambda _: self.tracker.wake.set())
@@ -108,7 +110,7 @@ class Context:
         here = not needs.capabilities.is_cluster and not self.inside_job
         return bool(needs.gpus) and here and not self.leases_gpus(stage)
 
-    def tell_of_doubts(self) -> bool:
+    def warn_of_long_waits(self) -> bool:
         """Return False, and say nothing, while a scheduler has yet to answer."""
         stages = {} if self.delegate else self.resources
         doubts = {stage: self.tracker.doubt(needs) for stage, needs in stages.items()}

@@ -80,8 +80,8 @@ class CurveFeed:
         watch = self._watches[run]
         outcome = self._sweep.outcomes[run.users[0]]
         watch.due = now + pause_after(now - watch.began)
-        reader, watch.reader = watch.reader, None  # one that fails half-way is not used again
-        reader = reader or self._sweep.curve_reader(outcome, run.stage)
+        reader = watch.reader or self._sweep.curve_reader(outcome, run.stage)
+        watch.reader = None  # one that fails half-way is not used again
         curve = reader.update()
         watch.reader = reader
         if reader.behind:

@@ -189,12 +189,13 @@ class Engine:
         """One listing tells of every job that has ended, so none needs a look of its own."""
         if self.sweep.clock.elapsed() < self._due["news"]:
             return
-        ages = [age for run in self.work.runs if (age := run.bell_age) is not None]
+        ages = [age for run in self.work.runs if (age := run.age_if_notifying) is not None]
         # A job that has run for long loses little by being heard of a moment late.
         pause = max(min(ages) / 100, _SHORTEST_PAUSE) if ages else 0.1
         self._is_due("news", min(pause, _LONGEST_WAIT_FOR_NEWS))
-        for token in self.sweep.tree.take_news() if ages else ():
-            self.context.tracker.notify(token)
+        if ages:
+            for token in self.sweep.tree.take_news():
+                self.context.tracker.notify(token)
 
     def _stop_trials(self) -> None:
         if self.work.is_live and not self.context.inside_job:
@@ -250,7 +251,7 @@ class Engine:
     def _warn_of_long_waits(self) -> None:
         """Do it once, and only when the first jobs are out."""
         if self.work.is_live and self._is_due("long waits", _LONGEST_PAUSE):
-            if self.context.tell_of_doubts():
+            if self.context.warn_of_long_waits():
                 self._due["long waits"] = math.inf
 
     def _on_trial_end(self, outcome: Outcome) -> None:

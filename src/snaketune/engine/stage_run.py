@@ -63,8 +63,8 @@ class StageRun:
         return bool(self._delegated) or bool(self._attempt and self._attempt.has_started)
 
     @property
-    def bell_age(self) -> float | None:
-        return self._attempt.bell_age if self._attempt else None
+    def age_if_notifying(self) -> float | None:
+        return self._attempt.age_if_notifying if self._attempt else None
 
     @property
     def is_adopted(self) -> bool:
@@ -161,8 +161,8 @@ class StageRun:
 
     def _submit(self, context: Context) -> None:
         setting = context.job_setting(self.stage)
-        places = self._sweep.places
-        for avoided in (places.to_avoid(self.stage), places.set_aside):
+        health = self._sweep.node_health
+        for avoided in (health.to_avoid(self.stage), health.set_aside):
             needs = setting.resources._replace(avoid=[*avoided, *self._bad_nodes])
             can_avoid = context.tracker.can_avoid(needs) if needs.avoid else False
             if can_avoid is None:
@@ -224,7 +224,7 @@ class StageRun:
             return
         stored = self.stored
         sweep = self._sweep
-        sweep.places.add(self._some_user, self.stage, end)
+        sweep.node_health.add(self._some_user, self.stage, end)
         if end.outcome == "done" and self.stage not in sweep.finished_stages:
             if warning := progress_warning(context.config, self.stage, stored.folder, stored.draw):
                 context.say(warning)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from snaketune.model.ends import Verdict
 from snaketune.model.records import LOST, JobRecord
-from snaketune.policy.position import Attempt, Trial
+from snaketune.policy.position import Attempt, StageRecords
 from snaketune.policy.retries import MOST_LOST
 
 SUPERSEDED = Verdict("interrupted", "superseded", "its stage is being redone")
@@ -70,7 +70,7 @@ class Situation(NamedTuple):
     times_lost: int = 0
 
 
-def next_action(records: Trial, now: Situation) -> Action:
+def next_action(records: StageRecords, now: Situation) -> Action:
     live = [attempt for attempt in records.live if attempt.stage == now.stage]
     if now.following:
         if now.is_halting:
@@ -91,7 +91,7 @@ def next_action(records: Trial, now: Situation) -> Action:
     return Delegate() if now.delegates else Submit()
 
 
-def _is_superseded(records: Trial, job: JobRecord) -> bool:
+def _is_superseded(records: StageRecords, job: JobRecord) -> bool:
     """Return whether the job's stage, or one that it builds on, has been started afresh since."""
     attempts = records.attempts.get(job.stage, ())
     if any(attempt.number == job.attempt and attempt.end for attempt in attempts):

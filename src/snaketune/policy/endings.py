@@ -35,7 +35,10 @@ def by_exit_code(code: int) -> TaskEnd:
 def by_status(
     status: Status, job: JobRecord, start: Holder | None = None, unsure: TaskEnd | None = None
 ) -> TaskEnd:
-    """For a task whose runner left no sure word. `start` and `unsure` are what it did leave."""
+    """Return the end of a task whose runner left no sure one, from the scheduler's words.
+
+    `start` and `unsure` are what the runner did leave.
+    """
     if status.cause == "oom":
         end = TaskEnd("failed", records.OUT_OF_MEMORY, f"out of memory: {status.reason}")
     elif status.cause == "timeout" or (
@@ -98,6 +101,7 @@ def _times_of(job: JobRecord, tasks: Sequence[Times], now: float) -> Times:
 
 
 def _of_flows(flows: FlowCounts, parts: Sequence[TaskEnd]) -> TaskEnd:
+    """Return the end of a whole fan-out, from those of its shards."""
     failed = dict(flows.failed)
     for part in parts:
         failed.update(part.failed_flows)

@@ -1,4 +1,4 @@
-"""Which nodes and GPUs fail stages that succeed elsewhere."""
+"""Which nodes fail stages that succeed elsewhere. A leased GPU counts as a node of its own."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -7,20 +7,23 @@ from snaketune.model import records
 from snaketune.model.capabilities import capabilities_of
 from snaketune.model.ends import End
 
-_FEWEST = 3
+# A node is set aside after this many trials in a row, if luck would give that so seldom.
+_FEWEST_FAILURES = 3
 _CHANCE = 0.02
-_COULD_BE_THE_PLACE = {
+_COULD_BE_THE_NODE = {
     *("exit code", "signal", "missing file", "bad results", "flows failed"),
     *(records.TIMEOUT, records.SILENCE, records.NOT_STARTED),
 }
 
 
-def place_of(end: End) -> str:
-    """As `Resources.avoid` names it. Of several GPUs, the first stands for them all."""
+def node_of_end(end: End) -> str:
+    """Return where the attempt ran, as `Resources.avoid` names it, or "" if there is no choice."""
     where = end.where
     if where.gpus:
-        return where.gpus[0]
-    return where.node or where.host if capabilities_of(where.backend).is_cluster else ""
+        return where.gpus[0]  # the first stands for them all
+    if capabilities_of(where.backend).is_cluster:
+        return where.node or where.host
+    return ""
 
 
 class _Failure(NamedTuple):
@@ -28,102 +31,118 @@ class _Failure(NamedTuple):
     order: int
 
 
-class Places:
-    """Told of each attempt's end, in order. A place is judged for each stage by itself."""
+class NodeHealth:
+    """It is told of each attempt's end, in order, and judges a node for each stage by itself."""
 
     def __init__(self) -> None:
         self.set_aside: dict[str, str] = {}
-        """The reason, by place."""
-        self._stages: defaultdict[str, _Stage] = defaultdict(_Stage)
-        self._order = 0
-        self._rerun: defaultdict[str, set[tuple[int, str]]] = defaultdict(set)
-        """By place, the trials and stages that failed there, and not yet anywhere else."""
+        """The reason, by node."""
         self.changed: set[str] = set()
         """The stages that are to be judged again."""
+        self._stages: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self._order = 0
+        self._rerun: defaultdict[str, set[tuple[int, str]]] = defaultdict(set)
+        """By node, the trials and stages that failed there, and not yet anywhere else."""
 
     def add(self, number: int, stage: str, end: End) -> None:
-        if place := place_of(end):
-            self._order += 1
-            self.changed.add(stage)
-            if end.outcome == "done":
-                self._stages[stage].succeeded(place, self._order)
-            elif end.cause in _COULD_BE_THE_PLACE:
-                self._stages[stage].failed(place, _Failure(number, self._order))
-                self._acquit(place, (number, stage))
+        node = node_of_end(end)
+        if not node:
+            return
+        self._order += 1
+        self.changed.add(stage)
+        if end.outcome == "done":
+            self._stages[stage].succeeded(node, self._order)
+        elif end.cause in _COULD_BE_THE_NODE:
+            self._stages[stage].failed(node, _Failure(number, self._order))
+            self._acquit_others(node, (number, stage))
 
     def judge(self, stage: str) -> list[str]:
-        """The places that are set aside as of now."""
-        own = self._stages[stage]
-        found = [p for p in own.streaks if p not in self.set_aside and own.is_guilty(p)]
-        for place in found:
-            failed = len({failure.number for failure in own.streaks[place]})
-            self.set_aside[place] = (
-                f"{failed} trials in a row failed {stage} there, and not elsewhere"
-            )
-        return found
+        """Set aside the nodes that are at fault in this stage, and return the new ones."""
+        tally = self._stages[stage]
+        guilty = [n for n in tally.streaks if n not in self.set_aside and tally.is_guilty(n)]
+        for node in guilty:
+            count = len({failure.number for failure in tally.streaks[node]})
+            reason = f"{count} trials in a row failed {stage} there, and not elsewhere"
+            self.set_aside[node] = reason
+        return guilty
 
     def to_avoid(self, stage: str) -> list[str]:
-        """Also those under suspicion, until the stage has been tried elsewhere."""
-        own = self._stages[stage]
-        return list({**self.set_aside, **dict.fromkeys(filter(own.is_suspect, own.streaks))})
+        """Return those set aside, and those under suspicion until the stage has run elsewhere."""
+        tally = self._stages[stage]
+        suspects = filter(tally.is_suspect, tally.streaks)
+        return list(dict.fromkeys([*self.set_aside, *suspects]))
 
     def victims(self, stage: str) -> set[int]:
-        """The trials that failed in a place which is now set aside."""
+        """Return the trials that failed on a node which is now set aside."""
         streaks = self._stages[stage].streaks
-        return {failure.number for p in self.set_aside for failure in streaks.get(p, ())}
+        return {failure.number for node in self.set_aside for failure in streaks.get(node, ())}
 
     def pardon(self, number: int, stage: str) -> None:
-        for place, streak in self._stages[stage].streaks.items():
-            if place in self.set_aside and any(failure.number == number for failure in streak):
+        """Stop counting this trial as a victim, since it has been dealt with."""
+        for node, streak in self._stages[stage].streaks.items():
+            if node in self.set_aside and any(failure.number == number for failure in streak):
                 streak[:] = [failure for failure in streak if failure.number != number]
-                self._rerun[place].add((number, stage))
+                self._rerun[node].add((number, stage))
 
-    def _acquit(self, where: str, failure: tuple[int, str]) -> None:
-        """A place whose failures have all recurred elsewhere was not at fault."""
-        for place, rerun in self._rerun.items():
-            if place != where and failure in rerun:
+    def _acquit_others(self, failed_on: str, failure: tuple[int, str]) -> None:
+        """Take back each node whose failures have all recurred elsewhere."""
+        for node, rerun in self._rerun.items():
+            if node != failed_on and failure in rerun:
                 rerun.remove(failure)
                 if not rerun:
-                    self.set_aside.pop(place, None)
+                    self.set_aside.pop(node, None)
 
 
-class _Stage:
+class _Tally:
+    """How one stage has fared on each node."""
+
     def __init__(self) -> None:
         self.streaks: dict[str, list[_Failure]] = {}
-        """By place, its failures since its last success."""
+        """By node, its failures since its last success."""
         self._successes: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
         self._last_success = 0
 
-    def succeeded(self, place: str, order: int) -> None:
-        self._successes[place] += 1
+    def succeeded(self, node: str, order: int) -> None:
+        self._successes[node] += 1
         self._last_success = order
-        self.streaks.pop(place, None)
+        self.streaks.pop(node, None)
 
-    def failed(self, place: str, failure: _Failure) -> None:
-        self._failures[place] += 1
-        self.streaks.setdefault(place, []).append(failure)
+    def failed(self, node: str, failure: _Failure) -> None:
+        self._failures[node] += 1
+        self.streaks.setdefault(node, []).append(failure)
 
-    def is_suspect(self, place: str) -> bool:
-        streak = self._evidence(place)
-        return len(streak) >= _FEWEST and self._last_success < streak[_FEWEST - 1].order
-
-    def is_guilty(self, place: str) -> bool:
-        """Successes before the streak prove nothing: the script may have been broken since."""
-        streak = self._evidence(place)
-        if len(streak) < _FEWEST or self._last_success < streak[_FEWEST - 1].order:
+    def is_suspect(self, node: str) -> bool:
+        """Return whether it has a streak, and nothing has succeeded anywhere since."""
+        evidence = self._evidence(node)
+        if len(evidence) < _FEWEST_FAILURES:
             return False
-        others = [p for p in self._failures if p != place and len(self._evidence(p)) < _FEWEST]
-        failures = sum(self._failures[other] for other in others)
-        successes = self._successes.total() - self._successes[place]
-        return ((failures + 0.5) / (failures + successes + 1)) ** len(streak) < _CHANCE
+        return self._last_success < evidence[_FEWEST_FAILURES - 1].order
 
-    def _evidence(self, place: str) -> list[_Failure]:
-        """One failure for each trial, less the trials that have failed elsewhere too."""
-        streak = self.streaks.get(place, [])
-        if len(streak) < _FEWEST:
+    def is_guilty(self, node: str) -> bool:
+        """Return whether its streak is too long for the other nodes' rate of failure."""
+        evidence = self._evidence(node)
+        # Successes before the streak prove nothing: the script may have been broken since.
+        if len(evidence) < _FEWEST_FAILURES or self.is_suspect(node):
+            return False
+        failures = sum(
+            count
+            for other, count in self._failures.items()
+            if other != node and len(self._evidence(other)) < _FEWEST_FAILURES
+        )
+        successes = self._successes.total() - self._successes[node]
+        rate_elsewhere = (failures + 0.5) / (failures + successes + 1)
+        return rate_elsewhere ** len(evidence) < _CHANCE
+
+    def _evidence(self, node: str) -> list[_Failure]:
+        """Return each trial's first failure there, less the trials that failed elsewhere too."""
+        streak = self.streaks.get(node, [])
+        if len(streak) < _FEWEST_FAILURES:
             return []
-        others = (f for other, own in self.streaks.items() if other != place for f in own)
-        elsewhere = {failure.number for failure in others}
-        firsts = {f.number: f for f in reversed(streak) if f.number not in elsewhere}
-        return sorted(firsts.values(), key=lambda failure: failure.order)
+        other_streaks = (failures for other, failures in self.streaks.items() if other != node)
+        failed_elsewhere = {failure.number for failures in other_streaks for failure in failures}
+        firsts: dict[int, _Failure] = {}
+        for failure in streak:
+            if failure.number not in failed_elsewhere:
+                firsts.setdefault(failure.number, failure)
+        return list(firsts.values())

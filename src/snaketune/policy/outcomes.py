@@ -4,7 +4,7 @@ The objective is applied here and not stored, so changing it re-ranks finished t
 """
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from snaketune.errors import nearest
@@ -12,7 +12,7 @@ from snaketune.model.config import Config
 from snaketune.model.ends import End
 from snaketune.model.records import Draw, FlowCounts, Values
 from snaketune.params import is_number
-from snaketune.policy.position import Activity, Position, Span, Spans, Trial
+from snaketune.policy.position import Activity, Position, Span, Spans, StageRecords
 from snaketune.policy.sharing import keys_of
 from snaketune.search.pareto import Losses
 
@@ -68,38 +68,32 @@ class Outcome(NamedTuple):
         return self.status in ("running", "pending")
 
     @property
-    def is_echo(self) -> bool:
-        """Whether it ended only because a shared run had, before it came."""
+    def is_inherited_failure(self) -> bool:
+        """Whether it only took over the end of a shared run that another trial had started."""
         return self.stage in self.keys and all(span.stage != self.stage for span in self.spans)
 
     @property
     def all_spans(self) -> list[Span]:
-        return [*self.spans, *([self.activity.span] if self.activity else [])]
+        """Those of the attempts that have ended, and of the one that is live."""
+        return [*self.spans, self.activity.span] if self.activity else list(self.spans)
 
 
-def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -> Outcome:
+def outcome_of(trial: StageRecords, config: Config, activity: Activity | None = None) -> Outcome:
     position = trial.position
     metrics, unusable = _folded(position.done.values())
-    counts = [
-        end.measured.flows
-        for end in (*position.done.values(), *position.ends)
-        if end.measured.flows
-    ]
-    values = {name: _value(position, name, gate.metric) for name, gate in config.stages.gates}
+    spans = (_span(attempt.stage, attempt.end) for attempt in trial.every_attempt)
     outcome = Outcome(
         trial.draw,
         "pending",
         position.stage,
         metrics,
         passed=len(position.done),
-        spans=Spans([span for a in trial.every_attempt if (span := _span(a.stage, a.end))]),
+        spans=Spans([span for span in spans if span]),
         activity=activity,
         is_spared=trial.is_spared,
-        gate_values={k: value for k, value in values.items() if value is not None} or _NOTHING,
-        flows=counts[-1] if counts else None,
-        code=sys.intern(
-            next((e.ran.code for e in (*position.done.values(), *position.ends[::-1])), "")
-        ),
+        gate_values=_gate_values(position, config) if config.stages.gates else _NOTHING,
+        flows=_latest_flows(position),
+        code=_commit(position),
     )
     if not config.stages.trainings:
         with_curve = (stage for stage, end in position.done.items() if end.measured.progress)
@@ -109,20 +103,38 @@ def outcome_of(trial: Trial, config: Config, activity: Activity | None = None) -
     if position.state == "open":
         status: Status = "running" if activity and activity.running else "pending"
         return outcome._replace(status=status, reason=activity.reason if activity else "")
-    if position.state != "done":
-        end = position.ends[-1]
-        return outcome._replace(
-            status=position.state, cause=end.cause, reason=end.reason, margin=end.margin
-        )
-    outcome = outcome._replace(stage=config.stages.results_stage)
-    needed = {c.metric: "constraint" for c in config.constraints}
-    for name, role in {**needed, **{o.metric: "objective" for o in config.objective}}.items():
+    if position.state == "done":
+        return _judged(outcome, config, unusable)
+    end = position.ends[-1]
+    return outcome._replace(
+        status=position.state, cause=end.cause, reason=end.reason, margin=end.margin
+    )
+
+
+def _judged(outcome: Outcome, config: Config, unusable: Mapping[str, str]) -> Outcome:
+    """Return a finished trial as done, or as failed if it lacks a number that is needed."""
+    metrics = outcome.metrics
+    stage = config.stages.results_stage
+    roles = {constraint.metric: "constraint" for constraint in config.constraints}
+    roles.update({objective.metric: "objective" for objective in config.objective})
+    for name, role in roles.items():
         if not is_number(metrics.get(name)):
-            cause, reason = _why_not(role, name, metrics, unusable)
-            return outcome._replace(status="failed", cause=cause, reason=reason)
+            cause, reason = _why_not_a_number(role, name, metrics, unusable)
+            return outcome._replace(status="failed", stage=stage, cause=cause, reason=reason)
     losses = tuple(objective.sign * metrics[objective.metric] for objective in config.objective)
-    violations = tuple(own.violation(metrics[own.metric]) for own in config.constraints)
-    return outcome._replace(status="done", losses=losses, violations=violations)
+    violations = tuple(limit.violation(metrics[limit.metric]) for limit in config.constraints)
+    return outcome._replace(status="done", stage=stage, losses=losses, violations=violations)
+
+
+def _latest_flows(position: Position) -> FlowCounts | None:
+    ends = (*position.done.values(), *position.ends)
+    return next((end.measured.flows for end in reversed(ends) if end.measured.flows), None)
+
+
+def _commit(position: Position) -> str:
+    """Return the commit of the first stage's standing or latest attempt."""
+    ends = (*position.done.values(), *reversed(position.ends))
+    return sys.intern(ends[0].ran.code) if ends else ""
 
 
 def _folded(ends: Iterable[End]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -139,7 +151,7 @@ def _folded(ends: Iterable[End]) -> tuple[dict[str, Any], dict[str, str]]:
     return metrics, unusable
 
 
-def _with_sharing(outcome: Outcome, trial: Trial, config: Config) -> Outcome:
+def _with_sharing(outcome: Outcome, trial: StageRecords, config: Config) -> Outcome:
     done = trial.position.done.items()
     saved = tuple(
         Span(stage, 0, 0, 0, end.times.seconds, end.times.cpu_seconds, end.times.gpu_seconds)
@@ -151,25 +163,33 @@ def _with_sharing(outcome: Outcome, trial: Trial, config: Config) -> Outcome:
 
 
 def _span(stage: str, end: End | None) -> Span | None:
+    """Return when the attempt queued and ran, or None if it is live or had no job."""
     if end is None or end.times.submitted is None:
         return None
-    times = end.times.submitted, end.times.started or end.times.ended, end.times.ended
-    host = (end.where.node or end.where.host) if end.times.started else ""
-    return Span.in_order(
-        stage, *times, end.times.seconds, end.times.cpu_seconds, end.times.gpu_seconds, host
-    )
+    times = end.times
+    host = (end.where.node or end.where.host) if times.started else ""
+    used = times.seconds, times.cpu_seconds, times.gpu_seconds
+    started = times.started or times.ended
+    return Span.in_order(stage, end.times.submitted, started, times.ended, *used, host)
 
 
-def _value(position: Position, stage: str, name: str) -> float | None:
-    """From the results or the progress of the nearest stage before `stage` that has it."""
-    before = list(position.done)
-    before = before[: before.index(stage)] if stage in before else before
-    ends = [position.done[earlier] for earlier in reversed(before)]
-    for end in ends if stage in (*position.done, position.stage) else ():
-        for source in (
-            Values(end.measured.metrics or {}, end.measured.unusable),
-            end.measured.progress or Values(),
-        ):
+def _gate_values(position: Position, config: Config) -> Mapping[str, float]:
+    """Return the value for each gate that the trial has come to."""
+    reached = [*position.done, position.stage]
+    values = {}
+    for stage, gate in config.stages.gates:
+        if stage in reached:
+            earlier = [position.done[name] for name in reached[: reached.index(stage)]]
+            if (value := _latest_value(earlier, gate.metric)) is not None:
+                values[stage] = value
+    return values or _NOTHING
+
+
+def _latest_value(ends: Sequence[End], name: str) -> float | None:
+    """Return the metric from the last of these stages that has it in its results or its curve."""
+    for end in reversed(ends):
+        results = Values(end.measured.metrics or {}, end.measured.unusable)
+        for source in (results, end.measured.progress or Values()):
             if is_number(source.metrics.get(name)):
                 return float(source.metrics[name])
             if source.unusable.get(name) in _NOT_FINITE:
@@ -177,9 +197,10 @@ def _value(position: Position, stage: str, name: str) -> float | None:
     return None
 
 
-def _why_not(
-    role: str, name: str, metrics: dict[str, Any], unusable: Mapping[str, str]
+def _why_not_a_number(
+    role: str, name: str, metrics: Mapping[str, Any], unusable: Mapping[str, str]
 ) -> tuple[str, str]:
+    """Return the cause and the reason."""
     if unusable.get(name) in _NOT_FINITE:
         return f"non-finite {role}", f"non-finite {role}: '{name}' is {unusable[name]}"
     if name in unusable:

@@ -14,8 +14,12 @@ class Start(NamedTuple):
 
 
 def start_of(position: Position, forced: Collection[str], emptied: Collection[str]) -> Start | None:
-    """None if it has ended. `emptied` stages have had a file of theirs deleted or replaced."""
-    for stage in [*position.done, *([position.stage] if position.round else [])]:
+    """Return where the trial starts in this run, or None if it has ended.
+
+    `emptied` stages have had a file of theirs deleted or replaced.
+    """
+    begun = [*position.done, position.stage] if position.round else position.done
+    for stage in begun:
         if stage in forced or stage in emptied:
             return Start(stage, redo=True, forced=stage in forced)
     return Start(position.stage, redo=False) if position.state == "open" else None

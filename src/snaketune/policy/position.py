@@ -52,7 +52,9 @@ class Position(NamedTuple):
         return last.verdict if last and last.cause == GATE else None
 
 
-class Trial(NamedTuple):
+class StageRecords(NamedTuple):
+    """What the records in a trial's or a shared run's folder say."""
+
     draw: Draw
     attempts: Mapping[str, Sequence[Attempt]]
     """By stage, those that the config no longer has included."""
@@ -90,21 +92,14 @@ PASSED_OVER = End("done")
 
 
 def locate(stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]) -> Position:
+    """Return the first stage that is not done, and how it stands."""
     done: dict[str, End] = {}
     current: list[Attempt] = []
     for stage in stages:
-        current = []
+        current = _current_round(attempts.get(stage, ()), done)
         if not attempts.get(stage) and _was_passed_over(stage, stages, attempts):
             done[stage] = PASSED_OVER
             continue
-        for attempt in attempts.get(stage, ()):
-            built_on = attempt.end.upstream if attempt.end else None
-            if built_on is not None and any(built_on.get(s, 0) != done[s].attempt for s in done):
-                current = []
-            elif attempt.end and attempt.end.outcome == "redo":
-                current = [attempt]
-            else:
-                current.append(attempt)
         end = current[-1].end if current else None
         if end and end.outcome == "done":
             done[stage] = end
@@ -113,6 +108,20 @@ def locate(stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]) -> 
         else:
             return Position("open", stage, current, done)
     return Position("done", stages[-1], current, done)
+
+
+def _current_round(attempts: Sequence[Attempt], done: Mapping[str, End]) -> list[Attempt]:
+    """Return a stage's attempts since its last redo that build on the `done` stages as they are."""
+    current: list[Attempt] = []
+    for attempt in attempts:
+        built_on = attempt.end.upstream if attempt.end else None
+        if built_on is not None and any(built_on.get(s, 0) != done[s].attempt for s in done):
+            current = []
+        elif attempt.end and attempt.end.outcome == "redo":
+            current = [attempt]
+        else:
+            current.append(attempt)
+    return current
 
 
 def _was_passed_over(
@@ -136,12 +145,12 @@ class Span(NamedTuple):
 
     @classmethod
     def in_order(cls, stage: str, queued: float, began: float, last: float, *rest: Any) -> "Span":
-        """The driver's clock and a node's may disagree."""
+        """Make one whose times are in order, though the driver's clock and a node's disagree."""
         return cls(stage, min(queued, began), began, max(began, last), *rest)
 
 
 class Spans:
-    """Packed, since the driver keeps those of every trial."""
+    """A trial's spans, packed into bytes since the driver keeps those of every trial."""
 
     __slots__ = ("_labels", "_times")
     _TIMES = Struct("6d")

@@ -8,6 +8,8 @@ from snaketune.model import records
 from snaketune.model.ends import End
 from snaketune.model.resources import Resources
 
+# A limit of 0 would mean none.
+_SHORTEST_LIMIT = 0.01
 MOST_LOST = 20
 """A stage whose job vanishes this often has failed."""
 STOPS_THE_SWEEP = {
@@ -37,16 +39,15 @@ class Try(NamedTuple):
 
 
 def next_try(ends: Sequence[End], retries: int, needs: Resources) -> Try:
-    """`ends` are those of the stage's present round."""
+    """Return what the next attempt is given. `ends` are those of the stage's current round."""
     so_far = _since(ends, "failed", "retry", "redo")
     failures = sum(end.outcome == "failed" for end in _since(ends, "retry", "redo"))
     left = needs.timeout
     if left:
         # An interrupted job's work may be lost, so only the jobs that went on in order count.
         counted = takewhile(lambda end: end.cause != records.TIMEOUT, reversed(so_far))
-        left = max(
-            left - sum(end.times.seconds for end in counted if end.outcome == "continued"), 0.01
-        )
+        used = sum(end.times.seconds for end in counted if end.outcome == "continued")
+        left = max(left - used, _SHORTEST_LIMIT)
     return Try(
         number=1 + sum(end.outcome == "failed" for end in ends),
         so_far=so_far,
@@ -58,11 +59,14 @@ def next_try(ends: Sequence[End], retries: int, needs: Resources) -> Try:
 
 
 def _since(ends: Sequence[End], *outcomes: str) -> list[End]:
+    """Return the ends after the last one with any of these outcomes."""
     return list(takewhile(lambda end: end.outcome not in outcomes, reversed(ends)))[::-1]
 
 
 def _with_more_memory(needs: Resources, ends: Sequence[End]) -> Resources:
+    """Double the memory after an attempt that ran out of it, up to `max_mem`."""
     tried = [end.where.mem for end in ends if end.cause == records.OUT_OF_MEMORY and end.where.mem]
     if not tried or not needs.mem or needs.mem > max(tried):
         return needs
-    return needs._replace(mem=max(needs.mem, min(2 * max(tried), needs.max_mem or 2**62)))
+    doubled = 2 * max(tried)
+    return needs._replace(mem=max(needs.mem, min(doubled, needs.max_mem or doubled)))

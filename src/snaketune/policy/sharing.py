@@ -4,39 +4,34 @@ from collections.abc import Sequence
 
 from snaketune.model.ends import End, StandsFor, Times
 from snaketune.model.pipeline import Stages
-from snaketune.policy.position import Trial
+from snaketune.policy.position import Position, StageRecords
 
 
-def keys_of(trial: Trial, stages: Stages) -> dict[str, str]:
-    """Of the runs that it has used or will use.
+def keys_of(trial: StageRecords, stages: Stages) -> dict[str, str]:
+    """Return, by stage, the key of each shared run that the trial has used or will use.
 
-    One that began before `uses` was edited goes on alone: a shared run would build on other files
-    than those that the trial has.
+    A trial that began before `uses` was edited stops sharing: a shared run would build on other
+    files than those that the trial has.
     """
     position = trial.position
     keys = {}
-    is_on_track = True
-    for stage, today in stages.keys_of(trial.draw.params).items():
-        last = position.round[-1] if stage == position.stage and position.round else None
-        end = position.done.get(stage) or (last and last.end)
+    matches_today = True
+    for stage, todays_key in stages.keys_of(trial.draw.params).items():
+        end = _latest_end(position, stage)
         if end and end.stands_for.shared:
             keys[stage] = end.stands_for.shared
-        elif is_on_track and stage not in position.done and not _has_own_job(trial, stage):
-            keys[stage] = today
-        is_on_track &= keys.get(stage) == today
+        elif matches_today and not _has_run_alone(position, stage):
+            keys[stage] = todays_key
+        if keys.get(stage) != todays_key:
+            matches_today = False
     return keys
 
 
-def _has_own_job(trial: Trial, stage: str) -> bool:
-    attempts = trial.position.round if stage == trial.position.stage else ()
-    return any(
-        not own.end or (own.end.times.submitted and not own.end.stands_for.shared)
-        for own in attempts
-    )
-
-
 def as_used(last: End, earlier: Sequence[End], key: str, source: str, is_first: bool) -> End:
-    """A shared run's end, for one who uses it. `earlier` attempts have not been counted yet."""
+    """Return a shared run's end as a trial records it, with the time of `earlier` attempts too.
+
+    Only the first trial to use it gets `submitted`, and so counts that time.
+    """
     jobs = [end.times for end in (*earlier, last) if end.times.submitted is not None]
     first = jobs[0] if jobs and is_first else Times()
     times = Times(
@@ -48,3 +43,20 @@ def as_used(last: End, earlier: Sequence[End], key: str, source: str, is_first: 
         gpu_seconds=sum(job.gpu_seconds for job in jobs),
     )
     return last._replace(retry=False, times=times, stands_for=StandsFor(key, source))
+
+
+def _latest_end(position: Position, stage: str) -> End | None:
+    if stage in position.done:
+        return position.done[stage]
+    return position.round[-1].end if stage == position.stage and position.round else None
+
+
+def _has_run_alone(position: Position, stage: str) -> bool:
+    """Return whether the trial has passed the stage, or has had a job of its own in it."""
+    if stage != position.stage:
+        return stage in position.done
+    ends = (attempt.end for attempt in position.round)
+    has_own_job = any(
+        not end or (end.times.submitted and not end.stands_for.shared) for end in ends
+    )
+    return stage in position.done or has_own_job

@@ -26,11 +26,12 @@ _SAID = {
 
 
 def diagnose(errors: str) -> Verdict | None:
-    """`errors` is the end of what this attempt wrote to stderr, and its flows' reasons."""
-    for line in reversed([line for line in errors.splitlines() if line.strip()][-_LAST_LINES:]):
+    """Return what the end of an attempt's stderr, or its flows' reasons, show of the machine."""
+    lines = [line for line in errors.splitlines() if line.strip()]
+    for line in reversed(lines[-_LAST_LINES:]):
         for cause, sign in _SIGNS.items():
             if re.search(sign, line) and "warn" not in line.lower():
                 reason = f"{_SAID[cause]}: {line.strip()[-200:]}"
-                own = cause == records.OUT_OF_MEMORY
-                return Verdict("failed" if own else "interrupted", cause, reason)
+                is_own_fault = cause == records.OUT_OF_MEMORY
+                return Verdict("failed" if is_own_fault else "interrupted", cause, reason)
     return None

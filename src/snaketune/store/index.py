@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from snaketune.model.ends import End
 from snaketune.model.records import Draw
-from snaketune.policy.position import Attempt, Trial, locate
+from snaketune.policy.position import Attempt, StageRecords, locate
 from snaketune.store import codec, records
 
 
@@ -20,11 +20,11 @@ class Entry(NamedTuple):
     draw: Draw
     ends: Sequence[tuple[str, End]]
 
-    def trial(self, stages: Sequence[str]) -> Trial:
+    def trial(self, stages: Sequence[str]) -> StageRecords:
         attempts: dict[str, list[Attempt]] = {stage: [] for stage in stages}
         for stage, end in self.ends:
             attempts.setdefault(stage, []).append(Attempt(stage, end.attempt, end))
-        return Trial(self.draw, attempts, locate(stages, attempts))
+        return StageRecords(self.draw, attempts, locate(stages, attempts))
 
 
 class Index:
@@ -77,7 +77,7 @@ def _entry_of(line: bytes) -> Entry:
     return Entry(stamp, codec.decode(dict(zip(Draw._fields, draw, strict=False)), Draw), ends)
 
 
-def line_of(trial: Trial, stamp: int) -> bytes:
+def line_of(trial: StageRecords, stamp: int) -> bytes:
     """With the stamp 0, it withdraws the trial's earlier line."""
     attempts = trial.every_attempt if stamp else ()
     ends = [(own.stage, codec.encode(own.end, zeros=False)) for own in attempts if own.end]

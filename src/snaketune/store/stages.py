@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from snaketune.model.ends import End, Measured, StandsFor, Times, Verdict, Where
 from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import DAMAGED, Draw, Wait
-from snaketune.policy.position import INTERRUPTED, Activity, Attempt, Span, Trial, locate
+from snaketune.policy.position import INTERRUPTED, Activity, Attempt, Span, StageRecords, locate
 from snaketune.processes import hostname
 from snaketune.store import records
 from snaketune.store.copies import Whereabouts, whereabouts_of_job
@@ -32,7 +32,7 @@ class StoredStages:
         """What its jobs are called by."""
         return str(self.draw.number)
 
-    def reread(self) -> Trial:
+    def reread(self) -> StageRecords:
         found: dict[tuple[int, str], set[str]] = {}
         self.names = records.listing(self.folder.records)
         for match in filter(None, map(_RECORD.fullmatch, self.names)):
@@ -45,7 +45,7 @@ class StoredStages:
                 attempts.setdefault(stage, []).append(
                     Attempt(stage, number, None, frozenset(kinds))
                 )
-        self.state = Trial(self.draw, attempts, locate(self._stages, attempts))
+        self.state = StageRecords(self.draw, attempts, locate(self._stages, attempts))
         return self.state
 
     def close(

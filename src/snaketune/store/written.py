@@ -12,7 +12,7 @@ from itertools import islice
 from stat import S_ISDIR, S_ISLNK
 
 from snaketune.model.written import Stamp, Stock, Wrote
-from snaketune.policy.position import Trial
+from snaketune.policy.position import StageRecords
 
 # A folder is listed if it has at most so many entries, while fewer than so many have been seen.
 # So small folders are still listed after several big ones.
@@ -117,7 +117,7 @@ def began_at(path: str, size: int, before: Stamp | None) -> int:
     return 0
 
 
-def by_standing_stage(trial: Trial) -> dict[str, list[Wrote]]:
+def by_standing_stage(trial: StageRecords) -> dict[str, list[Wrote]]:
     """Return what each finished stage wrote, in the attempts that led to its present result."""
     by_stage: dict[str, list[Wrote]] = {}
     for stage, last in trial.position.done.items():

@@ -15,7 +15,7 @@ from snaketune.model.ends import Ran
 from snaketune.model.records import KILLED, SavedConfig
 from snaketune.model.stages import difference
 from snaketune.policy.plan import Start
-from snaketune.policy.position import Trial
+from snaketune.policy.position import StageRecords
 from snaketune.store.tree import Tree
 from snaketune.sweeps.sweep import Sweep
 
@@ -56,7 +56,7 @@ class Changes:
                 "own, or put the first away with 'snaketune archive'."
             )
 
-    def see(self, trial: Trial, start: Start | None, is_forced: bool) -> None:
+    def see(self, trial: StageRecords, start: Start | None, is_forced: bool) -> None:
         position = trial.position
         if start and not start.redo and not position.round:
             if not is_forced and self._is_sent_back(trial, start.stage):
@@ -151,7 +151,7 @@ class Changes:
                 f"'snaketune retry {numbers}' runs them to their end."
             )
 
-    def _is_sent_back(self, trial: Trial, stage: str) -> bool:
+    def _is_sent_back(self, trial: StageRecords, stage: str) -> bool:
         if trial.attempts[stage]:
             return self._is_reordered
         return any(trial.attempts.get(name) for name in self._renamed)

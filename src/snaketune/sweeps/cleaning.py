@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
-from snaketune.policy.position import Trial
+from snaketune.policy.position import StageRecords
 from snaketune.store import cleaning
 from snaketune.store.cleaning import Doomed
 from snaketune.store.trial import StoredTrial
@@ -13,7 +13,7 @@ from snaketune.store.trial import StoredTrial
 
 class Cleaning(NamedTuple):
     trial: StoredTrial
-    state: Trial
+    state: StageRecords
     """As it was when its files were listed."""
     doomed: Doomed
 

@@ -17,7 +17,7 @@ from snaketune.model.ends import Ending, Measured, TaskEnd, Verdict
 from snaketune.model.records import Draw
 from snaketune.model.stage_files import flag_of
 from snaketune.params import Params, identity, params_hash
-from snaketune.policy.position import Position, Trial
+from snaketune.policy.position import Position, StageRecords
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.readers.metrics import as_values
 from snaketune.store import cleaning, links, records
@@ -56,7 +56,7 @@ class _Sweep:
         os.rename(scratch.path, target.path)
 
 
-def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> list[Trial]:
+def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> list[StageRecords]:
     """Folders elsewhere are copied, and left as they are. Those in the sweep's tree stay put."""
     config, tree = loaded.config, Tree(Path(loaded.config.tune_dir))
     if not source.exists():
@@ -107,7 +107,7 @@ def _read_params(file: Path, say: Callable[[str], None]) -> Params | None:
     return {name: value for name, value in params.items() if name != "hash"}
 
 
-def _from_table(table: Table, sweep: _Sweep) -> Iterator[Trial]:
+def _from_table(table: Table, sweep: _Sweep) -> Iterator[StageRecords]:
     refuse_unimported(sweep.tree, sweep.scan, sweep.config)
     for note in table.notes:
         sweep.say(note)
@@ -127,7 +127,7 @@ def _from_table(table: Table, sweep: _Sweep) -> Iterator[Trial]:
         sweep.say(f"Passed over {len(lines)} row(s) that {why}: line {some}.")
 
 
-def _add_row(row: Row, sweep: _Sweep) -> Trial:
+def _add_row(row: Row, sweep: _Sweep) -> StageRecords:
     draw, stages = sweep.new_draw(params_hash(row.params), row.params, FROM_A_TABLE), sweep.stages
     with sweep.building(draw) as folder:
         records.make_folder(folder.records)
@@ -150,7 +150,7 @@ def _add_row(row: Row, sweep: _Sweep) -> Trial:
     return trial.state
 
 
-def _from_folders(files: list[Path], sweep: _Sweep) -> Iterator[Trial]:
+def _from_folders(files: list[Path], sweep: _Sweep) -> Iterator[StageRecords]:
     saved = Tree(files[0].parents[2]).saved_config() or {}
     old_stages = [name for name, keys in saved.get("stages", {}).items() if keys] or [*sweep.stages]
     if set(old_stages) <= set(sweep.stages):
@@ -169,7 +169,7 @@ def _from_folders(files: list[Path], sweep: _Sweep) -> Iterator[Trial]:
             yield _adopt(file.parent, old, sweep)
 
 
-def _adopt(source: Path, old: Trial, sweep: _Sweep) -> Trial:
+def _adopt(source: Path, old: StageRecords, sweep: _Sweep) -> StageRecords:
     draw, config = old.draw, sweep.config
     target = sweep.tree.folder(draw.hash)
     if not (os.path.exists(target.path) and source.samefile(target.path)):
@@ -189,7 +189,7 @@ def _adopt(source: Path, old: Trial, sweep: _Sweep) -> Trial:
     return trial.state
 
 
-def _close_finished_stages(trial: StoredTrial, old: Trial, config: Config) -> Position:
+def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config) -> Position:
     folder, stages = trial.folder, list(config.stages.by_name)
     # A results file proves nothing where the old sweep's records say that it did not finish.
     unfinished = old.position if old.every_attempt and old.position.state != "done" else None

@@ -10,7 +10,7 @@ from snaketune.clock import Clock
 from snaketune.config.load import Loaded
 from snaketune.model.ends import End, Verdict
 from snaketune.model.records import Notices, Redo, Request
-from snaketune.policy.node_health import place_of
+from snaketune.policy.node_health import node_of_end
 from snaketune.policy.plan import Start, start_of
 from snaketune.policy.position import Position
 from snaketune.store.index import line_of
@@ -75,8 +75,8 @@ def open_sweep(
     changes.refuse_reruns()
     refuse_cleaned((sweep.trial(scan.draws[n]), start.stage) for n, start in starts.items())
     for end, number, stage in sorted(placed, key=lambda entry: entry[0].times.ended):
-        sweep.places.add(number, stage, end)
-    sweep.places.changed.clear()  # only this run's failures set anything aside
+        sweep.node_health.add(number, stage, end)
+    sweep.node_health.changed.clear()  # only this run's failures set anything aside
     plan = Plan(starts, sweep.undrawn(), used_inputs)
     if not plan.starts and not plan.new:
         refuse_a_run_with_no_answer(sweep)
@@ -152,4 +152,4 @@ def _evidence(position: Position) -> list[tuple[str, End]]:
     fresh = takewhile(lambda end: end.outcome != "retry", reversed(position.ends))
     failures = [(position.stage, end) for end in fresh if end.outcome == "failed"]
     ends = [*position.done.items(), *failures]
-    return [(stage, end) for stage, end in ends if end.times.submitted and place_of(end)]
+    return [(stage, end) for stage, end in ends if end.times.submitted and node_of_end(end)]

@@ -8,7 +8,7 @@ from snaketune.config.load import validate
 from snaketune.model.config import Config
 from snaketune.model.ends import Verdict
 from snaketune.model.records import GATE, KILLED, REPEAT_STOPPED, Draw, Request
-from snaketune.policy.node_health import Places
+from snaketune.policy.node_health import NodeHealth
 from snaketune.policy.outcomes import Outcome, outcome_of
 from snaketune.store.curves import ProgressReader, reader_of
 from snaketune.store.index import line_of
@@ -43,7 +43,7 @@ class Sweep:
         self.clock = clock or Clock()
         self.stages = list(config.stages.by_name)
         self.shared = SharedRuns(tree, config)
-        self.places = Places()
+        self.node_health = NodeHealth()
         self.tuner = Tuner(
             config,
             say=say,

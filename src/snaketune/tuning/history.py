@@ -16,11 +16,17 @@ from snaketune.search.samplers.base import Observation
 from snaketune.tuning.ranking import Setting
 
 _UNFINISHED = ("pruned", "open")
+# A long sweep's sampler sees the best and the latest, so that a draw's cost stays flat.
+# The TPEs look at fewer than this anyway, and CMA-ES replays all that it is given.
 _BEST = 100
+_LATEST_FOR_TPE = 300
+_LATEST = 3000
+# The history may grow by this factor before it is cut back, so that it seldom is.
+_SLACK = 1.2
 
 
 class _Entry(NamedTuple):
-    seen: Observation
+    observation: Observation
     trials: Sequence[Outcome]
 
 
@@ -32,8 +38,7 @@ class History:
         self._curve_of = curve_of
         self._entries: dict[Setting, _Entry] = {}
         self._changed: dict[Setting, None] = {}
-        # The TPEs look at fewer than this anyway, and CMA-ES replays all that it is given.
-        self._latest = 300 if config.search.algorithm.endswith("tpe") else 3000
+        self._latest = _LATEST_FOR_TPE if config.search.algorithm.endswith("tpe") else _LATEST
 
     def changed(self, setting: Setting) -> None:
         self._changed[setting] = None
@@ -42,83 +47,89 @@ class History:
         return self.snapshot()()
 
     def snapshot(self) -> Callable[[], list[Observation]]:
-        """The work is left to what this returns, which another thread must call once."""
+        """Return a function that works out the observations. Another thread may call it, once."""
         news = [(s, s.state, s.losses, s.violations, s.trials) for s in self._changed]
         self._changed.clear()
 
         def observations() -> list[Observation]:
+            space = self._config.search_space
             for setting, state, losses, violations, trials in news:
                 known = self._entries.get(setting)
-                space = self._config.search_space
-                point = known.seen.point if known else space.encode(setting.params)
+                point = known.observation.point if known else space.encode(setting.params)
                 if point is not None:
                     costs = tuple(trials[0].costs.values())
-                    seen = Observation(point, state, losses, violations, costs)
-                    self._entries[setting] = _Entry(seen, trials)
-            if len(self._entries) > self._latest * 1.2 + _BEST + self._config.search.parallel:
-                self._forget()
+                    observation = Observation(point, state, losses, violations, costs)
+                    self._entries[setting] = _Entry(observation, trials)
+            if len(self._entries) > self._latest * _SLACK + _BEST + self._config.search.parallel:
+                self._cut_back()
             return self._with_estimates(list(self._entries.values()))
 
         return observations
 
-    def _forget(self) -> None:
-        """All but the best, the latest and the open, so that a draw's cost stays flat."""
-        done = {setting: e.seen for setting, e in self._entries.items() if e.seen.losses}
-        fronts = pareto_ranks([seen.losses for seen in done.values()])
-        merits = dict(
-            zip(
-                done, zip((not s.feasible for s in done.values()), fronts, strict=True), strict=True
-            )
-        )
-        kept = {
-            *sorted(merits, key=merits.__getitem__)[:_BEST],
-            *list(self._entries)[-self._latest :],
+    def _cut_back(self) -> None:
+        """Forget all settings but the best, the latest and the open."""
+        done = [
+            (s, entry.observation) for s, entry in self._entries.items() if entry.observation.losses
+        ]
+        fronts = pareto_ranks([observation.losses for _, observation in done])
+        merits = {
+            setting: (not observation.feasible, front)
+            for (setting, observation), front in zip(done, fronts, strict=True)
         }
+        best = sorted(merits, key=merits.__getitem__)[:_BEST]
+        kept = {*best, *list(self._entries)[-self._latest :]}
         self._entries = {
             setting: entry
             for setting, entry in self._entries.items()
-            if setting in kept or entry.seen.state == "open"
+            if setting in kept or entry.observation.state == "open"
         }
 
     def _with_estimates(self, entries: Sequence[_Entry]) -> list[Observation]:
-        states = _UNFINISHED if self._config.search.prune else ("pruned",)
-        unfinished = [t for seen, own in entries if seen.state in states for t in own]
-        # A repeat that only ended with another was stopped at no telling point.
-        unfinished = [trial for trial in unfinished if trial.cause != REPEAT_STOPPED]
+        observations = [entry.observation for entry in entries]
+        unfinished = self._unfinished_trials(entries)
         # One early value cannot tell where a trial would lie among several objectives.
         if not unfinished or len(self._config.objective) > 1:
-            return [seen for seen, _ in entries]
-        done = [t for _, trials in entries for t in trials if t.status == "done"]
+            return observations
+        done = [trial for entry in entries for trial in entry.trials if trial.status == "done"]
         peers = sample(sorted(done, key=lambda outcome: outcome.losses))
-        alike = defaultdict(list)
-        for outcome in (o for o in unfinished if o.is_open or o.status == "pruned"):
-            alike[outcome.stage, outcome.cause == GATE].append(outcome)
+        by_stopping_point = defaultdict(list)
+        for trial in unfinished:
+            if trial.is_open or trial.status == "pruned":
+                by_stopping_point[trial.stage, trial.cause == GATE].append(trial)
         found: dict[int, Estimate] = {}
-        for (stage, gated), outcomes in alike.items():
-            guesses = self._estimates(outcomes, peers, stage, gated)
-            found.update(zip((outcome.number for outcome in outcomes), guesses, strict=True))
-        feasible = (seen.losses[0] for seen, _ in entries if seen.losses and seen.feasible)
+        for (stage, is_gated), trials in by_stopping_point.items():
+            guesses = self._estimates(trials, peers, stage, is_gated)
+            found.update(zip((trial.number for trial in trials), guesses, strict=True))
+        feasible = (seen.losses[0] for seen in observations if seen.losses and seen.feasible)
         best = min(feasible, default=-math.inf)
-        return [
-            _estimated(*e, found, best) if e.seen.state in _UNFINISHED else e.seen for e in entries
-        ]
+        return [_estimated(entry, found, best) for entry in entries]
+
+    def _unfinished_trials(self, entries: Sequence[_Entry]) -> list[Outcome]:
+        """Return the trials of settings with no result. Only pruning reads the running ones."""
+        states = _UNFINISHED if self._config.search.prune else ("pruned",)
+        trials = (t for entry in entries if entry.observation.state in states for t in entry.trials)
+        # A repeat that only ended with another was stopped at no telling point.
+        return [trial for trial in trials if trial.cause != REPEAT_STOPPED]
 
     def _estimates(
-        self, outcomes: Sequence[Outcome], peers: Sequence[Outcome], stage: str, gated: bool
+        self, trials: Sequence[Outcome], peers: Sequence[Outcome], stage: str, is_gated: bool
     ) -> list[Estimate]:
-        margins = [outcome.margin for outcome in outcomes]
+        """Estimate the losses of trials that stand at one stage, from finished `peers`."""
+        margins = [trial.margin for trial in trials]
         if any(margins):
-            return [Estimate(loss) for loss in beaten([o.losses[0] for o in peers], margins)]
+            return [Estimate(loss) for loss in beaten([peer.losses[0] for peer in peers], margins)]
+        curves = [self._curve(trial, stage, is_gated) for trial in trials]
+        finished = []
+        if any(curves):  # or the peers' curves need not be read
+            finished = [(peer.losses[0], self._curve(peer, stage, is_gated)) for peer in peers]
         rule = self._config.search.prune
-        curves = [self._curve(o, stage, gated) for o in outcomes]
-        finished = [(o.losses[0], self._curve(o, stage, gated)) for o in peers if any(curves)]
-        if not gated and rule and rule.algorithm == "auto":
+        if not is_gated and rule and rule.algorithm == "auto":
             return calibrated(finished, curves)
         return [Estimate(loss) for loss in estimates(finished, curves)]
 
-    def _curve(self, outcome: Outcome, stage: str, gated: bool) -> LossCurve:
-        """That of a training, or the one point that a gate saw."""
-        if not gated:
+    def _curve(self, outcome: Outcome, stage: str, is_gated: bool) -> LossCurve:
+        """Return the curve of a training, or the one point that a gate saw."""
+        if not is_gated:
             return self._curve_of(outcome, stage) if self._config.search.prune else []
         gate = dict(self._config.stages.gates).get(stage)
         value = outcome.gate_values.get(stage)
@@ -127,16 +138,20 @@ class History:
         return best_so_far([(0, gate_direction(self._config, gate).sign * value)])
 
 
-def _estimated(
-    seen: Observation, trials: Sequence[Outcome], found: Mapping[int, Estimate], best: float
-) -> Observation:
-    """With the mean over its repeats, if each that is unfinished has an estimate."""
+def _estimated(entry: _Entry, found: Mapping[int, Estimate], best: float) -> Observation:
+    """Return the observation with the mean over its repeats, if each has a loss or an estimate."""
+    observation, trials = entry
+    if observation.state not in _UNFINISHED:
+        return observation
     guesses = [found[trial.number] for trial in trials if trial.number in found]
     losses = [loss for loss, _ in guesses] + [t.losses[0] for t in trials if t.status == "done"]
     if not guesses or None in losses:
-        return seen
+        return observation
     # Divided first: the estimates for diverged trainings may be too large to add.
     mean = sum((loss or 0) / len(losses) for loss in losses)
     # A guess must not pass for the best result, around which the search narrows.
     loss = max(mean, math.nextafter(best, math.inf))
-    return Observation(seen.point, seen.state, (loss,), (), seen.costs, guesses[0].doubt)
+    _, uncertainty = guesses[0]
+    return Observation(
+        observation.point, observation.state, (loss,), (), observation.costs, uncertainty
+    )

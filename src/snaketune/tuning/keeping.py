@@ -1,6 +1,7 @@
 """Which trials may lose their flows and large files."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from snaketune.model.records import DAMAGED
 from snaketune.policy.outcomes import Outcome
@@ -13,7 +14,7 @@ _ONLY_LOOK_FAILED = ("missing objective", "missing constraint", DAMAGED)
 
 
 def dispensable(ranking: Ranking, keep_top: int, several_objectives: bool) -> list[Outcome]:
-    """The ended trials outside the top. A setting's repeats stand or fall together."""
+    """Return the ended trials outside the top. A setting's repeats stand or fall together."""
     settings = ranking.settings
     # A better one outside today's space is the best again once the space is widened.
     feasible = sorted((s for s in settings if s.losses and s.is_feasible), key=lambda s: s.order)
@@ -31,4 +32,6 @@ def dispensable(ranking: Ranking, keep_top: int, several_objectives: bool) -> li
 
 
 def _top(ranked: Iterable[Setting], count: int) -> set[Setting]:
-    return set([s for s in ranked if s.first.draw.origin != FROM_A_TABLE][:count])
+    """Return the first settings that have files to keep."""
+    with_files = (setting for setting in ranked if setting.first.draw.origin != FROM_A_TABLE)
+    return set(islice(with_files, count))

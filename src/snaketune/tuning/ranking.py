@@ -30,10 +30,13 @@ class Setting:
     violations: tuple[float, ...] = ()
 
     def add(self, outcome: Outcome) -> None:
+        """Take in a new or changed trial, and work out the state and the means again."""
         others = (trial for trial in self.trials if trial.number != outcome.number)
-        self.trials = trials = tuple(sorted([*others, outcome], key=lambda trial: trial.number))
+        trials = tuple(sorted([*others, outcome], key=lambda trial: trial.number))
+        self.trials = trials
         done = self.succeeded
-        self.losses = self.violations = ()
+        self.losses = ()
+        self.violations = ()
         if len(trials) < self.repeats or any(trial.is_open for trial in trials):
             self.state = "open"
         elif len(done) == len(trials) == 1:
@@ -97,7 +100,7 @@ class Setting:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """With repeats, each number is the mean."""
+        """Its metrics. With repeats, each number is the mean."""
         means = {name: fmean(values) for name, values in self._columns().items()}
         return {**self.first.metrics, **means}
 
@@ -107,6 +110,7 @@ class Setting:
         return {name: _deviation(values) for name, values in self._columns().items()}
 
     def _columns(self) -> dict[str, list[float]]:
+        """Return the values of each metric that is a number in all of two or more repeats."""
         done = self.succeeded
         if len(done) < 2:
             return {}
@@ -114,7 +118,7 @@ class Setting:
         return {k: values for k, values in columns.items() if all(map(is_number, values))}  # type: ignore[misc]
 
     def summary(self) -> dict[str, Any]:
-        """As pareto.json holds it."""
+        """Return its entry in best.json or pareto.json."""
         draw = self.first.draw
         entry = {"number": draw.number, "hash": draw.hash, "params": self.params}
         entry["metrics"] = self.metrics
@@ -126,7 +130,7 @@ class Setting:
 
 
 class Ranking:
-    """Kept up to date one trial at a time, so that a long sweep's driver stays quick."""
+    """The order of the settings. It is updated trial by trial, so that a driver stays quick."""
 
     def __init__(self, config: Config) -> None:
         self._repeats = config.search.repeats
@@ -142,7 +146,7 @@ class Ranking:
 
     @property
     def settings(self) -> list[Setting]:
-        """In the order of their draws."""
+        """All settings, in the order of their draws."""
         return list(self._settings.values())
 
     def setting_of(self, outcome: Outcome) -> Setting:
@@ -232,7 +236,7 @@ class Ranking:
 
 
 def _deviation(values: list[float]) -> float:
-    """statistics.stdev works in fractions, which takes seconds over a large sweep."""
+    """Return the sample standard deviation. statistics.stdev takes seconds over a large sweep."""
     if min(values) == max(values):
         return 0.0
     return math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)

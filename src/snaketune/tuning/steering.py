@@ -6,36 +6,40 @@ from typing import Any, NamedTuple
 from snaketune.model.records import Request
 
 ADDED = "added-"
+"""How the origin of an added setting starts."""
 
 
 class Steering(NamedTuple):
     paused: bool = False
     changes: Mapping[str, Any] = {}
-    """By dotted key within `search`."""
+    """The values from `snaketune set`, by dotted key within `search`."""
     added: Mapping[int, Mapping[str, Any]] = {}
-    """By request, those that have been drawn included."""
+    """The settings from `snaketune add` by request, those that have been drawn included."""
     outdated: Mapping[int, list[str]] = {}
-    """By request, the keys whose value in the config itself has changed since."""
+    """By request, the keys whose value in the config itself has changed since they were set."""
 
 
 def steering_of(requests: Mapping[int, Request], raw: Mapping[str, Any]) -> Steering:
+    """Replay the requests in order, against the config as it is written."""
     paused = False
     added = {}
-    sets = dict[str, tuple[int, Request]]()
+    set_by: dict[str, int] = {}
     for number, request in sorted(requests.items()):
         if request.kind in ("pause", "unpause"):
             paused = request.kind == "pause"
         elif request.kind == "add":
             added[number] = request.values
         elif request.kind == "set":
-            sets.update(dict.fromkeys(request.values, (number, request)))
+            set_by.update(dict.fromkeys(request.values, number))
         elif request.kind == "undo":
             added.pop(request.request, None)
-            undone = [key for key in request.values if key in sets]
-            sets = {k: v for k, v in sets.items() if k not in undone or v[0] != request.request}
+            for key in request.values:
+                if set_by.get(key) == request.request:
+                    del set_by[key]
     changes = {}
-    outdated = dict[int, list[str]]()
-    for key, (number, request) in sets.items():
+    outdated: dict[int, list[str]] = {}
+    for key, number in set_by.items():
+        request = requests[number]
         if own_value(raw, key) in request.bases[key]:
             changes[key] = request.values[key]
         else:
@@ -49,6 +53,7 @@ def origin_of(request: int) -> str:
 
 
 def own_value(raw: Mapping[str, Any], key: str) -> Any:
+    """Return what the config itself says for a dotted key within `search`."""
     value: Any = raw.get("search")
     for part in key.split("."):
         value = value.get(part) if isinstance(value, dict) else None
@@ -56,8 +61,12 @@ def own_value(raw: Mapping[str, Any], key: str) -> Any:
 
 
 def changed(raw: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of the config with these dotted keys within `search` set."""
     search = dict(raw["search"])
     for key, value in changes.items():
         section, _, name = key.rpartition(".")
-        search[section or name] = {**(search.get(section) or {}), name: value} if section else value
+        if section:
+            search[section] = {**(search.get(section) or {}), name: value}
+        else:
+            search[name] = value
     return {**raw, "search": search}

@@ -9,6 +9,7 @@ from snaketune.policy.outcomes import Outcome
 from snaketune.tuning.ranking import Ranking
 from snaketune.units import format_duration
 
+# For `max_failure_streak: auto`: the fewest failures, and how often luck may stop a sweep.
 _SHORTEST_STREAK = 10
 _FALSE_ALARM = 0.01
 
@@ -16,7 +17,10 @@ _FALSE_ALARM = 0.01
 def stop_reason(
     config: Config, ranking: Ranking, outcomes: Collection[Outcome], seconds: float | None = None
 ) -> str | None:
-    """`seconds` is what the time budget has had, if that is more than the records show."""
+    """Return the rule of `search.stop` that holds, if one does.
+
+    `seconds` is how much of the time budget is spent, where the caller knows it.
+    """
     rules = config.search.stop
     objective = config.objective[0]
     best = ranking.best
@@ -36,8 +40,9 @@ def stop_reason(
 
 
 def busy_seconds(outcomes: Iterable[Outcome]) -> float:
-    """How long any job was queued or running, so that a pause between drivers is free."""
-    total = covered = 0.0
+    """Return how long any job was queued or running. A pause between drivers is free."""
+    total = 0.0
+    covered = 0.0
     for start, stop in sorted((s.submitted, s.ended) for o in outcomes for s in o.all_spans):
         total += max(stop - max(start, covered), 0)
         covered = max(covered, stop)
@@ -47,7 +52,7 @@ def busy_seconds(outcomes: Iterable[Outcome]) -> float:
 def failure_streak(
     config: Config, newest_first: Iterable[Outcome], failed: int, succeeded: int
 ) -> list[Outcome]:
-    """The trials that failed in a row with no success since, if they are too many for chance.
+    """Return the latest failures in a row, if they are too many for chance.
 
     An open trial breaks a row: failures end sooner than successes, and so only seem to be many.
     """
@@ -55,15 +60,15 @@ def failure_streak(
     if not limit or (limit == "auto" and (failed < _SHORTEST_STREAK or not succeeded)):
         return []
     rows: list[list[Outcome]] = [[]]
-    for outcome in takewhile(lambda own: own.status != "done", newest_first):
+    for outcome in takewhile(lambda trial: trial.status != "done", newest_first):
         if outcome.is_open and rows[-1]:
             rows.append([])
-        elif outcome.status == "failed" and not outcome.is_echo:
+        elif outcome.status == "failed" and not outcome.is_inherited_failure:
             rows[-1].append(outcome)
     if limit == "auto":
         before = failed - sum(map(len, rows))
         rate = (before + 0.5) / (before + succeeded + 1)
-        explained = math.log(_FALSE_ALARM / max(config.total, 1)) / math.log(rate)
-        limit = max(_SHORTEST_STREAK, math.ceil(explained))
+        longest_by_luck = math.log(_FALSE_ALARM / max(config.total, 1)) / math.log(rate)
+        limit = max(_SHORTEST_STREAK, math.ceil(longest_by_luck))
     longest = max(rows, key=len)
     return longest if len(longest) >= limit else []

@@ -89,7 +89,7 @@ class Trainings:
         return forecasts if forecasts and self._calibration(forecasts[-1][0]) else ()
 
     def _finish(self, training: _Training, loss: float) -> None:
-        """Of several trials that share a training, the best counts."""
+        """Record the loss that a training led to. If trials share it, the best counts."""
         _keep(self._finished, training, min(loss, self._finished.get(training, loss)), _FINISHED)
         self._calibrations.clear()
         self._length = median(done.levels[-1][0] for done, _ in self._results())

@@ -160,6 +160,7 @@ class Tuner:
         return [o for o in self.dispensable(keep_top) if o.status != "failed" or o.number < newest]
 
     def warn_once(self, text: str) -> None:
+        """Say this, unless this run has."""
         if text not in self._warnings:
             self._warnings.add(text)
             self._say(text)
