@@ -74,7 +74,7 @@ class Task:
         parts = [self.files.read(f"part-{task}", TaskEnd) for task in range(job.tasks)]
         if all(parts):
             self.files.conclude(job, parts, now)
-        self.files.ring(job)
+        self.files.notify_end(job)
         self.die(exited(0))
 
     def die(self, status):

@@ -194,7 +194,7 @@ class Engine:
         pause = max(min(ages) / 100, _SHORTEST_PAUSE) if ages else 0.1
         self._is_due("news", min(pause, _LONGEST_WAIT_FOR_NEWS))
         if ages:
-            for token in self.sweep.tree.take_news():
+            for token in self.sweep.tree.take_ended_tokens():
                 self.context.tracker.notify(token)
 
     def _stop_trials(self) -> None:
@@ -234,7 +234,7 @@ class Engine:
         while self._untidy and self._untidy[0][0] <= due:
             _, number = self._untidy.popleft()
             trial = self.sweep.trial(self.sweep.outcomes[number].draw)
-            lines.append(line_of(trial.state, trial.shelve()))
+            lines.append(line_of(trial.state, trial.tidy_for_index()))
         self.sweep.tree.index.append(lines)
 
     def _write_the_table(self) -> None:

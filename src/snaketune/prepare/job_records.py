@@ -33,7 +33,7 @@ from snaketune.prepare.fan_out import (
 from snaketune.prepare.scripts import Places, own_params_file, params_text, stage_script
 from snaketune.stderr import say
 from snaketune.store import links, records, source_files
-from snaketune.store.copies import place_of
+from snaketune.store.copies import path_digest_of
 from snaketune.store.folder import KEPT, TrialFolder, results_among
 from snaketune.store.stages import StoredStages
 from snaketune.store.written import stamp_of, take_stock
@@ -102,13 +102,13 @@ def open_attempt(
         upstream=position.upstream,
         name=f"{config.name}-{stage}-{trial.label}",
         token=new_token(),
-        place=place_of(folder),
+        place=path_digest_of(folder),
         submitted=now,
         resources=needs,
         script=stage_script(config, stage, trial.draw, this.number, places, environment),
         cwd="." if spec.cwd == "trial" else project,
         file_timeout=setting.file_timeout,
-        bell=folder.bell if needs.capabilities.is_cluster else None,
+        bell=folder.notify_dir if needs.capabilities.is_cluster else None,
         must_run_alone=not shares_project and must_run_alone(config, spec),
         stock=stock,
         allowance=Allowance(

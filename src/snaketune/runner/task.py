@@ -100,7 +100,7 @@ def _run(files: AttemptFiles, task: int) -> int:
             parts = [files.read_if_whole(kind, TaskEnd) for kind in every]
             if all(parts):
                 files.conclude(job, list(filter(None, parts)), ended)
-    files.ring(job)
+    files.notify_end(job)
     return _EXIT_UNSURE if part.unsure else 0
 
 

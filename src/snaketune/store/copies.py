@@ -38,9 +38,9 @@ def whereabouts_of_job(job: JobRecord, folder: TrialFolder) -> Whereabouts:
     if job.folders.submitted_in:
         return whereabouts(folder.records, f"{job.folders.submitted_in}/records")
     # Releases up to 0.2.0 stored only a digest of the path, so a move counts as a copy.
-    return Whereabouts.IN_PLACE if job.place == place_of(folder) else Whereabouts.COPIED
+    return Whereabouts.IN_PLACE if job.place == path_digest_of(folder) else Whereabouts.COPIED
 
 
-def place_of(folder: TrialFolder) -> str:
+def path_digest_of(folder: TrialFolder) -> str:
     """Return a digest of the folder's real path."""
     return hashlib.sha256(os.fsencode(folder.real_path)).hexdigest()[:12]

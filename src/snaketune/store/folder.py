@@ -31,7 +31,7 @@ KEPT = ("params.json", "params.yaml", "params.gin", "records", "previous")
 class TrialFolder:
     def __init__(self, path: str, is_shared: bool = False) -> None:
         self.path, self.is_shared = path, is_shared
-        self.bell = "../../../news" if is_shared else "../../news"
+        self.notify_dir = "../../../news" if is_shared else "../../news"
         self.records = f"{path}/records"
         self.progress = f"{path}/{PROGRESS}"
         self.own_logs: dict[str, str] = {}

@@ -77,7 +77,7 @@ class SharedRuns:
             params = stages.params_of(position.stage, trial.draw.params)
             draw = Draw(trial.draw.number, key, params, os.urandom(4).hex())
             folder = self._tree.shared_folder(position.stage, key)
-            self._tree.furnish(draw, self._config.params_format, folder)
+            self._tree.create_trial_folder(draw, self._config.params_format, folder)
             run = SharedRun(draw, folder, position.stage, list(position.done))
         for stage, end in position.done.items():
             known = run.state.position.done.get(stage)

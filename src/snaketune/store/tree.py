@@ -120,9 +120,11 @@ class Tree:
 
     def add(self, draw: Draw, params_format: str = "json") -> None:
         records.write(self.draw_path(draw.number), draw)
-        self.furnish(draw, params_format)
+        self.create_trial_folder(draw, params_format)
 
-    def furnish(self, draw: Draw, params_format: str, folder: TrialFolder | None = None) -> None:
+    def create_trial_folder(
+        self, draw: Draw, params_format: str, folder: TrialFolder | None = None
+    ) -> None:
         """Make whatever is missing of the trial's folder."""
         folder = folder or self.folder(draw.hash)
         records.make_folder(folder.records)
@@ -166,7 +168,7 @@ class Tree:
         if notices != self.notices():
             records.write(self._notices, notices, sync=False)
 
-    def take_news(self) -> list[str]:
+    def take_ended_tokens(self) -> list[str]:
         """The tokens of the jobs that have rung since this was last called."""
         tokens = records.listing(f"{self.path}/news")
         for token in tokens:

@@ -35,7 +35,7 @@ class StoredTrial(StoredStages):
             if end.where.host == hostname() or time.time() - end.times.ended >= file_timeout
         ]
 
-    def shelve(self) -> int:
+    def tidy_for_index(self) -> int:
         """Tidy an ended trial. Returns the stamp under which the index may hold it, or 0."""
         if self.state.live or self.state.position.state == "open":
             return 0

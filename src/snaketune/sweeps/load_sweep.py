@@ -65,7 +65,7 @@ def open_sweep(
         sweep.refresh(trial)
         if start := _start_of(trial, sweep, forced, pending):
             starts[number] = start
-        elif say and (stamp := trial.shelve()):
+        elif say and (stamp := trial.tidy_for_index()):
             index_lines.append(line_of(trial.state, stamp))
         changes.see(trial.state, start, is_forced=bool(start and start.stage in forced))
         for stage, ran in versions.of(trial, start):
@@ -107,7 +107,7 @@ def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
     }
     sweep.tree.set_pending_redo(Redo({**later, **now}))
     for number in starts:
-        sweep.tree.furnish(sweep.outcomes[number].draw, sweep.config.params_format)
+        sweep.tree.create_trial_folder(sweep.outcomes[number].draw, sweep.config.params_format)
     for number, trial in redone.items():
         stage, _, forced = starts[number]
         source = sweep.shared.asking(trial, stage) if forced else ""
