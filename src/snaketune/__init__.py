@@ -34,7 +34,7 @@ def read_config(path: "str | PathLike[str]") -> "dict[str, Any]":
     files = [Path(path).expanduser()]
     document = read(files)
     config = ConfigFile(document.data)
-    config.places = document.places
+    config.locations = document.locations
     config.origin = Origin(files, digest_of(document.data))
     return config
 

@@ -66,7 +66,7 @@ def test_a_calibrated_guess_is_as_sure_as_the_curves_were_right():
     (sure,) = calibrated(finished((1, 10), (2, 20), (3, 30), (4, 40)), at_end(3.5))
     assert sure == pytest.approx((35, 0), abs=1e-6)
     low, high = calibrated(finished((1, 40), (2, 10), (3, 30), (4, 20)), at_end(0, 9))
-    assert low == high and 20 < low.loss < 30 and low.doubt == 1
+    assert low == high and 20 < low.loss < 30 and low.uncertainty == 1
 
 
 @pytest.mark.parametrize("value", [math.inf, 1e308, -1e308, 1e-308])

@@ -42,7 +42,7 @@ class Loaded(NamedTuple):
 class ConfigFile(dict[str, Any]):
     """What `snaketune.read_config` returns: a dict that knows where its keys stood."""
 
-    places: Mapping[KeyPath, str]
+    locations: Mapping[KeyPath, str]
     origin: Origin
 
 
@@ -63,14 +63,14 @@ def from_mapping(given: Mapping[str, Any]) -> Loaded:
         raw = json.loads(json.dumps(plain(given)))
     except (TypeError, ValueError) as error:
         raise SnaketuneError(f"config: {error}. Use numbers, text, lists and mappings.") from None
-    loaded = _loaded(raw, getattr(given, "places", {}))
+    loaded = _loaded(raw, getattr(given, "locations", {}))
     return loaded._replace(origin=getattr(given, "origin", Origin()))
 
 
-def _loaded(raw: dict[str, Any], places: Mapping[KeyPath, str]) -> Loaded:
-    config = validate(raw, places)
+def _loaded(raw: dict[str, Any], locations: Mapping[KeyPath, str]) -> Loaded:
+    config = validate(raw, locations)
     found = islice(hints(config), _MOST_FAULTS)
-    return Loaded(config, raw, [_describe(hint, places) for hint in found])
+    return Loaded(config, raw, [_describe(hint, locations) for hint in found])
 
 
 def read(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> yaml12.Document:
@@ -81,30 +81,30 @@ def read(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> yaml12.Do
             "pass --configfile, or make a project with 'snaketune init DIR'."
         )
     raw: dict[str, Any] = {}
-    places: dict[KeyPath, str] = {}
+    locations: dict[KeyPath, str] = {}
     for file in files or [DEFAULT_FILE]:
         document = yaml12.read_file(file)
         raw = _merge(raw, document.data)
-        places.update(document.places)
+        locations.update(document.locations)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
             raise SnaketuneError(printable(f"--config {key}: it has no value. Write KEY=VALUE."))
         value, inner = yaml12.read_text(text, f"--config {key}")
         raw = _merge(raw, {key: value})
-        places.update({(key, *path): "--config" for path in inner or [()]})
-    return yaml12.Document(raw, places)
+        locations.update({(key, *path): "--config" for path in inner or [()]})
+    return yaml12.Document(raw, locations)
 
 
-def validate(raw: Mapping[str, Any], places: Mapping[KeyPath, str]) -> Config:
+def validate(raw: Mapping[str, Any], locations: Mapping[KeyPath, str]) -> Config:
     try:
         config = Config.model_validate(raw)
         config.check()
     except BadKey as error:
-        raise SnaketuneError(_describe(error, places)) from None
+        raise SnaketuneError(_describe(error, locations)) from None
     except ValidationError as error:
         faults = [_translate(details, raw) for details in error.errors()[:_MOST_FAULTS]]
-        raise SnaketuneError("\n".join(_describe(fault, places) for fault in faults)) from None
+        raise SnaketuneError("\n".join(_describe(fault, locations) for fault in faults)) from None
     return config
 
 
@@ -149,12 +149,12 @@ def _fix(details: Any, path: KeyPath) -> str:
     return str(details["msg"]).replace("Input should be", "Make it") + "."
 
 
-def _describe(fault: BadKey, places: Mapping[KeyPath, str]) -> str:
+def _describe(fault: BadKey, locations: Mapping[KeyPath, str]) -> str:
     # A dotted name may have been written as one key or as nested ones.
     nested = tuple(
         key for part in fault.path for key in (part.split(".") if isinstance(part, str) else [part])
     )
     prefixes = [path[:length] for path in (fault.path, nested) for length in range(len(path) + 1)]
-    known = [prefix for prefix in prefixes if prefix in places]
-    place = places[max(known, key=lambda path: len(dotted(path)))] if known else "config"
+    known = [prefix for prefix in prefixes if prefix in locations]
+    place = locations[max(known, key=lambda path: len(dotted(path)))] if known else "config"
     return printable(f"{place}: {dotted(fault.path)}: {fault}")

@@ -62,7 +62,7 @@ class Profile(NamedTuple):
     """Options for every sbatch."""
     is_a_sites: bool = False
     """Whether it was written for an official plugin. There, a default `runtime` is no limit."""
-    doubt: str = ""
+    profile_warning: str = ""
     """Why it may not have been meant for this host."""
 
     def for_rule(

@@ -66,13 +66,13 @@ def adopted(profile: Profile, options: Mapping[str, Any], schedulers: Collection
     keys = {key for own in every for key in own}
     is_meant_for_here = "must_have_gpu" in keys or "profile" not in options
     if "backend" not in defaults and schedulers and not is_meant_for_here:
-        doubt = (
+        profile_warning = (
             "The profile does not say where jobs run, so they would all run on this host. Add "
             f"'backend: {next(iter(schedulers))}' under default-resources, or 'backend: local'."
         )
         if keys.intersection(_FOR_A_CLUSTER):
-            raise SnaketuneError(doubt)
-        return profile._replace(doubt=doubt.replace("would all", "all"))
+            raise SnaketuneError(profile_warning)
+        return profile._replace(profile_warning=profile_warning.replace("would all", "all"))
     return profile._replace(defaults=defaults, is_a_sites="backend" in defaults)
 
 
@@ -89,8 +89,8 @@ def _with_backend(keys: Mapping[str, Any], evidence: Mapping[str, Any]) -> dict[
 
 def notes(profile: Profile, options: Mapping[str, Any], stages: Collection[str]) -> Iterator[str]:
     """One for each key that is not honoured, or that is lacking."""
-    if profile.doubt:
-        yield profile.doubt
+    if profile.profile_warning:
+        yield profile.profile_warning
     for name in options:
         if name in _OPTIONS or name.startswith(("slurm_", "htcondor_")):
             if name not in (*_AS_RESOURCES, *_AS_EXTRAS, *_NEEDS_NOTHING):

@@ -30,7 +30,7 @@ _PLAIN = re.compile(
 
 class Document(NamedTuple):
     data: dict[str, Any]
-    places: dict[KeyPath, str]
+    locations: dict[KeyPath, str]
     """For each key, `file:line`."""
 
 
@@ -42,10 +42,10 @@ def read_file(path: Path) -> Document:
         raise SnaketuneError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise SnaketuneError(f"{path} is over {MAX_BYTES:,} bytes. Keep data in other files.")
-    value, places = read_text(decode(data).rstrip("\x1a"), str(path))
+    value, locations = read_text(decode(data).rstrip("\x1a"), str(path))
     if not isinstance(value, dict):
         raise SnaketuneError(f"{path}:1: it holds no keys. Write lines of the form 'key: value'.")
-    return Document(value, places)
+    return Document(value, locations)
 
 
 def read_text(text: str, source: str) -> tuple[Any, dict[KeyPath, str]]:
@@ -64,7 +64,7 @@ def read_text(text: str, source: str) -> tuple[Any, dict[KeyPath, str]]:
         root = yaml.YAML(typ="base").compose(shown)
     except yaml.error.MarkedYAMLError as error:
         raise SnaketuneError(f"{source}:{_explain(error, text)}") from None
-    return (None if root is None else reader.value(root, ())), reader.places
+    return (None if root is None else reader.value(root, ())), reader.locations
 
 
 def _with_stand_ins(match: re.Match[str]) -> str:
@@ -125,7 +125,7 @@ class _Reader:
         self._count = 0
         self._text = 0
         self._types: dict[int, type] = {}
-        self.places: dict[KeyPath, str] = {}
+        self.locations: dict[KeyPath, str] = {}
 
     def check_nesting(self, text: str) -> None:
         """Before composing, which recurses. Tags are also seen only in the events."""
@@ -147,7 +147,7 @@ class _Reader:
         if self._count > MAX_VALUES or self._text > 5 * MAX_BYTES or len(path) > MAX_DEPTH:
             limits = f"{MAX_VALUES:,} values, {5 * MAX_BYTES:,} characters or {MAX_DEPTH} levels"
             raise self._error(node, f"it expands to more than {limits}. Use fewer aliases.")
-        self.places.setdefault(path, self._place(node))
+        self.locations.setdefault(path, self._location(node))
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
@@ -181,9 +181,9 @@ class _Reader:
             self._text += len(key)
             if key in own:
                 name = dotted((*path, key))
-                first = self.places[(*path, key)]
+                first = self.locations[(*path, key)]
                 raise self._error(key_node, f"{name}: given twice, first at {first}. Remove one.")
-            self.places[(*path, key)] = self._place(key_node)
+            self.locations[(*path, key)] = self._location(key_node)
             value = self.value(value_node, (*path, key))
             if key != "<<":
                 own[key] = value
@@ -194,8 +194,8 @@ class _Reader:
                 merged = base | merged
         return merged | own
 
-    def _place(self, node: Any) -> str:
+    def _location(self, node: Any) -> str:
         return f"{self._source}:{node.start_mark.line + 1}"
 
     def _error(self, node: Any, message: str) -> SnaketuneError:
-        return SnaketuneError(printable(f"{self._place(node)}: {message}"))
+        return SnaketuneError(printable(f"{self._location(node)}: {message}"))

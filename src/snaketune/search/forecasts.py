@@ -87,7 +87,7 @@ class Calibration:
             y - self._mean - self._slope * (x - self._centre) for x, y in zip(xs, ys, strict=True)
         )
         self._scatter = math.sqrt(sum(miss**2 for miss in misses) / (self._count - 2))
-        self.doubt = min(self._scatter**2 / variance(ys), 1.0)
+        self.uncertainty = min(self._scatter**2 / variance(ys), 1.0)
         """The share of the losses' variance that the forecasts leave open."""
 
     @classmethod

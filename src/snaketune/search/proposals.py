@@ -8,12 +8,12 @@ from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snaketune.params import Params, flatten, identity, params_hash
-from snaketune.search.earlier import openers
 from snaketune.search.entries import SkipRules, pin
 from snaketune.search.grid import RAREST, TooSparse, grid_points, has_plenty, is_slow_to_walk
 from snaketune.search.samplers import make_sampler
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.space import Point
+from snaketune.search.warm_start import openers
 
 if TYPE_CHECKING:
     from snaketune.search.requirements import Requirement

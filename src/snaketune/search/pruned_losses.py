@@ -18,7 +18,7 @@ _PEERS = 50
 
 class Estimate(NamedTuple):
     loss: float | None
-    doubt: float = 0.0
+    uncertainty: float = 0.0
 
 
 def sample(ranked: list[T]) -> list[T]:
@@ -52,7 +52,10 @@ def estimates(
 def calibrated(
     finished: Sequence[tuple[float, LossCurve]], stopped: Sequence[LossCurve]
 ) -> list[Estimate]:
-    """Like `estimates`, but by how well such curves foretold the end, and each with its doubt."""
+    """Like `estimates`, but go by how well such curves foretold the final loss.
+
+    Each estimate comes with its uncertainty.
+    """
 
     @cache
     def at(step: float) -> Calibration | None:
@@ -64,7 +67,9 @@ def calibrated(
         step = max(rounded_down(curve[-1][0]), curve[0][0])
         seen = at(step)
         return (
-            Estimate(seen.loss(value_at(curve, step) or 0), seen.doubt) if seen else Estimate(None)
+            Estimate(seen.loss(value_at(curve, step) or 0), seen.uncertainty)
+            if seen
+            else Estimate(None)
         )
 
     return list(map(estimate, stopped))

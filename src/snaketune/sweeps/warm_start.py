@@ -8,8 +8,8 @@ from typing import Any
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.params import Params, is_number
-from snaketune.search.earlier import place
 from snaketune.search.samplers.base import Observation
+from snaketune.search.warm_start import locate
 from snaketune.sweeps.table_reader import read_table
 from snaketune.sweeps.view import open_view
 
@@ -70,7 +70,7 @@ def _observations(results: list[Result], config: Config) -> list[Observation]:
         )
         for params, metrics in results
         if all(is_number(metrics.get(metric)) for metric in needed)
-        and (point := place(config.search_space, params))
+        and (point := locate(config.search_space, params))
     ]
     if not seen:
         fix = "Give the parameters the same names, widen their ranges, or remove the entry."

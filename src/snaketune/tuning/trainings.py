@@ -171,7 +171,7 @@ class Trainings:
         if step not in self._calibrations:
             pairs = ((value_at(done.forecasts, step), loss) for done, loss in self._results())
             found = Calibration.of(pairs)
-            is_telling = found and found.doubt <= _MAX_UNEXPLAINED_VARIANCE
+            is_telling = found and found.uncertainty <= _MAX_UNEXPLAINED_VARIANCE
             self._calibrations[step] = found if is_telling else None
         return self._calibrations[step]
 

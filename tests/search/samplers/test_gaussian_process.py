@@ -19,7 +19,7 @@ def test_an_idle_axis_gets_one_long_length_for_all_its_columns(model):
     assert model.lengths[1] == model.lengths[2] > 5 * model.lengths[0]
 
 
-def test_a_belief_removes_the_doubt_at_its_place(model):
+def test_a_belief_removes_the_uncertainty_at_its_place(model):
     far = np.array([[3.0, 0.5, 0.5]])
     mean, deviation = model.believing(far, np.array([2.0])).predict(far)
     assert mean == pytest.approx(2, abs=0.01) and deviation < model.predict(far)[1] / 20

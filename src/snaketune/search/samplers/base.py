@@ -33,7 +33,7 @@ class Observation:
     """One for each constraint, if it is done. Above zero, the constraint is broken."""
     costs: tuple[float, ...] = ()
     """The seconds that each stage took, as far as it has passed them."""
-    doubt: float = 0.0
+    uncertainty: float = 0.0
     """How uncertain an estimate is, as a share of the variance of all losses."""
 
     @property

@@ -33,7 +33,7 @@ class GaussianProcess:
     variance: float
     noise: float
     """As a share of `variance`."""
-    doubts: Array
+    uncertainties: Array
     """The variance that each target has beyond that."""
 
     def predict(self, inputs: Array) -> tuple[Array, Array]:
@@ -54,18 +54,22 @@ class GaussianProcess:
             self,
             inputs=np.vstack([self.inputs, inputs]),
             targets=np.concatenate([self.targets, targets]),
-            doubts=np.pad(self.doubts, (0, len(targets))),
+            uncertainties=np.pad(self.uncertainties, (0, len(targets))),
         )
 
     @cached_property
     def _regressor(self) -> Any:
-        noise = self.noise + self.doubts / self.variance
+        noise = self.noise + self.uncertainties / self.variance
         regressor = GaussianProcessRegressor(Matern(nu=2.5), alpha=noise, optimizer=None)
         return regressor.fit(self.inputs / self.lengths, self.targets - self.mean)
 
 
 def fit(
-    inputs: Array, targets: Array, axes: Indices, expected: Array, doubts: Array | None = None
+    inputs: Array,
+    targets: Array,
+    axes: Indices,
+    expected: Array,
+    uncertainties: Array | None = None,
 ) -> GaussianProcess:
     """The most probable process. `axes` gives each column's axis, `expected` each axis's length."""
     centre = np.log([_VARIANCE, *expected, _NOISE])
@@ -96,13 +100,19 @@ def fit(
     most = min(len(inputs), math.isqrt(_LARGEST_GRADIENT // len(axes)))
     some = np.linspace(0, len(inputs) - 1, most).astype(int)
     mean = float(targets.mean())
-    doubts = np.zeros(len(inputs)) if doubts is None else doubts
+    uncertainties = np.zeros(len(inputs)) if uncertainties is None else uncertainties
     regressor = GaussianProcessRegressor(
-        kernel, alpha=doubts[some] + 1e-10, optimizer=most_probable
+        kernel, alpha=uncertainties[some] + 1e-10, optimizer=most_probable
     )
     variance, *lengths, noise = np.exp(
         regressor.fit(inputs[some], targets[some] - mean).kernel_.theta
     )
     return GaussianProcess(
-        inputs, targets, np.array(lengths), mean, variance, max(noise / variance, 1e-8), doubts
+        inputs,
+        targets,
+        np.array(lengths),
+        mean,
+        variance,
+        max(noise / variance, 1e-8),
+        uncertainties,
     )

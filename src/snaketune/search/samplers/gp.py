@@ -81,9 +81,9 @@ class Gp:
         losses = _scalarised(np.array([seen.losses for seen in scored]), rng)
         losses = np.append(losses, np.full(len(pruned), losses.max()))
         beyond = np.array(excesses(scored + pruned))
-        doubts = np.array([seen.doubt for seen in scored + pruned])
+        uncertainties = np.array([seen.uncertainty for seen in scored + pruned])
         order = np.lexsort([losses, np.fmax(beyond, 0)])
-        known = rows(scored + pruned)[order], losses[order], beyond[order], doubts[order]
+        known = rows(scored + pruned)[order], losses[order], beyond[order], uncertainties[order]
         return Evidence(*known, rows(failed), rows(running[-_MOST_OPEN:]))
 
     def _everywhere(

@@ -24,12 +24,12 @@ class Evidence:
     losses: Array
     excesses: Array
     """Above zero for one of the `scored` that broke a constraint, and NaN if that is unknown."""
-    doubts: Array
+    uncertainties: Array
     failed: Array
     open: Array
 
     def only(self, kept: Indices, failed: Array) -> "Evidence":
-        own = self.scored[kept], self.losses[kept], self.excesses[kept], self.doubts[kept]
+        own = self.scored[kept], self.losses[kept], self.excesses[kept], self.uncertainties[kept]
         return Evidence(*own, failed, self.open)
 
 
@@ -75,7 +75,7 @@ class Surrogate:
         trend = trend_of(forecasts, evidence.scored, evidence.losses)
         self._trend = trend = trend or (lambda rows: np.zeros(len(rows)))
         targets = _warped(evidence.losses) - trend(evidence.scored)
-        model = fit(scored, targets, features.columns, expected, evidence.doubts)
+        model = fit(scored, targets, features.columns, expected, evidence.uncertainties)
         # A trial in flight is believed to end as predicted, so that nothing is gained beside it.
         pending = features.of(evidence.open)
         fitted = model.predict_mean(np.vstack([scored, pending]))

@@ -11,20 +11,20 @@ from snaketune.search.space import Choice, Constant, Group, Node, Point, Space, 
 _OPENERS, _TOP = 3, 10
 
 
-def place(space: Space, params: Params) -> Point | None:
+def locate(space: Space, params: Params) -> Point | None:
     """Constants need not agree, and axes may be missing. None if a value is out of bounds."""
-    point = _place(space.root, "", params)
+    point = _locate(space.root, "", params)
     return point and {label: at for label, at in point.items() if label not in space.zipped}
 
 
-def _place(node: Node, label: str, value: Any) -> Point | None:
+def _locate(node: Node, label: str, value: Any) -> Point | None:
     if isinstance(node, Constant):
         return {}
     if not isinstance(node, Group):
         return Space(Group({label: node})).encode({label: value})
     point: Point = {}
     for key in node.members.keys() & value.keys() if isinstance(value, dict) else ():
-        if (inner := _place(node.members[key], member_label(label, key), value[key])) is None:
+        if (inner := _locate(node.members[key], member_label(label, key), value[key])) is None:
             return None
         point.update(inner)
     return point
