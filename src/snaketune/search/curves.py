@@ -15,10 +15,11 @@ def best_so_far(points: Iterable[tuple[float, float]]) -> list[tuple[float, floa
     A loss that is not a number counts as the worst.
     """
     curve: list[tuple[float, float]] = []
-    best, last_step = math.inf, None
+    best = math.inf
+    last_step = None
     for last_step, loss in points:
         if loss < best or not curve:
-            best = loss if loss < best else best
+            best = min(best, loss)
             curve.append((last_step, best))
     if last_step is not None and last_step != curve[-1][0]:
         curve.append((last_step, best))
@@ -32,14 +33,14 @@ def loss_at(curve: LossCurve, step: float) -> float | None:
 
 
 def asha_step(step: float, grace: float, factor: float) -> float | None:
-    """The highest rung, of grace times a power of `factor`, that `step` has reached."""
+    """Return the highest rung that `step` has reached. Rungs are at grace * factor**n."""
     if step < grace:
         return None
     return float(grace * factor ** math.floor(math.log(step / grace, factor) + 1e-9))
 
 
 def in_best_share(loss: float, others: Sequence[float], share: float) -> bool:
-    """Counting `loss` itself among the candidates. Ties pass."""
+    """Return whether `loss` is in the best `share` of itself and the others. Ties pass."""
     return sum(other < loss for other in others) < math.ceil((len(others) + 1) * share - 1e-9)
 
 
@@ -48,10 +49,13 @@ def worse_than_median(loss: float, others: Sequence[float]) -> bool:
 
 
 def trend(losses: Sequence[float]) -> int:
-    """-1 for a curve that falls, 1 for one that all but only rises, and else 0.
+    """Return -1 for a curve that falls, 1 for one that does little but rise, and otherwise 0.
 
     One that overfits has fallen first, however far it rises later.
     """
     finite = [loss for loss in losses if math.isfinite(loss)] or [0.0]
-    fall, rise = finite[0] - min(finite), max(finite) - finite[0]
-    return -1 if fall > rise else 1 if rise > 10 * fall else 0
+    fall = finite[0] - min(finite)
+    rise = max(finite) - finite[0]
+    if fall > rise:
+        return -1
+    return 1 if rise > 10 * fall else 0

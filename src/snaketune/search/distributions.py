@@ -15,7 +15,7 @@ from snaketune.params import is_number
 
 @dataclass(frozen=True)
 class Range:
-    """From `low` to `high`, both included; with a `step`, both are on its grid."""
+    """The numbers from `low` to `high`, both included. With a `step`, both are on its grid."""
 
     low: float
     high: float
@@ -34,7 +34,7 @@ class Range:
         return float(min(exact(self.low) + index * exact(self.step or 0), exact(self.high)))
 
     def index(self, value: float) -> int:
-        """Of the step nearest to `value`."""
+        """Return the index of the step nearest to `value`."""
         return round((exact(value) - exact(self.low)) / exact(self.step or 1))
 
     def from_unit(self, unit: float) -> float:
@@ -43,7 +43,10 @@ class Range:
         value = math.exp(value) if self.log else value
         if self.step is None:
             # An end of the range is a frequent draw, and exp(log(10)) is not 10.
-            value = self.low if unit <= 0 else self.high if unit >= 1 else value
+            if unit <= 0:
+                value = self.low
+            elif unit >= 1:
+                value = self.high
             return float(min(max(value, self.low), self.high))
         index = round((value - self.low) / self.step)
         return self.nth(min(max(index, 0), (self.size or 1) - 1))
@@ -56,7 +59,7 @@ class Range:
         return (position - start) / (end - start) if end > start else 0.5
 
     def typed(self, value: Any) -> float | None:
-        """`value` as a draw would give it, or None if no draw can."""
+        """Return `value` with the type that a draw would have, or None if no draw gives it."""
         if self.to_unit(value) is None:
             return None
         if self.step is not None and self.nth(self.index(value)) != value:
@@ -103,9 +106,10 @@ class Normal:
         return int(value) if self.integer else float(value)
 
     def describe(self) -> str:
-        return f"a {'positive ' * self.log}{'whole ' * self.integer}number"
+        noun = "whole number" if self.integer else "number"
+        return f"a positive {noun}" if self.log else f"a {noun}"
 
 
 def exact(number: float) -> Decimal:
-    """The number as it was written, so that three steps of 0.1 make 0.3."""
+    """Return the number as it was written, so that three steps of 0.1 make 0.3."""
     return Decimal(str(number))

@@ -1,4 +1,4 @@
-"""The entries of `search.initial` and `search.skip`, which name real values."""
+"""Matches the entries of `search.initial` and `search.skip` to the axes of a space."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 Fixed = dict[str, float]
 """Exact values by axis label; for a choice, the index."""
 
+AxisRule = list[list[Fixed]]
+"""One `skip` entry in terms of axes: for each of its keys, the ways to match that key."""
+
 
 class SkipRules:
     """A setting is skipped if it matches every key of one entry, or fails a requirement."""
@@ -37,15 +40,17 @@ class SkipRules:
         return bool(self._entries or self.require)
 
     def matches(self, params: Params) -> bool:
-        """Also for a setting that is only partly decided, by the keys it has so far."""
+        """Return whether the setting is ruled out. A partial one is judged by what it has."""
         flat = flatten(params) if self else {}
-        return not all(requirement.holds(flat) for requirement in self.require) or any(
+        if not all(requirement.holds(flat) for requirement in self.require):
+            return True
+        return any(
             all(name in flat and identity(flat[name]) in values for name, values in entry.items())
             for entry in self._entries
         )
 
-    def on_axes(self, space: Space) -> list[list[list[Fixed]]]:
-        """For each entry and each of its keys, the ways in which the axes can match that key."""
+    def on_axes(self, space: Space) -> list[AxisRule]:
+        """Return each entry in terms of the space's axes."""
         return [
             [_ways(space, name, values) for name, values in entry.items()]
             for entry in self._entries
@@ -53,11 +58,16 @@ class SkipRules:
 
 
 def _matching(value: Any) -> dict[str, Any]:
-    # A list offers alternatives, and may also be the value of a parameter that is a list.
-    return {identity(item): item for item in [value, *(value if isinstance(value, list) else [])]}
+    """Return the values that match this value of an entry, by their identity."""
+    values = [value]
+    if isinstance(value, list):
+        # A list offers alternatives, and may also be the value of a parameter that is a list.
+        values += value
+    return {identity(item): item for item in values}
 
 
 def _ways(space: Space, name: str, values: Mapping[str, Any]) -> list[Fixed]:
+    """Return each assignment of axes that gives the parameter one of these values."""
     ways: list[Fixed] = []
     for label, node, requires in space.leaves.get(name, ()):
         if not isinstance(node, Constant):
@@ -69,12 +79,13 @@ def _ways(space: Space, name: str, values: Mapping[str, Any]) -> list[Fixed]:
 
 
 def _on_leader(space: Space, label: str, value: float) -> tuple[str, float]:
+    """Translate a zipped axis and its value to the axis that leads it."""
     leader = space.zipped.get(label)
     return (leader, space.paired(value, label, leader)) if leader else (label, value)
 
 
-def matched_axes(rule: Sequence[Sequence[Fixed]], fixed: Fixed) -> set[str] | None:
-    """The axes by which `fixed` matches one entry of SkipRules.on_axes, if it does."""
+def matched_axes(rule: AxisRule, fixed: Fixed) -> set[str] | None:
+    """Return the axes by which `fixed` matches the rule, or None if it does not match."""
     labels: set[str] = set()
     for ways in rule:
         way = next((way for way in ways if way.items() <= fixed.items()), None)
@@ -94,13 +105,17 @@ def check_skip(space: Space, entry: Mapping[str, Any], path: KeyPath) -> None:
 
 
 def idle_skips(space: Space, entry: Mapping[str, Any], path: KeyPath) -> Iterator[BadKey]:
-    """The values of a `skip` entry that no draw will give. Not faults: the space may be edited."""
+    """Yield a hint for each value of a `skip` entry that no draw will give.
+
+    These are not errors, since the space may have been edited.
+    """
     for name, value in flatten(entry).items():
         nodes = [node for _, node, _ in space.leaves[name]]
         constants = {identity(node.value) for node in nodes if isinstance(node, Constant)}
         stepped = [n for n in nodes if not isinstance(n, Constant) and (n.size or n.integer)]
-        listed = isinstance(value, list) and value and identity(value) not in constants
-        for item in value if listed else [value]:
+        lists_alternatives = isinstance(value, list) and value and identity(value) not in constants
+        items = value if lists_alternatives else [value]
+        for item in items:
             if identity(item) not in constants and all(n.typed(item) is None for n in stepped):
                 problem = f"no draw gives exactly {identity(item)}, so it skips nothing."
                 yield BadKey((*path, name), f"{problem} List values of the space.")
@@ -108,7 +123,7 @@ def idle_skips(space: Space, entry: Mapping[str, Any], path: KeyPath) -> Iterato
 
 
 def pin(space: Space, entry: Mapping[str, Any], path: KeyPath) -> Fixed:
-    """The values that an `initial` entry fixes, as Space.decode takes them."""
+    """Return the values that an `initial` entry fixes, as `Space.decode` takes them."""
     _check_names(space, entry, path)
     fixed: Fixed = {}
     rows: dict[str, frozenset[int]] = {}
@@ -117,13 +132,13 @@ def pin(space: Space, entry: Mapping[str, Any], path: KeyPath) -> Fixed:
         if leader not in space.zipped.values():
             fixed[label] = value
             continue
-        own = space.rows(label, value)
-        rows[leader] = rows.get(leader, own) & own
+        possible = space.rows(label, value)
+        rows[leader] = rows.get(leader, possible) & possible
         if not rows[leader]:
             problem = f"search.zip pairs this value with another one of '{leader}'."
             raise BadKey((*path, label), f"{problem} Give only one of the paired parameters.")
-    for leader, own in rows.items():
-        fixed[leader] = space.all_axes[leader].nth(min(own))
+    for leader, possible in rows.items():
+        fixed[leader] = space.all_axes[leader].nth(min(possible))
     return fixed
 
 
@@ -135,21 +150,13 @@ def _check_names(space: Space, entry: Mapping[str, Any], path: KeyPath) -> None:
 
 
 def _pin(node: Node, label: str, name: str, given: Params, path: KeyPath) -> Fixed:
+    """Return the axes under `node` that `given` fixes. `given` has dotted names."""
     if not given:
         return {}
     if isinstance(node, Choice):
         return _pin_option(node, label, name, given, path)
     if isinstance(node, Group):
-        fixed: Fixed = {}
-        rest = dict(given)
-        for key, member in node.members.items():
-            inner = member_label(name, key)
-            own = {k: rest.pop(k) for k in list(rest) if k == inner or k.startswith(f"{inner}.")}
-            fixed.update(_pin(member, member_label(label, key), inner, own, path))
-        for key in rest:
-            members = ", ".join(node.members)
-            raise BadKey((*path, key), f"'{name}' holds {members} here. Give values for those.")
-        return fixed
+        return _pin_group(node, label, name, given, path)
     key, value = next(iter(given.items()))
     if isinstance(node, Constant):
         if identity(given) == identity({name: node.value}):
@@ -162,7 +169,23 @@ def _pin(node: Node, label: str, name: str, given: Params, path: KeyPath) -> Fix
     raise BadKey((*path, key), f"{identity(value)} is outside the space. Give {wanted}.")
 
 
+def _pin_group(node: Group, label: str, name: str, given: Params, path: KeyPath) -> Fixed:
+    fixed: Fixed = {}
+    rest = dict(given)
+    for key, member in node.members.items():
+        inner = member_label(name, key)
+        names = [other for other in rest if other == inner or other.startswith(f"{inner}.")]
+        values = {other: rest.pop(other) for other in names}
+        fixed.update(_pin(member, member_label(label, key), inner, values, path))
+    if rest:
+        unknown = next(iter(rest))
+        members = ", ".join(node.members)
+        raise BadKey((*path, unknown), f"'{name}' holds {members} here. Give values for those.")
+    return fixed
+
+
 def _pin_option(node: Choice, label: str, name: str, given: Params, path: KeyPath) -> Fixed:
+    """Pin the first option of the choice that allows the `given` values."""
     faults = []
     for index, option in enumerate(node.options):
         try:
@@ -179,7 +202,7 @@ def _pin_option(node: Choice, label: str, name: str, given: Params, path: KeyPat
 
 
 def _is_meant(option: Group, name: str, given: Params) -> bool:
-    """Whether `given` picks this option: by its constants, or else by its parameters' names."""
+    """Return whether `given` picks this option, by its constants or else by its names."""
     members = {member_label(name, key): member for key, member in option.members.items()}
     same = [
         identity(member.value) == identity(given[key])

@@ -7,13 +7,15 @@ from random import Random
 
 from snaketune.errors import SnaketuneError
 from snaketune.params import Params, flatten
-from snaketune.search.entries import Fixed, SkipRules, matched_axes
+from snaketune.search.entries import AxisRule, Fixed, SkipRules, matched_axes
 from snaketune.search.space import Axis, Space
 
 RAREST = 1000
 """A requirement that fewer than one in this many settings meet is refused."""
 
-_ANY = Random(0)
+_UNUSED_RNG = Random(0)
+"""`Space.decode` takes one for the axes that are left open."""
+_HITS_TO_ESTIMATE = 30
 _LARGE = 1_000_000
 """A grid of more points than this takes too long to go through whole."""
 _FREE_MISSES = 100_000
@@ -35,7 +37,9 @@ class TooSparse(SnaketuneError):
 
 def grid_points(space: Space, skip: SkipRules | None = None) -> Iterator[Params]:
     """Yield the points in the order of the config, the last axis changing fastest."""
-    return (space.decode({}, _ANY, fixed) for fixed in _walk(space, skip or SkipRules(), RAREST))
+    return (
+        space.decode({}, _UNUSED_RNG, fixed) for fixed in _walk(space, skip or SkipRules(), RAREST)
+    )
 
 
 def count_points(space: Space, skip: SkipRules, most: int) -> int:
@@ -47,19 +51,21 @@ def count_points(space: Space, skip: SkipRules, most: int) -> int:
 
 def is_slow_to_walk(space: Space, skip: SkipRules) -> bool:
     """Return whether the grid is large, and `require` has to be asked about its points."""
-    return bool(skip.require) and _estimate(space, SkipRules()) > _LARGE
+    return bool(skip.require) and _estimated_size(space, SkipRules()) > _LARGE
 
 
 def has_plenty(space: Space, skip: SkipRules, wanted: int) -> bool:
     """Return whether a sample shows many times more points than `wanted`, which spares a walk."""
-    return bool(skip.require) and _estimate(space, skip) > max(10 * wanted, RAREST)
+    return bool(skip.require) and _estimated_size(space, skip) > max(10 * wanted, RAREST)
 
 
-def _estimate(space: Space, skip: SkipRules) -> int:
+def _estimated_size(space: Space, skip: SkipRules) -> int:
     """Return about how many points there are. Each sample stands for all that its axes offer."""
     rng = Random(0)
-    points = hits = samples = 0
-    while hits < 30 and samples < 10 * RAREST:
+    points = 0
+    hits = 0
+    samples = 0
+    while hits < _HITS_TO_ESTIMATE and samples < 10 * RAREST:
         fixed: Fixed = {}
         weight = 1
         for axis in space.axes:
@@ -68,7 +74,7 @@ def _estimate(space: Space, skip: SkipRules) -> int:
                 fixed[axis.label] = axis.nth(rng.randrange(size))
                 weight *= size
         samples += 1
-        if not skip or not skip.matches(space.decode({}, _ANY, fixed)):
+        if not skip or not skip.matches(space.decode({}, _UNUSED_RNG, fixed)):
             hits += 1
             points += weight
     return points // samples
@@ -76,19 +82,29 @@ def _estimate(space: Space, skip: SkipRules) -> int:
 
 @dataclass
 class _Level:
+    """One axis on the stack of the walk, with the values that it has yet to take."""
+
     position: int
     values: Iterator[float]
     blame: set[str] | None = field(default_factory=set)
-    """The axes whose values had all points below skipped so far. None once one was not."""
+    """The axes to blame for every point below being skipped so far. None once a point was kept."""
+
+    def add_blame(self, blame: set[str] | None) -> None:
+        if blame is None or self.blame is None:
+            self.blame = None
+        else:
+            self.blame = self.blame | blame
 
 
 def _walk(space: Space, skip: SkipRules, misses_per_point: int) -> Iterator[Fixed]:
-    """Depth first. From a dead end it jumps back to the last axis that had a part in it.
+    """Yield the values of each point that is not skipped, depth first.
 
-    Stepping back one axis at a time would meet the same dead end a billion times in a large grid.
+    From a dead end it jumps back to the last axis that had a part in it (conflict-directed
+    backjumping). Stepping back one axis at a time would meet the same dead end a billion times in a
+    large grid.
     """
     axes = space.axes
-    rules: dict[str, list[list[list[Fixed]]]] = {}
+    rules: dict[str, list[AxisRule]] = {}
     for rule in skip.on_axes(space):
         if matched_axes(rule, {}) is not None:
             return
@@ -96,11 +112,13 @@ def _walk(space: Space, skip: SkipRules, misses_per_point: int) -> Iterator[Fixe
             rules.setdefault(label, []).append(rule)
     fixed: Fixed = {}
     stack: list[_Level] = []  # not recursion, since a space may have more axes than Python allows
-    position, blame = 0, None
+    position = 0
+    blame = None  # the axes whose values rule out `fixed`, or None if nothing does
     misses = 0
     most_misses = _FREE_MISSES
     may_give_up = is_slow_to_walk(space, skip)
     while True:
+        # Go down to the next active axis, or yield the point if there is none.
         if blame is None:
             while position < len(axes) and not axes[position].active(fixed):
                 position += 1
@@ -110,11 +128,12 @@ def _walk(space: Space, skip: SkipRules, misses_per_point: int) -> Iterator[Fixe
             else:
                 stack.append(_Level(position, _values(axes[position])))
                 blame = {axes[position].label}
+        # Go up to the nearest axis that has another value, and whose value can matter.
         while stack:
             level = stack[-1]
             label = axes[level.position].label
             if blame is None or label in blame:
-                level.blame = None if blame is None or level.blame is None else level.blame | blame
+                level.add_blame(blame)
                 if (value := next(level.values, None)) is not None:
                     break
                 blame = level.blame
@@ -122,6 +141,7 @@ def _walk(space: Space, skip: SkipRules, misses_per_point: int) -> Iterator[Fixe
             stack.pop()
         else:
             return
+        # Take that value, and see whether it leads to a dead end.
         fixed[label] = value
         position = level.position + 1
         matches = (matched_axes(rule, fixed) for rule in rules.get(label, ()))
@@ -133,12 +153,18 @@ def _walk(space: Space, skip: SkipRules, misses_per_point: int) -> Iterator[Fixe
 
 
 def _unmet(space: Space, skip: SkipRules, fixed: Fixed, position: int) -> set[str] | None:
-    """The axes to blame, if the one before `position` was the last that a failed rule awaited."""
-    for rule in (rule for rule in skip.require if space.axes[position - 1].label in rule.labels):
+    """Return the axes of a requirement that fails, now that those before `position` are fixed.
+
+    A requirement is checked only when the last axis that it depends on gets its value.
+    """
+    for rule in skip.require:
+        if space.axes[position - 1].label not in rule.labels:
+            continue
         later = space.axes[position:]
-        if not any(axis.label in rule.labels and axis.active(fixed) for axis in later):
-            if not rule.holds(flatten(space.decode({}, _ANY, fixed))):
-                return rule.labels & fixed.keys()
+        if any(axis.label in rule.labels and axis.active(fixed) for axis in later):
+            continue
+        if not rule.holds(flatten(space.decode({}, _UNUSED_RNG, fixed))):
+            return rule.labels & fixed.keys()
     return None
 
 

@@ -11,15 +11,17 @@ def dominates(one: Losses, other: Losses) -> bool:
 
 
 def pareto_ranks(losses: Sequence[Losses]) -> list[int]:
-    """0 for the front, 1 for the front of what remains, and so on."""
+    """Return each result's rank: 0 for the front, 1 for the front of the rest, and so on."""
     if losses and len(losses[0]) == 1:
-        places = {loss: place for place, loss in enumerate(sorted(set(losses)))}
-        return [places[loss] for loss in losses]
+        rank_of = {loss: rank for rank, loss in enumerate(sorted(set(losses)))}
+        return [rank_of[loss] for loss in losses]
     fronts: list[list[Losses]] = []
     ranks = [0] * len(losses)
     # In sorted order nothing is dominated by what follows it.
     for index in sorted(range(len(losses)), key=losses.__getitem__):
-        low, high = 0, len(fronts)
+        # Bisect for the first front in which nothing dominates this result.
+        low = 0
+        high = len(fronts)
         while low < high:
             middle = (low + high) // 2
             # With two objectives, a front's last member is its lowest in the second.

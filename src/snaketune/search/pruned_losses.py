@@ -22,16 +22,17 @@ class Estimate(NamedTuple):
 
 
 def sample(ranked: list[T]) -> list[T]:
+    """Return the best of a ranked list, and an even sample of the rest."""
     return ranked[:_PEERS] + ranked[_PEERS :: max(len(ranked) // _PEERS - 1, 1)]
 
 
 def estimates(
     finished: Sequence[tuple[float, LossCurve]], stopped: Sequence[LossCurve]
 ) -> list[float | None]:
-    """`finished` pairs losses with curves. Each stopped curve gets a loss, or None.
+    """Return a loss for each stopped curve, or None. `finished` pairs losses with curves.
 
-    A curve that was third best at its last step gets the third best loss. Matching by order
-    needs no common unit, and never ranks a worse curve above a better one.
+    A curve that was third best at its last step gets the third best loss. Matching by order needs
+    no common unit, and never ranks a worse curve above a better one.
     """
     peers = sample(sorted((pair for pair in finished if pair[1]), key=lambda pair: pair[0]))
 
@@ -58,42 +59,47 @@ def calibrated(
     """
 
     @cache
-    def at(step: float) -> Calibration | None:
+    def calibration_at(step: float) -> Calibration | None:
         return Calibration.of((value_at(curve, step), loss) for loss, curve in finished)
 
     def estimate(curve: LossCurve) -> Estimate:
         if not curve or curve[-1][1] == math.inf:
             return Estimate(None)
         step = max(rounded_down(curve[-1][0]), curve[0][0])
-        seen = at(step)
-        return (
-            Estimate(seen.loss(value_at(curve, step) or 0), seen.uncertainty)
-            if seen
-            else Estimate(None)
-        )
+        calibration = calibration_at(step)
+        if not calibration:
+            return Estimate(None)
+        return Estimate(calibration.loss(value_at(curve, step) or 0), calibration.uncertainty)
 
     return list(map(estimate, stopped))
 
 
 def beaten(losses: Sequence[float], margins: Sequence[float | None]) -> list[float | None]:
-    """For trials that lost a race by these margins. `losses` are those of finished ones.
+    """Return a loss for each trial that lost a race by one of these margins, or None.
 
-    A margin is not in the objective's unit, so a typical one counts as a typical loss.
+    `losses` are those of finished trials. A margin is not in the objective's unit, so it is scaled
+    to make the median margin equal the median distance from the best loss.
     """
-    best, known = min(losses, default=0), [margin for margin in margins if margin]
-    if not (excesses := [loss - best for loss in losses if loss > best]):
-        return [None] * len(margins)
+    best = min(losses, default=0)
+    known = [margin for margin in margins if margin]
+    excesses = [loss - best for loss in losses if loss > best]
+    if not excesses:
+        return [None for _ in margins]
     unit = median(excesses) / median(known)
     guesses = (best + unit * (margin or math.inf) for margin in margins)
     return [guess if math.isfinite(guess) else None for guess in guesses]
 
 
 def _matched(value: float, values: Sequence[float], losses: Sequence[float]) -> float | None:
+    """Return the loss that stands among the sorted `losses` where `value` does among `values`."""
     # What looked best of all was not stopped for looking poor, and must not attract draws.
     if not values or value <= values[0] or values[0] == values[-1]:
         return None
     high = bisect_left(values, value)
-    low, high = (high - 1, high) if high < len(values) else (0, -1)
+    low = high - 1
+    if high == len(values):  # worse than all, so extrapolate the line from the best to the worst
+        low = 0
+        high = -1
     share = (value - values[low]) / (values[high] - values[low])
     loss = losses[low] + share * (losses[high] - losses[low])
     return max(loss, math.nextafter(losses[0], math.inf)) if math.isfinite(loss) else None

@@ -16,18 +16,30 @@ from heapq import nsmallest
 FAILED = math.inf
 """The loss of a flow that gave no number."""
 
-_MOST_CASES, _FEWEST_CASES = 5000, 10
-_GROWTH, _STAKES = 20, (0.25, 0.5, 0.9)
-_HARDEST, _MOST_REGAINED, _HARD_CASES_TO_TRUST = 0.1, 0.5, 3
+_MOST_CASES = 5000
+_FEWEST_CASES = 10
+# A race is lost once the bets have multiplied their wealth by this: a 5% significance level.
+_GROWTH = 20
+# The share of its wealth that each of three bettors stakes on a flow. Their wealth is averaged.
+_STAKES = (0.25, 0.5, 0.9)
+# The share of the rival's flows, those with its highest losses, that count as hard.
+_HARDEST = 0.1
+# The share of the rival's excess on hard flows that a trial is assumed to win back, at most.
+_MOST_REGAINED = 0.5
+# After excess worth this many of the hardest flow, the share that it did win back is used.
+_HARD_CASES_TO_TRUST = 3
 
 
 def shuffled(name: str | int) -> bytes:
-    """A sort key that gives every trial one order, whichever flows it has."""
+    """Return a sort key that gives every trial one order, whichever flows it has."""
     return blake2b(str(name).encode(errors="surrogateescape"), digest_size=8).digest()
 
 
 def first_cases(names: Iterable[str | int]) -> list[str]:
-    """A difference that these do not show is not worth reading the rest for."""
+    """Return the flows that a race compares, in the shuffled order.
+
+    A difference that these do not show is not worth reading the rest for.
+    """
     return list(map(str, nsmallest(_MOST_CASES, names, key=shuffled)))
 
 
@@ -38,7 +50,8 @@ class Turns:
     """
 
     def __init__(self, order: Iterable[str]) -> None:
-        self._left, self._is_awaited = deque(order), False
+        self._left = deque(order)
+        self._is_awaited = False
 
     def __bool__(self) -> bool:
         return bool(self._left)
@@ -46,7 +59,7 @@ class Turns:
     def take(
         self, loss_of: Callable[[str], float | None], queued: Collection[str]
     ) -> Iterator[tuple[str, float]]:
-        """Until one has no loss yet."""
+        """Yield the next flows with their losses, up to the first that has no loss yet."""
         for _ in range(len(self._left)):
             if self._left[0] in queued and not self._is_awaited:
                 self._left.rotate(-1)
@@ -64,10 +77,13 @@ class Rival:
     def __init__(self, losses: Mapping[str, float], total: int) -> None:
         finite = sorted(loss for loss in losses.values() if loss != FAILED)
         self.total = max(total, len(losses))
-        self.failure = finite[-1] + ((finite[-1] - finite[0]) or abs(finite[-1]) or 1)
+        spread = finite[-1] - finite[0]
+        self.failure = finite[-1] + (spread or abs(finite[-1]) or 1)
+        """What a failed flow counts as: clearly worse than the rival's worst."""
         self.losses = {name: self.counted(loss) for name, loss in losses.items()}
         ordered = sorted(self.losses.values())
         self.hard_from = ordered[int((1 - _HARDEST) * (len(ordered) - 1))]
+        """A flow's excess is how far its loss lies above this."""
         self.mean_excess = sum(max(loss - self.hard_from, 0) for loss in ordered) / len(ordered)
         self.most_excess = ordered[-1] - self.hard_from
 
@@ -76,14 +92,22 @@ class Rival:
 
 
 class Race:
+    """The bet that one trial is worse than one rival."""
+
     def __init__(self, rival: Rival) -> None:
-        self._rival, self._wealth = rival, [1.0] * len(_STAKES)
+        self._rival = rival
+        self._wealth = [1.0] * len(_STAKES)
         self.cases = 0
-        self._sum = self._size = self._excess_seen = self._regained = 0.0
+        self._sum_of_differences = 0.0
+        self._sum_of_sizes = 0.0
+        self._excess_seen = 0.0
+        """The rival's excess on the hard flows that the trial has finished."""
+        self._regained = 0.0
+        """By how much the trial did better on those."""
 
     @property
     def mean_difference(self) -> float:
-        return self._sum / self.cases
+        return self._sum_of_differences / self.cases
 
     def add(self, name: str, loss: float) -> None:
         rival = self._rival
@@ -91,12 +115,13 @@ class Race:
             return
         difference = rival.counted(loss) - rival.losses[name]
         # To end level, the trial has to make up in the flows that are left what it has lost so far.
-        shortfall = difference + self._sum / (rival.total - self.cases)
+        shortfall = difference + self._sum_of_differences / (rival.total - self.cases)
         self.cases += 1
-        self._sum += difference
-        self._size += abs(shortfall)
+        self._sum_of_differences += difference
+        self._sum_of_sizes += abs(shortfall)
         # Cut off at half the usual size, so that no single flow decides.
-        payoff = shortfall / max(abs(shortfall), self._size / self.cases / 2) if shortfall else 0
+        half_usual_size = self._sum_of_sizes / self.cases / 2
+        payoff = shortfall / max(abs(shortfall), half_usual_size) if shortfall else 0
         pairs = zip(self._wealth, _STAKES, strict=True)
         self._wealth = [min(wealth * (1 + stake * payoff), 1e100) for wealth, stake in pairs]
         if (excess := rival.losses[name] - rival.hard_from) > 0:
@@ -109,7 +134,8 @@ class Race:
             return False
         # A mean often hangs on a few cases. A trial that loses most flows by a little may win
         # where the rival did worst, so it is credited for those of them that it has not met yet.
-        rival, share = self._rival, _MOST_REGAINED
+        rival = self._rival
+        share = _MOST_REGAINED
         if self._excess_seen >= _HARD_CASES_TO_TRUST * rival.most_excess > 0:
             share = min(share, self._regained / self._excess_seen)
         unseen = max(rival.mean_excess - self._excess_seen / rival.total, 0)

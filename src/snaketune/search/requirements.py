@@ -17,7 +17,8 @@ from snaketune.errors import BadKey, KeyPath, alternatives
 from snaketune.params import Params, flatten, identity
 from snaketune.search.space import Space
 
-_LONGEST, _DEEPEST = 1000, 50
+_MAX_LENGTH = 1000
+_MAX_DEPTH = 50
 _WORDS = {"true": True, "false": False, "null": None}
 _QUOTED = r"'[^']*'|\"[^\"]*\""
 # In floating point, so that a tower of powers overflows at once instead of filling the memory.
@@ -52,16 +53,18 @@ _OPERATORS = DEFAULT_OPERATORS | {kind: _on_numbers(op) for kind, op in _ARITHME
 class Requirement:
     def __init__(self, text: str, space: Space, path: KeyPath = ()) -> None:
         self._path = path
-        if len(text) > _LONGEST:
-            raise BadKey(path, f"it has over {_LONGEST} characters. Split it into several.")
+        if len(text) > _MAX_LENGTH:
+            raise BadKey(path, f"it has over {_MAX_LENGTH} characters. Split it into several.")
         self._aliases: dict[str, str] = {}
         self._tree = self._parse(self._with_aliases(text, space))
         self._check_syntax(space)
         self._evaluator = EvalWithCompoundTypes(_OPERATORS, {})
-        names = [f"{name}." for name in self._aliases]
-        used = [a.label for a in space.all_axes.values() if _starts(names, f"{a.name}.")]
-        self.labels = {space.zipped.get(label, label) for label in used}
-        """Of the axes that decide it."""
+        self.labels = {
+            space.zipped.get(axis.label, axis.label)
+            for axis in space.all_axes.values()
+            if any(f"{name}.".startswith(f"{axis.name}.") for name in self._aliases)
+        }
+        """The labels of the axes that decide whether it holds."""
 
     def holds(self, flat: Params) -> bool:
         try:
@@ -92,11 +95,16 @@ class Requirement:
             return False
 
     def _with_aliases(self, text: str, space: Space) -> str:
-        """Python would not read `model.width`, `batch-size` or `lambda` as one name."""
+        """Replace each parameter's name with an alias.
+
+        Python would not read `model.width`, `batch-size` or `lambda` as one name.
+        """
         names = "|".join(map(re.escape, sorted(space.leaves, key=len, reverse=True)))
 
         def alias(found: re.Match[str]) -> str:
-            return self._aliases.setdefault(found[1], f"_{found.start()}") if found[1] else found[0]
+            if not found[1]:  # quoted text
+                return found[0]
+            return self._aliases.setdefault(found[1], f"_{found.start()}")
 
         return re.sub(rf"{_QUOTED}|(?<![\w.])({names})(?![\w.])", alias, text).strip()
 
@@ -110,10 +118,11 @@ class Requirement:
     def _check_syntax(self, space: Space) -> None:
         nodes: list[tuple[ast.AST, int]] = [(self._tree, 0)]
         for node, depth in nodes:
-            if depth > _DEEPEST:
-                raise BadKey(self._path, f"it is nested over {_DEEPEST} deep. Simplify it.")
+            if depth > _MAX_DEPTH:
+                raise BadKey(self._path, f"it is nested over {_MAX_DEPTH} deep. Simplify it.")
             if isinstance(node, ast.Name | ast.Attribute):
-                if (name := ast.unparse(node)) not in (*self._aliases.values(), *_WORDS):
+                name = ast.unparse(node)
+                if name not in (*self._aliases.values(), *_WORDS):
                     hint = f"{alternatives(name, space.leaves)} Text needs quotes."
                     raise BadKey(self._path, f"the space has no parameter '{name}'. {hint}")
             elif not isinstance(node, _ALLOWED) or isinstance(node, ast.Is | ast.IsNot):
@@ -122,7 +131,3 @@ class Requirement:
             nodes += [(child, depth + 1) for child in ast.iter_child_nodes(node)]
         if not self._aliases:
             raise BadKey(self._path, "it names no parameter. Remove it, or its inner quotes.")
-
-
-def _starts(names: list[str], prefix: str) -> bool:
-    return any(name.startswith(prefix) for name in names)

@@ -56,7 +56,7 @@ class Axis:
         return all(point.get(label) == index for label, index in self.requires)
 
     def nth(self, index: int) -> float:
-        """Return the value at this place of a finite axis; for a choice, the index itself."""
+        """Return the value at this index of a finite axis. For a choice, that is the index."""
         return self.distribution.nth(index) if isinstance(self.distribution, Range) else index
 
     def random(self, rng: Random) -> float:
@@ -81,7 +81,7 @@ class Space:
 
     @cached_property
     def axes(self) -> list[Axis]:
-        """What a sampler decides. A choice comes before the axes under it."""
+        """The axes that a sampler decides. A choice comes before the axes under it."""
         return [axis for axis in self.all_axes.values() if axis.label not in self.zipped]
 
     @cached_property
@@ -91,7 +91,7 @@ class Space:
 
     @cached_property
     def leaves(self) -> dict[str, list[tuple[str, Constant | Range | Normal, "_Requires"]]]:
-        """By dotted name, all that can give the parameter its value, and under which options."""
+        """For each dotted name, the (label, node, required options) that can give it a value."""
         leaves: dict[str, list[tuple[str, Constant | Range | Normal, _Requires]]] = {}
         for label, name, node, requires in _walk(self.root, "", "", ()):
             if not isinstance(node, Group | Choice):
@@ -103,7 +103,7 @@ class Space:
         return all(axis.distribution.size is not None for axis in self.axes)
 
     def decode(self, point: Point, rng: Random, fixed: Mapping[str, float] | None = None) -> Params:
-        """The parameters at `point`. What it leaves open is drawn from `rng`.
+        """Return the parameters at `point`. What it leaves open is drawn from `rng`.
 
         `fixed` overrides it with exact values (for a choice, the index).
         """
@@ -127,7 +127,7 @@ class Space:
         return params
 
     def encode(self, params: Params) -> Point | None:
-        """Where `params` lie in this space, or None if they do not fit it.
+        """Return where `params` lie in this space, or None if they do not fit it.
 
         Matching is by value, so an edited space never misreads an older trial.
         """
@@ -136,19 +136,22 @@ class Space:
             return None
         rows: dict[str, frozenset[int]] = {}
         for label, leader in self.zipped.items():
-            own = self.rows(label, self._value(label, point.pop(label)))
-            known = rows.get(leader) or self.rows(leader, self._value(leader, point[leader]))
-            if not (common := own & known):
+            possible = self.rows(label, self._value(label, point.pop(label)))
+            so_far = rows.get(leader) or self.rows(leader, self._value(leader, point[leader]))
+            rows[leader] = possible & so_far
+            if not rows[leader]:
                 return None
-            rows[leader] = common
         for leader, (row, *_) in rows.items():
-            # The point has the first place of the leader's value, which may be listed again.
+            # The point has the first row of the leader's value, which may be listed again.
             if self.repeats_a_value(leader):
                 point[leader] = row
         return point
 
     def rows(self, label: str, value: float) -> frozenset[int]:
-        """Return the places of a value on a finite axis. For a choice, `value` is an index."""
+        """Return the indices at which a finite axis has this value: its rows in a `zip`.
+
+        For a choice, `value` is an index.
+        """
         kind = self.all_axes[label].distribution
         if isinstance(kind, Choice):
             return kind.equal_to(int(value))
@@ -158,7 +161,8 @@ class Space:
     def is_told_apart_by(self, labels: set[str]) -> bool:
         """Return whether any two settings differ on one of these axes."""
         for axis in self.axes:
-            group = {axis.label, *(own for own, to in self.zipped.items() if to == axis.label)}
+            followers = {label for label, leader in self.zipped.items() if leader == axis.label}
+            group = {axis.label, *followers}
             if not group <= labels and all(map(self.repeats_a_value, group & labels)):
                 return False
         return True
@@ -168,7 +172,7 @@ class Space:
         return isinstance(kind, Choice) and bool(kind.twins)
 
     def paired(self, value: float, source: str, target: str) -> float:
-        """What the axis `target` takes when `source`, which it is zipped with, takes `value`."""
+        """Return the value of axis `target` when `source`, which is zipped with it, has `value`."""
         given = self.all_axes[source].distribution
         index = given.index(value) if isinstance(given, Range) else int(value)
         return self.all_axes[target].nth(index)
@@ -192,6 +196,7 @@ _Requires = tuple[tuple[str, int], ...]
 def _walk(
     node: Node, label: str, name: str, requires: _Requires
 ) -> Iterator[tuple[str, str, Node, _Requires]]:
+    """Yield the label, the dotted name, the node and the required options of every node."""
     yield label, name, node, requires
     if isinstance(node, Group):
         for key, member in node.members.items():
@@ -202,6 +207,7 @@ def _walk(
 
 
 def _build(node: Node, label: str, pick: Callable[[str], float]) -> Any:
+    """Return the value of `node`, with each axis under it decided by `pick`."""
     if isinstance(node, Constant):
         return node.value
     if isinstance(node, Group):
@@ -215,7 +221,10 @@ def _build(node: Node, label: str, pick: Callable[[str], float]) -> Any:
 
 
 def _locate(node: Node, label: str, value: Any, strict: bool) -> Point | None:
-    """Unless `strict`, a value may lack constants of the space and have keys of its own."""
+    """Return where `value` lies on the axes under `node`, or None if it does not fit.
+
+    Unless `strict`, a value may lack constants of the space and have keys of its own.
+    """
     if isinstance(node, Constant):
         return {} if value == node.value and identity(value) == identity(node.value) else None
     if isinstance(node, Choice):
@@ -238,16 +247,18 @@ def _locate(node: Node, label: str, value: Any, strict: bool) -> Point | None:
 
 def _locate_option(node: Choice, label: str, value: Any, strict: bool) -> Point | None:
     for index, option in enumerate(node.options):
-        if (inner := _locate(option, option_label(label, index), value, True)) is not None:
+        inner = _locate(option, option_label(label, index), value, strict=True)
+        if inner is not None:
             return {label: index, **inner}
     if strict or not isinstance(value, dict):
         return None
     # An edited option is known again by a constant such as `name: sgd`, never by guesswork.
-    found = [
-        {label: index, **inner}
-        for index, option in enumerate(node.options)
-        if isinstance(option, Group)
-        and any(isinstance(option.members.get(key), Constant) for key in value)
-        and (inner := _locate(option, option_label(label, index), value, False)) is not None
-    ]
+    found = []
+    for index, option in enumerate(node.options):
+        if not isinstance(option, Group):
+            continue
+        if any(isinstance(option.members.get(key), Constant) for key in value):
+            inner = _locate(option, option_label(label, index), value, strict=False)
+            if inner is not None:
+                found.append({label: index, **inner})
     return found[0] if len(found) == 1 else None

@@ -1,4 +1,4 @@
-"""From the `space:` and `zip:` of a config to a Space."""
+"""Parses the `space:` and `zip:` of a config into a Space."""
 
 import math
 import re
@@ -38,7 +38,7 @@ def parse_space(raw: Mapping[str, Any], zips: Sequence[Sequence[str]] = ()) -> S
             raise BadKey(("space", kind), "it has no parameter. Indent it under a name.")
     zipped = {name for names in zips for name in names}
     space = Space(_group(raw, ("space",), zipped))
-    return Space(space.root, _pairs(space, zips))
+    return Space(space.root, _zip_leaders(space, zips))
 
 
 def _node(raw: Any, path: KeyPath, zipped: Container[str] = ()) -> Node:
@@ -75,7 +75,9 @@ def _group(raw: Mapping[str, Any], path: KeyPath, zipped: Container[str]) -> Gro
 
 def _refuse_misspelling(raw: Mapping[str, Any], path: KeyPath) -> None:
     keys = [key for key in raw if key != "type"]
-    for key in (key for key in keys if isinstance(raw[key], list)):
+    for key in keys:
+        if not isinstance(raw[key], list):
+            continue
         guess = _SPELLINGS.get(re.sub(r"[-_ ]", "", key.lower()))
         if len(keys) == 1:
             # Above 0.8, which `norm` and `normalize` reach against `normal`.
@@ -105,13 +107,14 @@ def _choice(options: Any, path: KeyPath, is_zipped: bool) -> Choice:
     if not isinstance(options, list) or not options:
         raise BadKey(path, f"it needs a list of values. Write choice: {ARGUMENTS['choice']}.")
     nodes = [_node(option, (*path, index)) for index, option in enumerate(options)]
-    places: dict[str, list[int]] = {}
+    indices_of: dict[str, list[int]] = {}
     for index, option in enumerate(options):
-        earlier = places.setdefault(identity(option), [])
+        earlier = indices_of.setdefault(identity(option), [])
         if earlier and not (is_zipped and _is_plain(nodes[index])):
             raise BadKey((*path, index), f"{identity(option)} is listed twice. Remove one.")
         earlier.append(index)
-    return Choice(nodes, [frozenset(indices) for indices in places.values() if indices[1:]])
+    twins = [frozenset(indices) for indices in indices_of.values() if len(indices) > 1]
+    return Choice(nodes, twins)
 
 
 def _is_plain(node: Node) -> bool:
@@ -127,6 +130,13 @@ def _numeric(kind: str, numbers: Any, type_name: Any, parent: KeyPath) -> Range 
         type_name = type_name.lower().replace("integer", "int")
     if type_name not in (None, "int", "float"):
         raise BadKey((*parent, "type"), f"{type_name!r} is not a type. Write int or float.")
+    numbers = _checked_numbers(kind, numbers, path)
+    if kind.endswith("normal"):
+        return _normal(kind, numbers, type_name, path)
+    return _range(kind, numbers, type_name, path)
+
+
+def _checked_numbers(kind: str, numbers: Any, path: KeyPath) -> list[float]:
     if isinstance(numbers, list):  # people quote 1e-4 for readers that would take it for text
         numbers = [_unquoted(number) for number in numbers]
     if (
@@ -138,14 +148,21 @@ def _numeric(kind: str, numbers: Any, type_name: Any, parent: KeyPath) -> Range 
     for number in numbers:
         if not abs(number) < 1e300:
             raise BadKey(path, f"{number!r:.24} is out of range. Keep within ±1e300.")
+    return numbers
+
+
+def _normal(kind: str, numbers: list[float], type_name: str | None, path: KeyPath) -> Normal:
     log = "log" in kind
-    if kind.endswith("normal"):
-        mean, sigma = numbers
-        if sigma <= 0:
-            raise BadKey(path, f"sigma is {sigma}. Give one above 0.")
-        if log and abs(mean) + 8 * sigma > 700:
-            raise BadKey(path, "its values overflow. Give the mean and sigma of the logarithm.")
-        return Normal(mean, sigma, log, type_name == "int")
+    mean, sigma = numbers
+    if sigma <= 0:
+        raise BadKey(path, f"sigma is {sigma}. Give one above 0.")
+    if log and abs(mean) + 8 * sigma > 700:  # exp(710) is beyond a float
+        raise BadKey(path, "its values overflow. Give the mean and sigma of the logarithm.")
+    return Normal(mean, sigma, log, type_name == "int")
+
+
+def _range(kind: str, numbers: list[float], type_name: str | None, path: KeyPath) -> Range:
+    log = "log" in kind
     low, high = numbers[:2]
     if low > high:
         raise BadKey(path, f"{low} is above {high}. Put the lower bound first.")
@@ -174,17 +191,21 @@ def _stepped(low: float, high: float, step: float, log: bool, integer: bool, at:
         raise BadKey(at, f"the step is {step}. Give one above 0.")
     if max(abs(low), abs(high)) / step > (1e20 if integer else 1e14):
         raise BadKey(at, "the step is too small for these bounds. Use a continuous distribution.")
-    first, last, stride = exact(low), exact(high), exact(step)
+    first = exact(low)
+    last = exact(high)
+    stride = exact(step)
     if (last - first) % stride:
         # The steps do not lead from one bound to the other: take the multiples, as HyperOpt does.
-        first, last = math.ceil(first / stride) * stride, math.floor(last / stride) * stride
+        first = math.ceil(first / stride) * stride
+        last = math.floor(last / stride) * stride
     if first > last:
         raise BadKey(at, f"no multiple of {step} lies in the range. Give a smaller step.")
     cast = int if integer else float
     return Range(cast(first), cast(last), log, cast(step), integer)
 
 
-def _pairs(space: Space, zips: Sequence[Sequence[str]]) -> dict[str, str]:
+def _zip_leaders(space: Space, zips: Sequence[Sequence[str]]) -> dict[str, str]:
+    """Check `search.zip`, and return the leader of each axis that follows another."""
     path = ("search", "zip")
     sizes = {
         axis.label: axis.distribution.size

@@ -20,17 +20,22 @@ _SAMPLERS = {
 
 
 def make_sampler(algorithm: str, problem: Problem) -> Sampler | None:
-    """None for the algorithms that learn nothing from results."""
+    """Return the algorithm's sampler, or None if it learns nothing from results."""
     if algorithm in ("random", "grid"):
         return None
     return _Deferred(*_SAMPLERS[algorithm], problem)
 
 
 class _Deferred:
-    """A dry run or a check builds a sampler but never draws, and need not wait for its imports."""
+    """Imports and builds a sampler at its first draw.
+
+    A dry run or a check never draws, and need not wait for those imports.
+    """
 
     def __init__(self, module: str, name: str, problem: Problem) -> None:
-        self._module, self._name, self._problem = module, name, problem
+        self._module = module
+        self._name = name
+        self._problem = problem
 
     def suggest(self, history: Sequence[Observation], seed: int) -> Point:
         return self._sampler.suggest(history, seed)

@@ -10,7 +10,8 @@ from snaketune.search.samplers.optuna_tpe import OptunaTpe
 from snaketune.search.space import Choice, Point
 
 # CMA-ES starts slowly: it needs this many trials an axis, and this many rounds of trials.
-_LONG_TRIALS, _LONG_ROUNDS = 100, 30
+_CMA_TRIALS_PER_AXIS = 100
+_CMA_ROUNDS = 30
 
 
 class Auto:
@@ -22,15 +23,15 @@ class Auto:
 
 
 def turns(problem: Problem) -> list[Sampler]:
-    """Each draw is made by one of these, picked at random. All of them see every result."""
+    """Return the samplers that take turns at random. All of them see every result."""
     gp = Gp(problem)
     if any(problem.shared):
-        return [gp]  # the one that weighs a draw's promise against its cost
+        return [gp]  # the one that weighs a draw's expected improvement against its cost
     if any(isinstance(axis.distribution, Choice) for axis in problem.space.axes):
         # Real models have cliffs and plateaus that mislead a smooth model. TPE sees only order.
         return [gp, gp, OptunaTpe(problem)]
-    long = max(_LONG_TRIALS * len(problem.space.axes), _LONG_ROUNDS * problem.parallel)
-    if problem.objectives == 1 and problem.budget >= long:
+    cma_budget = max(_CMA_TRIALS_PER_AXIS * len(problem.space.axes), _CMA_ROUNDS * problem.parallel)
+    if problem.objectives == 1 and problem.budget >= cma_budget:
         # The process sees a few hundred trials at most, and levels off. CMA-ES goes on converging.
         return [gp, CmaEs(problem)]
     return [gp]

@@ -16,9 +16,9 @@ class Problem:
     """How many settings the sweep will try in all."""
     parallel: int
     allows: Callable[[Point], bool] | None = None
-    """False where the config forbids. A model would ask for ever for what is never tried."""
+    """Whether a point may be drawn. Without it, a model would keep asking for a forbidden one."""
     shared: Sequence[frozenset[str]] = ()
-    """For each of a trial's first stages that trials can share, the labels of all that it needs."""
+    """For each of a trial's first stages that trials can share, the axes that it depends on."""
     earlier: Sequence[Sequence["Observation"]] = ()
     """The results of other sweeps. Their points may lack axes."""
 
@@ -43,7 +43,7 @@ class Observation:
 
 class Sampler(Protocol):
     def suggest(self, history: Sequence[Observation], seed: int) -> Point:
-        """The next point to try; axes that it leaves out are drawn at random.
+        """Return the next point to try. Axes that it leaves out are drawn at random.
 
         The answer depends on the arguments alone, so a resumed sweep needs no saved sampler.
         `history` is in the order of the draws.

@@ -16,7 +16,7 @@ from snaketune.search.samplers.novelty import Novelty
 from snaketune.search.samplers.optuna_tpe import OptunaTpe
 from snaketune.search.space import Choice, Point
 
-_SIGMA = 0.2
+_INITIAL_SIGMA = 0.2
 _CANDIDATES = 10
 # Closer than this many standard deviations an axis, a draw all but repeats another trial.
 _CROWDED = 0.3
@@ -51,7 +51,7 @@ class CmaEs:
             strategy.reseed_rng(seed)
             whitening = _whitening(strategy)
             for _ in range(_CANDIDATES):
-                row = self._with_margin(strategy.ask(), rng)
+                row = self._with_random_steps(strategy.ask(), rng)
                 point |= {axis.label: float(x) for axis, x in zip(self._axes, row, strict=True)}
                 gaps = np.mean(((avoided - row) @ whitening) ** 2, axis=1)
                 if np.all(gaps > _CROWDED**2) and novelty.is_new(novelty.snapped(point, rng)):
@@ -59,7 +59,13 @@ class CmaEs:
         return novelty.near(point, rng)
 
     def _replay(self, ended: Sequence[Observation]) -> Any:
-        size, dimensions = self._population, len(self._axes)
+        """Return a strategy that has been told of these trials, a generation at a time.
+
+        It restarts at a random point when it has converged or diverged, or a generation has no
+        result.
+        """
+        size = self._population
+        dimensions = len(self._axes)
         longest = math.sqrt(dimensions) + 2 * dimensions / (dimensions + 2)
         strategy = self._start(np.full(dimensions, 0.5))
         for first in range(0, len(ended) - size + 1, size):
@@ -80,10 +86,13 @@ class CmaEs:
 
     def _start(self, mean: Array) -> Any:
         # Without bounds, a draw outside is clipped: the best value is often an end of its range.
-        return CMA(mean, _SIGMA, population_size=self._population, seed=0)
+        return CMA(mean, _INITIAL_SIGMA, population_size=self._population, seed=0)
 
-    def _with_margin(self, row: Array, rng: Random) -> Array:
-        """Once all trials agree on a stepped axis its variance dies, so it gets odd steps."""
+    def _with_random_steps(self, row: Array, rng: Random) -> Array:
+        """Now and then move a stepped axis by one step.
+
+        Otherwise its variance would die once all trials agree on it.
+        """
         for index, axis in enumerate(self._axes):
             if axis.distribution.size and rng.random() < 0.5 / (len(self._axes) + 1):
                 row[index] += rng.choice((-1, 1)) / axis.distribution.size
@@ -104,6 +113,6 @@ def _spread(strategy: Any) -> float:
 
 
 def _whitening(strategy: Any) -> Array:
-    """Turns a step into standard deviations of the strategy's distribution."""
+    """Return the matrix that turns a step into standard deviations of the strategy."""
     variances, directions = np.linalg.eigh(_covariance(strategy))
     return np.asarray(directions / np.sqrt(np.maximum(variances, 1e-24)))

@@ -15,8 +15,10 @@ from snaketune.search.samplers.layout import Array, Indices
 
 # Log-normal priors. With a few dozen results the likelihood alone writes whole axes off.
 _LENGTH_SPREAD = 1.0
-_VARIANCE, _VARIANCE_SPREAD = 1.0, 1.5
-_NOISE, _NOISE_SPREAD = 1e-3, 3.0
+_VARIANCE = 1.0
+_VARIANCE_SPREAD = 1.5
+_NOISE = 1e-3
+_NOISE_SPREAD = 3.0
 _MOST_DEVIATIONS = 4.0
 _FIT_STEPS = 15
 # The kernel's gradient holds trials * trials * columns numbers, and takes most of a fit's time.
@@ -34,10 +36,10 @@ class GaussianProcess:
     noise: float
     """As a share of `variance`."""
     uncertainties: Array
-    """The variance that each target has beyond that."""
+    """The variance that each target has on top of the noise."""
 
     def predict(self, inputs: Array) -> tuple[Array, Array]:
-        """The mean and the standard deviation of the function, without its noise."""
+        """Return the mean and the standard deviation of the function, without its noise."""
         if not len(inputs):
             return np.empty(0), np.empty(0)
         mean, deviation = self._regressor.predict(inputs / self.lengths, return_std=True)
@@ -49,7 +51,7 @@ class GaussianProcess:
         return np.asarray(self.mean + self._regressor.predict(inputs / self.lengths))
 
     def believing(self, inputs: Array, targets: Array) -> "GaussianProcess":
-        """This process after it has also seen `targets`, with its settings unchanged."""
+        """Return this process after it has also seen `targets`, without fitting it again."""
         return replace(
             self,
             inputs=np.vstack([self.inputs, inputs]),
@@ -71,15 +73,18 @@ def fit(
     expected: Array,
     uncertainties: Array | None = None,
 ) -> GaussianProcess:
-    """The most probable process. `axes` gives each column's axis, `expected` each axis's length."""
+    """Return the most probable process for the data.
+
+    `axes` gives each column's axis, and `expected` the prior length scale of each axis.
+    """
     centre = np.log([_VARIANCE, *expected, _NOISE])
     spread = np.array([_VARIANCE_SPREAD, *[_LENGTH_SPREAD] * len(expected), _NOISE_SPREAD])
     # The kernel has a length for each column, and the columns of one choice share theirs.
     owners = np.array([0, *(axes + 1), len(centre) - 1])
 
-    def most_probable(unlikelihood: Callable[[Array], Any], *_: Any, **__: Any) -> Any:
+    def most_probable(negative_log_likelihood: Callable[[Array], Any], *_: Any, **__: Any) -> Any:
         def cost(deviations: Array) -> tuple[float, Array]:
-            value, gradient = unlikelihood((centre + spread * deviations)[owners])
+            value, gradient = negative_log_likelihood((centre + spread * deviations)[owners])
             pull = np.bincount(owners, gradient, len(centre)) * spread
             return value + deviations @ deviations / 2, pull + deviations
 
@@ -98,15 +103,14 @@ def fit(
     shape = Matern(np.ones(len(axes)), free, nu=2.5)
     kernel = ConstantKernel(1.0, free) * shape + WhiteKernel(1.0, free)
     most = min(len(inputs), math.isqrt(_LARGEST_GRADIENT // len(axes)))
-    some = np.linspace(0, len(inputs) - 1, most).astype(int)
+    subset = np.linspace(0, len(inputs) - 1, most).astype(int)
     mean = float(targets.mean())
     uncertainties = np.zeros(len(inputs)) if uncertainties is None else uncertainties
     regressor = GaussianProcessRegressor(
-        kernel, alpha=uncertainties[some] + 1e-10, optimizer=most_probable
+        kernel, alpha=uncertainties[subset] + 1e-10, optimizer=most_probable
     )
-    variance, *lengths, noise = np.exp(
-        regressor.fit(inputs[some], targets[some] - mean).kernel_.theta
-    )
+    regressor.fit(inputs[subset], targets[subset] - mean)
+    variance, *lengths, noise = np.exp(regressor.kernel_.theta)
     return GaussianProcess(
         inputs,
         targets,

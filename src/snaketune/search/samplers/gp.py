@@ -15,7 +15,7 @@ from snaketune.search.samplers.blas import one_thread
 from snaketune.search.samplers.history import excesses, informative
 from snaketune.search.samplers.layout import Array, Features, Indices, Layout
 from snaketune.search.samplers.novelty import Novelty
-from snaketune.search.samplers.reuse import Offer, offers, opening
+from snaketune.search.samplers.reuse import Offer, offers, startup_point
 from snaketune.search.samplers.surrogate import (
     Evidence,
     Forecast,
@@ -26,12 +26,18 @@ from snaketune.search.samplers.surrogate import (
 from snaketune.search.space import Point
 
 # A fit is cubic in its trials. These limits keep a draw's cost flat however long the sweep.
-_MOST_SCORED, _MOST_FAILED, _MOST_OPEN = 200, 100, 200
-_FEWEST, _LONG = 4, 3000
-_CANDIDATES, _ELITE = 200, 5
-_STEPS = (0.2, 0.08, 0.03, 0.01)
+_MOST_SCORED = 200
+_MOST_FAILED = 100
+_MOST_OPEN = 200
+_FEWEST_RESULTS = 4
+# The share of local draws grows to its last value over the budget, or over this many trials.
 _LAST_LOCAL_SHARE = 0.7
-_NEIGHBOURS_AN_AXIS = 6
+_LONGEST_RAMP = 3000
+_NEIGHBOURS_PER_AXIS = 6
+# The search for the best point: candidates in a round, how many survive, and each round's step.
+_CANDIDATES = 200
+_ELITE = 5
+_STEPS = (0.2, 0.08, 0.03, 0.01)
 
 
 class Gp:
@@ -39,20 +45,20 @@ class Gp:
         self._problem = problem
         self._novelty = Novelty(problem)
         self._layout = Layout(problem.space)
-        self._startup = max(_FEWEST, min(self._layout.width + 5, problem.budget // 4))
+        self._startup = max(_FEWEST_RESULTS, min(self._layout.width + 5, problem.budget // 4))
 
     def suggest(self, history: Sequence[Observation], seed: int) -> Point:
         rng = np.random.default_rng(seed)
         reusable = list(offers(self._problem, self._layout, history))
-        if not informative(history, _FEWEST):
-            return opening(reusable, self._layout, rng)
-        spent = min(len(history) / min(self._problem.budget, _LONG), 1)
+        if not informative(history, _FEWEST_RESULTS):
+            return startup_point(reusable, self._layout, rng)
+        spent = min(len(history) / min(self._problem.budget, _LONGEST_RAMP), 1)
         novelty = self._novelty.knowing(history)
         with one_thread():
             evidence = self._evidence(history, rng)
             if not informative(history, self._startup):
                 if not trend_of(self._forecasts, evidence.scored, evidence.losses):
-                    return opening(reusable, self._layout, rng)
+                    return startup_point(reusable, self._layout, rng)
             if rng.random() < spent * _LAST_LOCAL_SHARE:
                 evidence, low, high = self._neighbourhood(evidence)
             else:
@@ -62,34 +68,45 @@ class Gp:
 
     @cached_property
     def _forecasts(self) -> list[Forecast]:
+        """A model of each earlier sweep that has enough results."""
         forecasts = []
-        for sweep in (sweep for sweep in self._problem.earlier if len(sweep) >= _FEWEST):
+        for sweep in self._problem.earlier:
+            if len(sweep) < _FEWEST_RESULTS:
+                continue
             rng = np.random.default_rng(0)
             known = self._everywhere(self._evidence(sweep, rng), rng)[0]
             forecasts.append(forecast_from(self._layout, known.scored, known.losses))
         return forecasts
 
     def _evidence(self, history: Sequence[Observation], rng: np.random.Generator) -> Evidence:
+        """Return the history as matrices, the feasible and the best results first."""
+
         def rows(trials: Sequence[Observation]) -> Array:
             return self._layout.rows([seen.point for seen in trials])
 
         scored = [seen for seen in history if seen.losses]
-        pruned, failed, running = (
-            [seen for seen in history if seen.state == state and not seen.losses]
-            for state in ("pruned", "failed", "open")
-        )
+        unscored = [seen for seen in history if not seen.losses]
+        pruned = [seen for seen in unscored if seen.state == "pruned"]
+        failed = [seen for seen in unscored if seen.state == "failed"]
+        running = [seen for seen in unscored if seen.state == "open"]
         losses = _scalarised(np.array([seen.losses for seen in scored]), rng)
         losses = np.append(losses, np.full(len(pruned), losses.max()))
-        beyond = np.array(excesses(scored + pruned))
+        violations = np.array(excesses(scored + pruned))
         uncertainties = np.array([seen.uncertainty for seen in scored + pruned])
-        order = np.lexsort([losses, np.fmax(beyond, 0)])
-        known = rows(scored + pruned)[order], losses[order], beyond[order], uncertainties[order]
-        return Evidence(*known, rows(failed), rows(running[-_MOST_OPEN:]))
+        order = np.lexsort([losses, np.fmax(violations, 0)])
+        return Evidence(
+            scored=rows(scored + pruned)[order],
+            losses=losses[order],
+            excesses=violations[order],
+            uncertainties=uncertainties[order],
+            failed=rows(failed),
+            open=rows(running[-_MOST_OPEN:]),
+        )
 
     def _everywhere(
         self, known: Evidence, rng: np.random.Generator
     ) -> tuple[Evidence, Array, Array]:
-        """The best results and a sample of the others, and the bounds of the whole space."""
+        """Return the best results and a sample of the others, and the bounds of the space."""
         best = min(len(known.scored), _MOST_SCORED // 4)
         others = best + rng.permutation(len(known.scored) - best)
         kept = np.append(np.arange(best), others)[:_MOST_SCORED]
@@ -97,7 +114,7 @@ class Gp:
         return known.only(kept, failed), np.zeros(self._layout.width), np.ones(self._layout.width)
 
     def _neighbourhood(self, known: Evidence) -> tuple[Evidence, Array, Array]:
-        """The trials nearest to the best result, and a box around it that they fill."""
+        """Return the trials nearest to the best result, and the bounds of a box around it."""
         features = Features(self._layout, known.scored[:1])
         best = features.of(known.scored[:1])
 
@@ -105,7 +122,7 @@ class Gp:
             distances = np.linalg.norm(features.of(rows) - best, axis=1)
             return np.argsort(distances, kind="stable")[:count]
 
-        count = min(10 + _NEIGHBOURS_AN_AXIS * self._layout.width, _MOST_SCORED)
+        count = min(10 + _NEIGHBOURS_PER_AXIS * self._layout.width, _MOST_SCORED)
         kept = np.sort(nearest(known.scored, count))
         failed = known.failed[nearest(known.failed, min(count, _MOST_FAILED))]
         evidence = known.only(kept, failed)
@@ -123,7 +140,10 @@ class Gp:
         novelty: Novelty,
         rng: np.random.Generator,
     ) -> Array:
-        """Found by rounds of ever smaller mutations, which suit choices and steps alike."""
+        """Return the new row between `low` and `high` with the most gain for its cost.
+
+        It is found by rounds of ever smaller mutations, which suit choices and steps alike.
+        """
         layout = self._layout
         widths = np.where(layout.is_choice, 1, high - low)
         surrogate = Surrogate(layout, evidence, widths, self._forecasts)
@@ -133,7 +153,8 @@ class Gp:
             return np.where(layout.is_choice, rows, low + rows * widths)
 
         def mutated(elite: Array, step: float) -> Array:
-            parents, fresh = elite[np.arange(_CANDIDATES) % len(elite)], anywhere()
+            parents = elite[np.arange(_CANDIDATES) % len(elite)]
+            fresh = anywhere()
             # Some children move on every axis and some on few, which finds gains in many axes.
             moved = rng.random(parents.shape) < rng.uniform(0.1, 1.2, (_CANDIDATES, 1))
             rows = parents + moved * rng.normal(0, step, parents.shape) * widths
@@ -142,7 +163,7 @@ class Gp:
             return np.where(redrawn, fresh, rows)
 
         def elite_of(rows: Array) -> Array:
-            ordered = rows[np.argsort(-surrogate.promise(rows), kind="stable")]
+            ordered = rows[np.argsort(-surrogate.log_expected_improvement(rows), kind="stable")]
             elite: dict[bytes, Array] = {}
             for row in ordered:
                 if row.tobytes() not in elite and novelty.is_new(layout.point(row)):
@@ -152,6 +173,8 @@ class Gp:
             return np.array(list(elite.values())) if elite else ordered[:_ELITE]
 
         def search(offer: Offer) -> tuple[bool, float, Array]:
+            """Return (is it new, what is it worth, the row) for the best row under this offer."""
+
             def keeping(rows: Array, donors: Array) -> Array:
                 donors = donors[np.arange(len(rows)) % len(donors)]
                 return layout.valid(np.where(offer.kept, donors, rows))
@@ -161,15 +184,20 @@ class Gp:
             for step in _STEPS:
                 elite = elite_of(np.vstack([elite, keeping(mutated(elite, step), elite)]))
             # The expected improvement for each unit of compute.
-            worth = surrogate.promise(elite[:1])[0] - np.log(offer.cost)
+            worth = surrogate.log_expected_improvement(elite[:1])[0] - np.log(offer.cost)
             return novelty.is_new(layout.point(elite[0])), worth, elite[0]
 
         fresh = Offer(np.zeros(layout.width, dtype=bool), evidence.scored, 1.0)
-        return max(map(search, [fresh, *reusable]), key=lambda found: found[:2])[2]
+        found = [search(offer) for offer in (fresh, *reusable)]
+        _, _, best_row = max(found, key=lambda result: result[:2])
+        return best_row
 
 
 def _scalarised(losses: Array, rng: np.random.Generator) -> Array:
-    """One loss a trial. Each draw weighs the objectives anew, to aim at one part of the front."""
+    """Return one loss for each trial.
+
+    Each draw weighs the objectives anew, to aim at one part of the front.
+    """
     # Scaled first, or the difference of two huge losses would overflow.
     excess = losses / np.maximum(np.abs(losses).max(axis=0), 1.0)
     excess -= excess.min(axis=0)

@@ -1,4 +1,4 @@
-"""What the samplers ask of a history: its order of merit, its useful part, whether it suffices."""
+"""Ranks, shortens and checks the history of trials that a sampler is given."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,14 @@ import numpy as np
 from snaketune.search.pareto import pareto_ranks
 from snaketune.search.samplers.base import Observation
 
-_KEEP_BEST, _KEEP_LATEST = 50, 250
+_KEEP_BEST = 50
+_KEEP_LATEST = 250
 
 
 def ranks(history: Sequence[Observation], rng: Random) -> list[float]:
-    """Lower is better: losses by Pareto rank, then the pruned without one, the open, the failed.
+    """Return each trial's rank, where lower is better.
 
+    Trials with losses come first, by Pareto rank. Then come the pruned, the open and the failed.
     Ties fall at random, so that no part of a front or a plateau is always preferred.
     """
     fronts = iter(pareto_ranks([seen.losses for seen in history if seen.losses]))
@@ -24,7 +26,10 @@ def ranks(history: Sequence[Observation], rng: Random) -> list[float]:
 
 
 def excesses(history: Sequence[Observation]) -> list[float]:
-    """Each trial's worst violation, in that constraint's typical size. NaN where there is none."""
+    """Return each trial's worst violation, scaled by that constraint's typical size.
+
+    It is NaN for a trial whose constraints were not measured.
+    """
     known = np.array([seen.violations for seen in history if seen.violations], dtype=float)
     if not len(known):
         return [math.nan] * len(history)
@@ -34,7 +39,10 @@ def excesses(history: Sequence[Observation]) -> list[float]:
 
 
 def penalised(history: Sequence[Observation]) -> Sequence[Observation]:
-    """For samplers that use order alone: the infeasible come last, the nearest miss first."""
+    """Give infeasible trials losses behind all others, the nearest miss first.
+
+    This is for samplers that go by order alone.
+    """
     if all(seen.feasible for seen in history):
         return history
     worst = np.max([seen.losses for seen in history if seen.losses], axis=0).tolist()
@@ -48,10 +56,14 @@ def penalised(history: Sequence[Observation]) -> Sequence[Observation]:
 
 
 def shortened(history: Sequence[Observation], rng: Random) -> list[Observation]:
-    """The best and the latest, in the order of the draws: a draw's cost grows with its history."""
+    """Return the best and the latest trials, in the order of the draws.
+
+    A draw's cost grows with its history.
+    """
     if len(history) <= _KEEP_BEST + _KEEP_LATEST:
         return list(history)
-    if len(next((seen.losses for seen in history if seen.losses), ())) > 1:
+    first_losses = next((seen.losses for seen in history if seen.losses), ())
+    if len(first_losses) > 1:
         merits = ranks(history, rng)
     else:
         merits = [seen.losses[0] if seen.losses else math.inf for seen in history]
@@ -61,10 +73,10 @@ def shortened(history: Sequence[Observation], rng: Random) -> list[Observation]:
 
 
 def informative(history: Sequence[Observation], ended: int, scored: int = 2) -> bool:
-    """Whether that many trials have ended, and that many of them with a loss to compare."""
+    """Return whether at least `ended` trials have ended, and `scored` have a loss."""
 
-    def holds(count: int, found: Iterator[Observation]) -> bool:
+    def has_at_least(count: int, found: Iterator[Observation]) -> bool:
         return len(list(islice(found, count))) == count
 
-    enough = holds(ended, (seen for seen in history if seen.state != "open"))
-    return enough and holds(scored, (seen for seen in history if seen.losses))
+    enough = has_at_least(ended, (seen for seen in history if seen.state != "open"))
+    return enough and has_at_least(scored, (seen for seen in history if seen.losses))

@@ -53,6 +53,7 @@ class HyperoptTpe:
         return hyperopt.Domain(lambda _: 0.0, self._expressions(()))
 
     def _expressions(self, requires: tuple[tuple[str, int], ...]) -> list[Any]:
+        """Return HyperOpt's expressions for the axes directly under these options."""
         import hyperopt
 
         expressions = []
@@ -68,7 +69,10 @@ class HyperoptTpe:
         return expressions
 
     def _document(self, index: int, point: Point, loss: float) -> dict[str, Any]:
-        """Only the fields that TPE reads: making and checking whole ones costs more than a draw."""
+        """Return a trial's document, with only the fields that TPE reads.
+
+        Making and checking whole ones costs more than a draw.
+        """
         misc = {
             "tid": index,
             "idxs": {label: [index] if label in point else [] for label in self._labels},

@@ -1,5 +1,6 @@
 """Points as rows of a matrix, with a column an axis, for the samplers that do linear algebra."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,22 +32,22 @@ class Layout:
                 self._grids[column] = np.unique([snap(axis, probe) for probe in probes])
 
     def rows(self, points: Sequence[Point]) -> Array:
-        """An inactive axis is NaN."""
+        """Return a row for each point. An inactive axis is NaN."""
         rows = [[point.get(label, np.nan) for label in self._columns] for point in points]
         return np.array(rows, dtype=float).reshape(len(points), self.width)
 
     def point(self, row: Array) -> Point:
         pairs = zip(self._columns, row.tolist(), strict=True)
-        return {label: value for label, value in pairs if value == value}
+        return {label: value for label, value in pairs if not math.isnan(value)}
 
     def random(self, count: int, rng: np.random.Generator) -> Array:
-        """Rows with a value on every axis, to be made `valid`."""
+        """Return random rows with a value on every axis. They have yet to be made `valid`."""
         rows = rng.random((count, self.width))
         rows[:, self.is_choice] = np.floor(rows[:, self.is_choice] * self._options)
         return rows
 
     def least_reach(self, row: Array, reach: Array) -> Array:
-        """How far a box around `row` must extend, so that no axis is ever shut."""
+        """Return how far a box around `row` must extend, so that every axis can still vary."""
         least = np.full(self.width, max(reach[~self.is_choice].max(initial=0) / 10, 1e-6))
         for column, grid in self._grids.items():
             if len(grid) > 1:
@@ -55,12 +56,13 @@ class Layout:
         return np.where(np.isnan(row), 0.5, least)
 
     def valid(self, rows: Array) -> Array:
-        """`rows` on their grids, with the axes that their choices leave out made inactive."""
+        """Return `rows` snapped to their grids, with NaN on the axes that are inactive."""
         rows = rows.copy()
         for column, grid in self._grids.items():
             rows[:, column] = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, rows[:, column])]
         for column, axis in enumerate(self._axes):
-            for label, index in axis.requires[-1:]:
+            if axis.requires:
+                label, index = axis.requires[-1]
                 rows[rows[:, self._columns[label]] != index, column] = np.nan
         return rows
 
@@ -84,6 +86,7 @@ class Features:
         """The column of the layout that each coordinate comes from."""
 
     def of(self, rows: Array) -> Array:
-        numeric, choices = rows[:, self._numeric], rows[:, self._choices]
+        numeric = rows[:, self._numeric]
+        choices = rows[:, self._choices]
         chosen = np.where(np.isnan(choices), -1, choices) == self._options
         return np.hstack([np.where(np.isnan(numeric), 0.5, numeric), chosen * np.sqrt(0.5)])

@@ -22,16 +22,17 @@ class Novelty:
         self._known: set[tuple[int, ...]] = set()
 
     def knowing(self, history: Sequence[Observation]) -> Self:
-        """Know these trials and no others. A history that only grew costs just its new ones."""
+        """Make these the known trials. If the history only grew, just its new ones cost time."""
         points = [seen.point for seen in history]
         if points[: len(self._points)] != self._points:
-            self._points, self._known = [], set()
+            self._points = []
+            self._known = set()
         self._known.update(map(self._key, points[len(self._points) :]))
         self._points = points
         return self
 
     def snapped(self, point: Point, rng: Random) -> Point:
-        """The active axes alone, each on its grid; those that `point` lacks are drawn."""
+        """Return the point's active axes, each on its grid. Those that it lacks are drawn."""
         result: Point = {}
         for axis in self._axes:
             if axis.active(result):
@@ -45,8 +46,9 @@ class Novelty:
         return self._allows is None or self._allows(snapped)
 
     def near(self, point: Point, rng: Random) -> Point:
-        """`point` if it is new, else a new one found by ever longer moves, if there is any."""
-        start = moved = self.snapped(point, rng)
+        """Return `point` if it is new, and otherwise look for a new one by ever longer moves."""
+        start = self.snapped(point, rng)
+        moved = start
         active = [axis for axis in self._axes if axis.label in start]
         for attempt in range(_TRIES):
             if self.is_new(moved):
@@ -67,7 +69,7 @@ class Novelty:
 
 
 def snap(axis: Axis, value: float) -> float:
-    """The position of the value that `value` decodes to."""
+    """Return the position of the value that the position `value` decodes to."""
     kind = axis.distribution
     if isinstance(kind, Choice):
         return int(value)

@@ -12,7 +12,8 @@ from snaketune.search.samplers.history import informative, penalised, ranks, sho
 from snaketune.search.samplers.novelty import Novelty
 from snaketune.search.space import Axis, Choice, Point
 
-_STARTUP, _BRANCH_STARTUP = 10, 4
+_STARTUP = 10
+_BRANCH_STARTUP = 4
 # Optuna splits a front by hypervolume, whose cost explodes with the number of objectives.
 _MOST_OBJECTIVES = 3
 # Optuna ignores failed trials. It ranks pruned ones last, which is what keeps draws away.

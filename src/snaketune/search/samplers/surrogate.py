@@ -1,4 +1,4 @@
-"""A model of the results in one region, and what it promises for a candidate there."""
+"""A model of the results in one region, and the improvement that it expects of a candidate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from scipy.special import erfcx, log_ndtr, ndtr
 from snaketune.search.samplers.gaussian_process import fit
 from snaketune.search.samplers.layout import Array, Features, Indices, Layout
 
-_LENGTH = 0.4
+_LENGTH_SCALE = 0.4
 # The power of the chance of success. Where all fails, no result ever refutes a bold forecast.
-_CAUTION = 3
-_LUCK = 3
+_SUCCESS_POWER = 3
+# Earlier sweeps are trusted only if they explain this many times more than chance would.
+_CHANCE_MULTIPLE = 3
 
 
 @dataclass(frozen=True)
@@ -29,23 +30,30 @@ class Evidence:
     open: Array
 
     def only(self, kept: Indices, failed: Array) -> "Evidence":
-        own = self.scored[kept], self.losses[kept], self.excesses[kept], self.uncertainties[kept]
-        return Evidence(*own, failed, self.open)
+        """Return this evidence with only the `kept` of its scored rows, and these failed ones."""
+        return Evidence(
+            scored=self.scored[kept],
+            losses=self.losses[kept],
+            excesses=self.excesses[kept],
+            uncertainties=self.uncertainties[kept],
+            failed=failed,
+            open=self.open,
+        )
 
 
 Forecast = Callable[[Array], Array]
 
 
 def forecast_from(layout: Layout, rows: Array, losses: Array) -> Forecast:
-    """What another sweep's results say of any rows."""
+    """Return a function that predicts losses from another sweep's results."""
     features = Features(layout, rows)
-    expected = np.full(layout.width, _LENGTH * np.sqrt(layout.width))
+    expected = np.full(layout.width, _LENGTH_SCALE * np.sqrt(layout.width))
     model = fit(features.of(rows), _warped(losses), features.columns, expected)
     return lambda others: model.predict_mean(features.of(others))
 
 
 def trend_of(forecasts: Sequence[Forecast], rows: Array, losses: Array) -> Forecast | None:
-    """The blend of the forecasts that explains these results, if it does so beyond chance."""
+    """Return the blend of forecasts that explains these results, if it does beyond chance."""
     targets = _warped(losses)
     if not forecasts or not targets.any():
         return None
@@ -53,8 +61,10 @@ def trend_of(forecasts: Sequence[Forecast], rows: Array, losses: Array) -> Forec
     centre = columns.mean(axis=0)
     weights, miss = nnls(columns - centre, targets)
     explained = 1 - miss**2 / len(rows)
-    # The James-Stein factor: it is 0 for a fit that is no better than `_LUCK` times chance.
-    trust = 1 - _LUCK * len(forecasts) * (1 - explained) / max(explained * (len(rows) - 2), 1e-9)
+    # The James-Stein factor. It is 0 for a fit that is `_CHANCE_MULTIPLE` times as good as chance.
+    trust = 1 - _CHANCE_MULTIPLE * len(forecasts) * (1 - explained) / max(
+        explained * (len(rows) - 2), 1e-9
+    )
     if trust <= 0 or len(rows) < 4:
         return None
     return lambda others: (
@@ -68,19 +78,23 @@ class Surrogate:
     ) -> None:
         """`widths` is the region's extent on each axis, which sets the expected length scales."""
         every = np.vstack([evidence.scored, evidence.failed, evidence.open])
-        self._features = features = Features(layout, every)
-        scored, failed = features.of(evidence.scored), features.of(evidence.failed)
-        expected = _LENGTH * np.sqrt(layout.width) * widths
+        features = Features(layout, every)
+        self._features = features
+        scored = features.of(evidence.scored)
+        failed = features.of(evidence.failed)
+        expected = _LENGTH_SCALE * np.sqrt(layout.width) * widths
         # The process models what the earlier sweeps do not explain.
-        trend = trend_of(forecasts, evidence.scored, evidence.losses)
-        self._trend = trend = trend or (lambda rows: np.zeros(len(rows)))
+        trend = trend_of(forecasts, evidence.scored, evidence.losses) or _no_trend
+        self._trend = trend
         targets = _warped(evidence.losses) - trend(evidence.scored)
         model = fit(scored, targets, features.columns, expected, evidence.uncertainties)
         # A trial in flight is believed to end as predicted, so that nothing is gained beside it.
         pending = features.of(evidence.open)
         fitted = model.predict_mean(np.vstack([scored, pending]))
-        rows, known = np.vstack([evidence.scored, evidence.open]), ~np.isnan(evidence.excesses)
-        feasible, self._excess = np.ones(len(rows), dtype=bool), None
+        rows = np.vstack([evidence.scored, evidence.open])
+        known = ~np.isnan(evidence.excesses)
+        feasible = np.ones(len(rows), dtype=bool)
+        self._excess = None
         if (evidence.excesses > 0).any():
             limit = fit(scored[known], evidence.excesses[known], features.columns, expected)
             ahead = limit.predict_mean(pending)
@@ -97,26 +111,30 @@ class Surrogate:
             outcomes = np.repeat([1.0, -1.0], [len(scored), len(failed)])
             self._success = fit(np.vstack([scored, failed]), outcomes, features.columns, expected)
 
-    def promise(self, rows: Array) -> Array:
-        """The logarithm of the expected improvement, lowered where a trial may not count."""
+    def log_expected_improvement(self, rows: Array) -> Array:
+        """Return each row's score, lowered where a trial may fail or break a constraint."""
         inputs = self._features.of(rows)
-        promise = np.zeros(len(rows))
+        score = np.zeros(len(rows))
         if self._best < np.inf:  # or else any feasible result would do
             mean, deviation = self._model.predict(inputs)
             gain = self._best - mean - self._trend(rows)
-            promise += np.log(deviation) + _log_improvement(gain / deviation)
+            score += np.log(deviation) + _log_improvement(gain / deviation)
         if self._excess:
             mean, deviation = self._excess.predict(inputs)
-            promise += log_ndtr(-mean / deviation)
+            score += log_ndtr(-mean / deviation)
         if self._success:
             mean, deviation = self._success.predict(inputs)
             noise = self._success.noise * self._success.variance
-            promise += _CAUTION * log_ndtr(mean / np.sqrt(deviation**2 + noise))
-        return promise
+            score += _SUCCESS_POWER * log_ndtr(mean / np.sqrt(deviation**2 + noise))
+        return score
+
+
+def _no_trend(rows: Array) -> Array:
+    return np.zeros(len(rows))
 
 
 def _warped(losses: Array) -> Array:
-    """Keeps the differences among good results, and flattens those among diverged ones."""
+    """Standardise the losses, keeping differences among good ones and flattening the rest."""
     excess = losses - losses.min()
     if not excess.any():
         return np.zeros(len(losses))
@@ -129,8 +147,9 @@ def _warped(losses: Array) -> Array:
 
 
 def _log_improvement(z: Array) -> Array:
-    """log(pdf(z) + z cdf(z)) of the standard normal, in a form that does not underflow."""
-    low, high = np.clip(z, -1e6, 0), np.maximum(z, 0)
+    """Return log(pdf(z) + z cdf(z)) of the standard normal, without underflow."""
+    low = np.clip(z, -1e6, 0)
+    high = np.maximum(z, 0)
     root = np.sqrt(2 * np.pi)
     below = -(low**2) / 2 + np.log(1 / root + low * erfcx(-low / np.sqrt(2)) / 2)
     above = np.log(np.exp(-(high**2) / 2) / root + high * ndtr(high))
