@@ -13,6 +13,7 @@ def work(names: list[str]) -> None:
 
 if __name__ == "__main__":
     os.mkdir("results")
-    names, shards = sorted(os.listdir("inputs"), key=lambda n: (len(n), n)), os.cpu_count() or 1
+    names = sorted(os.listdir("inputs"), key=lambda n: (len(n), n))
+    shards = os.cpu_count() or 1
     with ProcessPoolExecutor(shards) as pool:
         list(pool.map(work, (names[index::shards] for index in range(shards))))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from projects import BIN, RESULT, Figure, measure, project, scratch, sweep
 
-_AGE, _WINDOW = 150, 60
+_AGE = 150
+_WINDOW = 60
 _TRAINING = """while echo '{"loss": 1}' >> {trial_dir}/progress.jsonl; do sleep 5; done"""
 
 

@@ -13,7 +13,8 @@ def in_flight() -> list[Figure]:
     from support.fake_cluster import FakeCluster
 
     with scratch() as folder:
-        cluster, ticks = FakeCluster(folder, trials=10_000, parallel=2000), []
+        cluster = FakeCluster(folder, trials=10_000, parallel=2000)
+        ticks = []
         cluster.tick()
         for _ in range(900):
             for task in cluster.scheduler.tasks("running")[:4]:

@@ -28,7 +28,8 @@ def main() -> None:
     parser.add_argument("--shards", type=int, default=2)
     shards = parser.parse_args().shards
     run(5000, shards)
-    small, large = run(100_000, shards), run(1_000_000, shards)
+    small = run(100_000, shards)
+    large = run(1_000_000, shards)
     print(f"Ten times the flows take {large / small:.1f} times as long.")
 
 

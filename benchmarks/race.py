@@ -17,7 +17,10 @@ from snaketune.search.races import Race, Rival, first_cases
 def race_sweep(scores: list[list[float]], seed: int) -> tuple[float, bool]:
     """The share of flows skipped, and whether the best trial ran to its end."""
     names = [f"{seed}-{flow}.json" for flow in range(len(scores[0]))]
-    order, rival, best, skipped = first_cases(names), None, float("inf"), 0
+    order = first_cases(names)
+    rival = None
+    best = float("inf")
+    skipped = 0
     for row in scores:
         losses = dict(zip(names, row, strict=True))
         race = Race(rival) if rival else None
@@ -28,7 +31,8 @@ def race_sweep(scores: list[list[float]], seed: int) -> tuple[float, bool]:
                 break
         else:
             if fmean(row) < best:
-                rival, best = Rival(losses, len(row)), fmean(row)
+                rival = Rival(losses, len(row))
+                best = fmean(row)
     return skipped / len(scores) / len(names), best == min(map(fmean, scores))
 
 

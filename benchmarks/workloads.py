@@ -61,7 +61,8 @@ def empty() -> list[Figure]:
 
 
 def more_trials() -> list[Figure]:
-    few, many = empty_trials(1000), empty_trials(100_000)
+    few = empty_trials(1000)
+    many = empty_trials(100_000)
     return [
         Figure("100,000 trials / 1,000", many.seconds, few.seconds),
         Figure("their memory", many.megabytes, few.megabytes, "MB"),
@@ -70,7 +71,8 @@ def more_trials() -> list[Figure]:
 
 def first_job() -> list[Figure]:
     with project({"train": "date +%s.%N >> began; sleep 600"}, 100_000) as folder:
-        dry, began = measure([BIN / "snakemake", "-n"], folder).seconds, time.time()
+        dry = measure([BIN / "snakemake", "-n"], folder).seconds
+        began = time.time()
         driver = subprocess.Popen([BIN / "snakemake"], cwd=folder, stderr=subprocess.DEVNULL)
         while not (folder / "began").exists() and driver.poll() is None:
             time.sleep(0.05)
@@ -104,7 +106,8 @@ def flows() -> list[Figure]:
 
 
 def more_flows() -> list[Figure]:
-    few, many = many_flows(10_000), many_flows(100_000)
+    few = many_flows(10_000)
+    many = many_flows(100_000)
     return [
         Figure("100,000 flows / 10,000", many.seconds, few.seconds),
         Figure("their memory", many.megabytes, few.megabytes, "MB"),
@@ -154,7 +157,8 @@ def resume() -> list[Figure]:
     with scratch() as folder:
         (folder / "Snakefile").write_text("rule one:\n    output: 'a'\n    shell: 'touch a'\n")
         floor = measure([BIN / "snakemake", "--cores", "1"], folder).seconds
-    few, many = finished_sweep(5), finished_sweep(5000)
+    few = finished_sweep(5)
+    many = finished_sweep(5000)
     status = [measure([BIN / "snaketune", "status"], own).seconds for own in (many, few)]
     return [
         Figure("resume, 5,000 trials / one rule", sweep(many).seconds, floor),

@@ -26,7 +26,8 @@ def shorter(task: Task) -> Task:
 
 def scrambled(task: Task, seed: int) -> Task:
     """As smooth, but each parameter plays the part of another, and half of them backwards."""
-    space, rng = parse_space(task.space), Random(seed)
+    space = parse_space(task.space)
+    rng = Random(seed)
     labels = [axis.label for axis in space.axes]
     roles = [(label, rng.random() < 0.5) for label in rng.sample(labels, len(labels))]
 

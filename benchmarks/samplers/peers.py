@@ -18,7 +18,8 @@ class Optuna:
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._pruned = optuna.trial.TrialState.PRUNED
-        self._axes, self._trials = parse_space(task.space).axes, []
+        self._axes = parse_space(task.space).axes
+        self._trials = []
         self._study = optuna.create_study(
             sampler=optuna.samplers.TPESampler(seed=seed),
             pruner=optuna.pruners.SuccessiveHalvingPruner(),

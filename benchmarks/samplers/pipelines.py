@@ -12,7 +12,8 @@ from snaketune.search.proposals import Proposer
 from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.syntax import parse_space
 
-TRIALS, MOST_TRIALS = 40, 80
+TRIALS = 40
+MOST_TRIALS = 80
 
 # For each task, its shared stages: the parameters that each adds, and its share of a trial's cost.
 PIPELINES = {
@@ -33,7 +34,8 @@ class Trace(NamedTuple):
 
 
 def trace(task: Task, shares: bool, seed: int) -> Trace:
-    space, stages = parse_space(task.space), PIPELINES[task.name]
+    space = parse_space(task.space)
+    stages = PIPELINES[task.name]
     costs = (*(cost for _, cost in stages), 1 - sum(cost for _, cost in stages))
     names = [" ".join(own for own, _ in stages[: n + 1]).split() for n in range(len(stages))]
     shared = [frozenset(own) for own in names] if shares else []
@@ -41,14 +43,17 @@ def trace(task: Task, shares: bool, seed: int) -> Trace:
     history: list[Observation] = []
     running: list[tuple[float, int]] = []
     ready: dict[tuple[float, ...], float] = {}
-    now, spent, losses = 0.0, [], []
+    now = 0.0
+    spent = []
+    losses = []
     while len(history) < MOST_TRIALS and sum(spent) < TRIALS - 1e-6:
         if len(running) == WORKERS:
             now, ended = heapq.heappop(running)
             history[ended] = Observation(history[ended].point, "done", (losses[ended],), (), costs)
         params, origin = proposer.propose(len(history), history)
         proposer.tell(params, origin)
-        end, paid = now, costs[-1]
+        end = now
+        paid = costs[-1]
         for uses, cost in zip(names, costs, strict=False):
             key = tuple(params[name] for name in uses)
             if not shares or key not in ready:
@@ -64,6 +69,7 @@ def trace(task: Task, shares: bool, seed: int) -> Trace:
 
 def compute_ratio(plain: Sequence[Trace], shared: Sequence[Trace]) -> float:
     """The share of the plain sweeps' compute at which the mean regrets are equal; at most 1."""
-    goal, grid = np.mean([regret[-1] for _, regret in plain]), np.arange(1, TRIALS, 0.1)
+    goal = np.mean([regret[-1] for _, regret in plain])
+    grid = np.arange(1, TRIALS, 0.1)
     curves = [np.array(r)[np.searchsorted(c, grid + 1e-6) - 1] for c, r in shared]
     return min(grid[np.mean(curves, axis=0) <= goal], default=TRIALS) / TRIALS

@@ -40,7 +40,9 @@ def run_trial(params: dict, folder: Path) -> dict[str, list[float]]:
 
 def main() -> None:
     config = load([ROOT / "config/config.yaml"], [f"search={{trials: {TRIALS}, seed: 0}}"]).config
-    proposer, history, rows = new_proposer(config), [], []
+    proposer = new_proposer(config)
+    history = []
+    rows = []
     for number in range(TRIALS):
         params, origin = proposer.propose(number, history)
         proposer.tell(params, origin)

@@ -98,7 +98,8 @@ def show_pipelines(suite: Sequence[Task], tables: Tables) -> None:
 
     suite = [task for task in suite if task.name in pipelines.PIPELINES]
     plain, shared = (tables(suite, method, trace) for method in ("plain", "shared"))
-    last, rng = pipelines.TRIALS - 1, Random(0)
+    last = pipelines.TRIALS - 1
+    rng = Random(0)
     for task, before, after in zip(suite, plain, shared, strict=True):
         regrets = [summary([[regret[last] for _, regret in own]]) for own in (before, after)]
         print(

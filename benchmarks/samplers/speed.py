@@ -10,7 +10,9 @@ from snaketune.search.samplers.base import Observation, Problem
 from snaketune.search.space import Point, Space
 from snaketune.search.syntax import parse_space
 
-IN_FLIGHT, DRAWS, TRIALS = 50, 5, 1000
+IN_FLIGHT = 50
+DRAWS = 5
+TRIALS = 1000
 
 
 def space_of(axes: int) -> Space:
@@ -23,7 +25,8 @@ def space_of(axes: int) -> Space:
 
 def draw_seconds(algorithm: str, axes: int, objectives: int, extras: bool) -> list[float]:
     """CPU time, imports aside, after a long sweep in which a tenth of the trials failed."""
-    space, rng = space_of(axes), Random(0)
+    space = space_of(axes)
+    rng = Random(0)
 
     def point() -> Point:
         return space.encode(space.decode({}, rng)) or {}

@@ -26,7 +26,9 @@ def sweep(task: Task, searcher: Searcher) -> list[tuple[float, float]]:
 
     What has not ended when the budget is spent counts for nothing.
     """
-    end, now, numbers = task.budget / WORKERS + 1e-9, 0.0, count()
+    end = task.budget / WORKERS + 1e-9
+    now = 0.0
+    numbers = count()
     reports: list[tuple[float, int, int, Training]] = []
     results = []
 

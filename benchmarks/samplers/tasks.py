@@ -42,7 +42,8 @@ class Task:
     @cached_property
     def scale(self) -> tuple[float, float]:
         """The best and the median loss of random settings."""
-        space, rng = parse_space(self.space), Random(0)
+        space = parse_space(self.space)
+        rng = Random(0)
         settings = [space.decode({}, rng) for _ in range(self.samples)]
         found = self.losses(settings) if self.losses else [self.train(p).loss for p in settings]
         return float(min(found)), float(median(found))
@@ -77,7 +78,8 @@ def lcbench(folder: Path, timed: bool = False) -> list[Task]:
             (found,) = model.run(None, {"x_cat": code, "x_cont": np.array(rows, np.float32)})
             return found[:, 0].tolist(), (100 - found[:, 1]).tolist()
 
-        parsed, rng = parse_space(space), Random(0)
+        parsed = parse_space(space)
+        rng = Random(0)
         usual = median(run([parsed.decode({}, rng) for _ in range(2000)])[0])
 
         def train(params: Params) -> Training:
@@ -110,7 +112,8 @@ def unrelated_start(task: Task) -> Task:
     space = parse_space(task.space)
 
     def train(params: Params) -> Training:
-        own, other = task.train(params), task.train(space.decode({}, Random(identity(params))))
+        own = task.train(params)
+        other = task.train(space.decode({}, Random(identity(params))))
         shares = (np.arange(1, EPOCHS + 1) / EPOCHS) ** 2
         return own._replace(curve=(shares * own.curve + (1 - shares) * other.curve).tolist())
 

@@ -45,7 +45,8 @@ def without_waiting(call: Callable[[], T]) -> T:
 
 def patiently(call: Callable[[], T], seconds: float = PATIENCE, for_space: bool = False) -> T:
     """Three tries at once, which is all that a stale handle needs. Then slower, for `seconds`."""
-    tries, deadline = 0, time.monotonic() + seconds
+    tries = 0
+    deadline = time.monotonic() + seconds
     while True:
         try:
             return call()

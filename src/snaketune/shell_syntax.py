@@ -64,36 +64,45 @@ class _Scanner:
 
     def read(self, at: int, end: int, outermost: str) -> list[str]:
         """Returns what is still open at the end."""
-        command, stack = self._command, [outermost]
+        command = self._command
+        stack = [outermost]
         heredocs: list[re.Match[str]] = []
         while at < end:
-            context, char, step = stack[-1], command[at], 1
+            context = stack[-1]
+            char = command[at]
+            step = 1
             fill = "" if _BETWEEN_WORDS.issuperset(stack) else "_"
             if found := _BRACES.match(command, at, end):
                 self.braces.append(Braces(found[1], at, found.end(), context))
-                step, fill = len(found[0]), "_"
+                step = len(found[0])
+                fill = "_"
             elif char == _CLOSERS.get(context):
                 stack.pop()
             elif context == "'":
                 pass
             elif char == "\\":
-                step, fill = 2, fill if command.startswith("\n", at + 1) else "_"
+                step = 2
+                fill = fill if command.startswith("\n", at + 1) else "_"
             elif context == "$'":
                 pass
             elif command.startswith("$((", at):
-                stack, step = [*stack, "((", "(("], 3
+                stack = [*stack, "((", "(("]
+                step = 3
             elif command.startswith("$(", at):
-                stack, step = [*stack, "$("], 2
+                stack = [*stack, "$("]
+                step = 2
             elif char == "`":
                 stack.append(char)
             elif context in ('"', "<<"):
                 pass
             elif command.startswith("$'", at):
-                stack, step = [*stack, "$'"], 2
+                stack = [*stack, "$'"]
+                step = 2
             elif char in "'\"":
                 stack.append(char)
             elif context != "((" and command.startswith(("<(", ">(", "=("), at):
-                stack, step = [*stack, "$("], 2
+                stack = [*stack, "$("]
+                step = 2
             elif char == "(":
                 stack.append("((" if context == "((" or command.startswith("((", at) else char)
             elif context == "((":
@@ -105,7 +114,8 @@ class _Scanner:
                 elif context == "case":
                     stack.pop()
             elif char == "#" and (at == 0 or command[at - 1] in " \t\n;&|("):
-                step, fill = max(command.find("\n", at) - at, 0) or end, fill or " "
+                step = max(command.find("\n", at) - at, 0) or end
+                fill = fill or " "
             elif command.startswith("<<<", at):
                 step = 3
             elif found := _HEREDOC.match(command, at):

@@ -32,7 +32,8 @@ def parse_duration(value: object) -> float:
     elif re.fullmatch(_NUMBER, text):
         raise ValueError(f"{text} has no unit. Write {text}s, {text}m or {text}h.")
     elif re.fullmatch(r"\d+:\d\d", text):
-        hour, minute = text.replace(":", "h") + "m", text.replace(":", "m") + "s"
+        hour = text.replace(":", "h") + "m"
+        minute = text.replace(":", "m") + "s"
         raise ValueError(f"{text} may be hours or minutes. Write {hour} or {minute}.")
     else:
         raise ValueError(f"{value!r:.80} is not a duration. Write it like 90s, 1h30m or 12:00:00.")

@@ -61,7 +61,8 @@ def merged_text(path: Path, params: Mapping[str, Any], withheld: Iterable[str] =
 
     Comments, tags and the spelling of the other values stay as they are.
     """
-    document, kind = read(path), path.suffix.lower()
+    document = read(path)
+    kind = path.suffix.lower()
     for name in withheld:
         document = _without(document, name)
     for name, value in flatten(params).items():
@@ -78,7 +79,8 @@ def read(path: Path) -> Any:
     import tomlkit
 
     try:
-        data, kind = path.read_bytes(), path.suffix.lower()
+        data = path.read_bytes()
+        kind = path.suffix.lower()
         if kind == ".json":
             document = parse_json(data)
         else:
@@ -95,7 +97,9 @@ def read(path: Path) -> Any:
 
 def _yaml() -> yaml.YAML:
     codec = yaml.YAML()
-    codec.Representer, codec.preserve_quotes, codec.width = _Representer, True, 2**20
+    codec.Representer = _Representer
+    codec.preserve_quotes = True
+    codec.width = 2**20
     codec.Constructor = _Constructor
     return codec
 
@@ -109,7 +113,8 @@ def _without(node: Any, name: str) -> Any:
     elif not isinstance(node, MutableMapping):
         return node
     elif name in node:  # a dotted key, written as one
-        key, rest = name, ""
+        key = name
+        rest = ""
     elif head.isdecimal() and int(head) in node:
         key = int(head)
     elif head not in node:
@@ -127,7 +132,8 @@ def _without(node: Any, name: str) -> Any:
 
 
 def _set(node: Any, name: str, value: Any, path: Path) -> None:
-    kind, whole = path.suffix.lower(), name
+    kind = path.suffix.lower()
+    whole = name
     while True:
         head, dot, rest = name.partition(".")
         key: Any = head
@@ -139,7 +145,8 @@ def _set(node: Any, name: str, value: Any, path: Path) -> None:
                 f"'{head}' would go. Name the parameter as the file does."
             )
         elif name in node:  # a dotted key, written as one
-            key, dot = name, ""
+            key = name
+            dot = ""
         elif head.isdecimal() and int(head) in node:
             key = int(head)
         elif head not in node and isinstance(node, CommentedMap) and not _BARE.fullmatch(head):
@@ -150,7 +157,8 @@ def _set(node: Any, name: str, value: Any, path: Path) -> None:
             node[key] = CommentedMap() if isinstance(node, CommentedMap) else {}
         elif _has_anchor(node[key]) or getattr(node, "merge", None):
             node[key] = _unaliased(node[key])
-        node, name = node[key], rest
+        node = node[key]
+        name = rest
     if kind != ".toml":
         node[key] = value if kind == ".json" else _quoted(value)
     elif value is None and isinstance(node, MutableMapping):

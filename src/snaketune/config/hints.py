@@ -88,7 +88,8 @@ def _other_syntax(value: Any, path: KeyPath) -> Iterator[BadKey]:
 def _as_ours(value: dict[str, Any]) -> str:
     """For W&B's, Optuna's and Ax's mappings of bounds."""
     said = " ".join(str(value.get(key, "")) for key in ("distribution", "type", "scale")).lower()
-    log, step = "log" in said or value.get("log") is True, bool(value.keys() & {"step", "q"})
+    log = "log" in said or value.get("log") is True
+    step = bool(value.keys() & {"step", "q"})
     kind = "q" * step + "log" * log + "uniform"
     kind = "randint" if "int" in said and kind == "uniform" else kind
     return f"{{{kind}: {ARGUMENTS[kind]}{', type: int' * ('int' in said and log)}}}"

@@ -75,7 +75,8 @@ class Profile(NamedTuple):
         """Each wins over the last: the defaults, a stage's `needs`, the rule, the profile.
 
         `evaluated` is what Snakemake made of the profile's expressions, if it has."""
-        defaults, own = dict(self.defaults), self.by_rule.get(rule, {})
+        defaults = dict(self.defaults)
+        own = self.by_rule.get(rule, {})
         # An expression that is overridden need not be one that a stage can work out.
         defaults = {key: own.get(key, value) for key, value in defaults.items()}
         if self.is_a_sites and needs.get("timeout"):
@@ -85,7 +86,8 @@ class Profile(NamedTuple):
         # Expressions may use `threads`, so that is settled first.
         resources = Resources()
         for only_cpus in (True, False):
-            threads, resources = resources.cpus, Resources()
+            threads = resources.cpus
+            resources = Resources()
             for where, keys in layers.items():
                 keys = {
                     key: evaluated.get(key, value) if _is_expression(key, str(value)) else value

@@ -20,7 +20,8 @@ _BLANKS = " \xa0\u2007\u202f\u200b\u2060\u3000\ufeff"
 _CURLY_QUOTED = re.compile("[\u201c\u201e].*[\u201c\u201d]|\u2018.*\u2019")
 # ruamel's Python parser refuses tabs, and its C parser the marks in `[gpu:1, a?b]`. So the C parser
 # is shown stand-ins for those marks, in text that is no quotation, tag, anchor or directive.
-_COLON, _QUESTION = "\ufdd0\ufdd1", "\ufdd2\ufdd3"
+_COLON = "\ufdd0\ufdd1"
+_QUESTION = "\ufdd2\ufdd3"
 _PLAIN = re.compile(
     r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\n]*'|!<[^\s<]*>|![^\s,]*|[&*][\w-]+|%TAG.*"""
     r"""|((?!-[ \t\n])[^ \t\n\x85\u2028\u2029\ufeff"'?:,\[\]{}]"""
