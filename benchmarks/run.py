@@ -13,9 +13,10 @@ from statistics import median
 import file_calls
 import in_flight
 import workloads
+import written
 from projects import REPO, Figure
 
-HERE = [in_flight.in_flight, *workloads.HERE]
+HERE = [in_flight.in_flight, written.written, *workloads.HERE]
 BY_NAME = {run.__name__: run for run in [*HERE, *workloads.ON_CLUSTERS, file_calls.file_calls]}
 AS_TEST_USER = [REPO / "tests/clusters/testbed", "run", sys.executable]
 

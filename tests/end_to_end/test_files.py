@@ -104,10 +104,12 @@ def test_the_user_is_told_if_an_earlier_stages_file_cannot_be_put_back(project):
     assert loss(project) == 6
 
 
-def test_the_user_is_told_of_a_change_in_a_large_folder(project):
-    prepare = "mkdir -p out/deep; cd out/deep; seq 1001 | xargs touch"
-    chain(project, prepare=prepare, train=RESUME).run()
-    assert "changed or removed out/deep" in project.run("--forcerun", "train")
+@pytest.mark.parametrize("large", ["out/deep", "out"])
+def test_the_user_is_told_of_a_change_in_a_large_folder(project, large):
+    prepare = f"mkdir -p out/deep data; seq -f {large}/%g 1001 | xargs touch"
+    untouched = "seq -f data/%g 1001 | xargs touch"
+    chain(project, prepare=f"{prepare}; {untouched}", train=f"sleep 0.1; {RESUME}").run()
+    assert f"changed or removed {large}. " in project.run("--forcerun", "train")
 
 
 def test_a_link_to_a_shared_file_comes_back(project):

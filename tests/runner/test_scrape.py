@@ -96,6 +96,11 @@ def test_the_last_stage_may_leave_no_results_if_the_objective_is_known(run_trial
     assert (outcome.status, outcome.metrics) == (status, {"loss": 7})
 
 
+def test_a_retry_may_not_leave_out_the_results_that_its_first_try_wrote(run_trial):
+    metric = {"command": f"[ {{attempt}} = 2 ] || {{ {RESULT}; exit 1; }}", "retries": 1}
+    assert "which did not write it" in run_trial(RESULT, metric=metric).reason
+
+
 def test_a_regex_is_found_early_in_long_output(run_trial):
     command = (
         "echo loss=0.25; head -c 70000000 /dev/zero | tr '\\0' . ; yes a line | head -99999 || :"

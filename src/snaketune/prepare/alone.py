@@ -1,6 +1,5 @@
 """Whether trials must run one at a time, because they would read each other's numbers."""
 
-import glob
 import os
 from collections.abc import Iterable
 
@@ -11,6 +10,7 @@ from snaketune.model.source_kinds import UNSHARE
 from snaketune.model.sources import Source
 from snaketune.model.stages import Stage
 from snaketune.store.folder import TrialFolder
+from snaketune.store.source_files import find
 
 
 def refuse_side_by_side(
@@ -61,5 +61,4 @@ def _may_be_shared(config: Config, stage: Stage, source: Source) -> bool:
 
 
 def _has_it(folder: TrialFolder, source: Source, draw: Draw) -> bool:
-    matches = glob.iglob(source.for_job(draw)[source.kind], root_dir=folder.path, recursive=True)
-    return any(matches)
+    return any(find(folder.path, source.for_job(draw)[source.kind]))

@@ -6,7 +6,7 @@ Nothing is deleted: what is in the way goes to previous/.
 
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from snaketune.model.pipeline import Stages
 from snaketune.model.records import JobRecord
@@ -30,7 +30,7 @@ def clear_the_way(trial: StoredStages, stages: Stages) -> str | None:
     is_redo = bool(position.ends) and position.ends[0].outcome == "redo"
     is_afresh = not ran and (is_redo or not position.round)
     void = _void_attempts(trial, built_on=ran[-1].number if ran else None)
-    lost = _undo(trial, void) if is_afresh or ran else []
+    lost = _undo(trial, void, stages.fan_outs) if is_afresh or ran else []
     names = list(stages.by_name)
     if is_afresh:
         later = names[names.index(stage) :] if is_redo else [stage]
@@ -81,7 +81,7 @@ def _void_attempts(trial: StoredStages, built_on: int | None) -> list[Attempt]:
     return [attempt for *_, attempt in sorted(void)]
 
 
-def _undo(trial: StoredStages, attempts: Sequence[Attempt]) -> list[str]:
+def _undo(trial: StoredStages, attempts: Sequence[Attempt], fan_outs: Collection[str]) -> list[str]:
     """Go back to the stock of the first of them. Return what could not be put back."""
     for place, attempt in enumerate(attempts):
         job = _job_of(trial, attempt)
@@ -89,8 +89,25 @@ def _undo(trial: StoredStages, attempts: Sequence[Attempt]) -> list[str]:
             changed = _changed_by(trial, attempts[place:])
             added = list(written.not_in_stock(trial.folder.path, job.stock, KEPT))
             trial.folder.move_aside(added, _label(trial))
-            return _put_back(trial, attempt, job.stock, changed)
+            lost = _put_back(trial, attempt, job.stock, changed)
+            return lost + _changed_further_down(trial, job.stock, fan_outs)
     return []
+
+
+def _changed_further_down(
+    trial: StoredStages, stock: Stock, fan_outs: Collection[str]
+) -> list[str]:
+    """Return the large folders that look untouched, but have changed since the last stage ended."""
+    folder, done = trial.folder, trial.state.position.done
+    large = [
+        path
+        for path in stock.large
+        if path.partition("/")[0] not in fan_outs  # their results are moved by name
+        if written.is_as_stocked(folder.path, path, stock)
+    ]
+    ends = [folder.attempt(stage, end.attempt).path("end") for stage, end in done.items()]
+    times = [status.st_mtime_ns for status in map(records.stat, ends) if status]
+    return written.changed_inside(folder.path, large, max(times)) if times else []
 
 
 def _drop_results(trial: StoredStages, ran: Sequence[Attempt]) -> list[str]:

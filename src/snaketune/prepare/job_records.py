@@ -183,7 +183,12 @@ def _as_one_task(
 
 
 def _has_objective(trial: StoredStages, config: Config) -> bool:
-    ends = trial.state.position.done.values()
+    """Return whether the earlier stages' metrics may stand if this one leaves no results."""
+    position = trial.state.position
+    tried = [end.wrote for end in position.ends if end.wrote]
+    if any(results_among([*wrote.made, *wrote.changed]) for wrote in tried):
+        return False  # it has results of its own, and a retry must write them again
+    ends = position.done.values()
     given = {name for end in ends for name in end.measured.metrics or ()}
     return all(objective.metric in given for objective in config.objective)
 

@@ -139,6 +139,29 @@ def stamps(folder: TrialFolder, job: JobRecord) -> dict[str, Stamp]:
     return found
 
 
+def find(root: str, pattern: str) -> Iterator[str]:
+    """Yield what the glob matches. Its `**` does not search a shared run, which may be huge."""
+    parts = pattern.split("/")
+    if "**" not in parts:
+        yield from glob.iglob(pattern, root_dir=root)
+        return
+    at = parts.index("**")
+    above, below = "".join(f"{part}/" for part in parts[:at]), "/".join(parts[at + 1 :]) or "*"
+    for top in glob.iglob(above, root_dir=root) if above else [""]:
+        for folder in _folders_from(root, top):
+            yield from (folder + name for name in find(os.path.join(root, folder), below))
+
+
+def _folders_from(root: str, top: str) -> Iterator[str]:
+    """Yield `top` and the folders below it, each with a slash at its end."""
+    from snaketune.store.links import leads_to_shared
+
+    yield top
+    for name in glob.iglob("*/", root_dir=os.path.join(root, top)):
+        if not leads_to_shared(os.path.join(root, top, name[:-1])):
+            yield from _folders_from(root, top + name)
+
+
 def is_outside(key: str) -> bool:
     return key.startswith("../")
 
@@ -202,10 +225,10 @@ def _matches(
     for root in (trial,) if os.path.isabs(pattern) else (trial, project):
         records.listing(root)
         logs = []
-        for name in glob.glob(pattern, root_dir=root, recursive=True):
+        for name in find(root, pattern):
             path = os.path.join(root, name)
             if kind == "tensorboard" and os.path.isdir(path):
-                inside = glob.glob("**/*tfevents*", root_dir=path, recursive=True)
+                inside = find(path, "**/*tfevents*")
                 logs += [Log(os.path.join(path, own), below="/" in own) for own in inside]
             elif kind != "tensorboard" or "tfevents" in os.path.basename(path):
                 logs.append(Log(path, below=glob.has_magic(os.path.dirname(source[kind]))))

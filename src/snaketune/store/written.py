@@ -18,6 +18,7 @@ from snaketune.policy.position import StageRecords
 # So small folders are still listed after several big ones.
 _LISTED = ((1000, 5000), (32, 10_000))
 _MOST_MADE = 100
+_MOST_SEARCHED = 20_000
 _MOST_CHECKSUMS = 64
 _END_BYTES = 4096
 _TOP = "."
@@ -98,6 +99,28 @@ def is_as_stocked(root: str, path: str, stock: Stock) -> bool:
     if stamp[2:] and stamp[0] == status.st_size <= 2 * _END_BYTES:
         return _checksum(f"{root}/{path}", stamp[0]) == stamp[2]
     return _is_as_stocked(root, path, status, stock)
+
+
+def changed_inside(root: str, folders: Iterable[str], since: int) -> list[str]:
+    """Return those large folders that hold something newer than `since`, in nanoseconds.
+
+    A stock has only such a folder's own time, which misses a change further down. This looks at
+    a bounded number of entries, and a time is weak evidence, so it is good only for a warning.
+    """
+    changed = []
+    waiting, left = deque((top, top) for top in folders), _MOST_SEARCHED
+    while waiting and left > 0:
+        top, folder = waiting.popleft()
+        names = [] if top in changed else _names_in(f"{root}/{folder}", left) or []
+        left -= len(names)
+        for path in (f"{folder}/{name}" for name in names):
+            status = _status(f"{root}/{path}")
+            if status and status.st_mtime_ns > since:
+                changed.append(top)
+                break
+            if status and S_ISDIR(status.st_mode):
+                waiting.append((top, path))
+    return changed
 
 
 def stamp_of(path: str) -> list[int]:
