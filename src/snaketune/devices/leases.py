@@ -36,7 +36,8 @@ class Lease(NamedTuple):
 
 def lease_gpus(gpus: list[Gpu], amount: float) -> Lease | None:
     """`amount` of `gpus`, whole ones or a share of one, or None if that is not free now."""
-    share, count = min(amount, 1), max(int(amount), 1)
+    share = min(amount, 1)
+    count = max(int(amount), 1)
     units = max(int(share * _UNITS + 1e-6), 1)
     in_use = None
     taken: dict[str, int] = {}

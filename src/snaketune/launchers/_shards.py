@@ -81,7 +81,8 @@ def run_shards(
     _check(tag, total_range_size, binary, shards)
     if load_ckpt is not None and load_detectron is not None:
         raise SnaketuneError("Both load_ckpt and load_detectron are given. Give one of them.")
-    gpus, cpus = len(visible_gpus()), len(os.sched_getaffinity(0))
+    gpus = len(visible_gpus())
+    cpus = len(os.sched_getaffinity(0))
     spans = split_range(int(total_range_size), shards or gpus or cpus)
     # With GPUs, those alone limit how many shards run at once.
     cores = max(cpus, len(spans)) if gpus else cpus
@@ -106,7 +107,8 @@ def run_shards(
     parts = []
     for start, end in spans:
         stem = f"{tag}_range_{start}_{end}"
-        log, result = folder / f"{stem}.stdout", folder / f"{stem}.pkl"
+        log = folder / f"{stem}.stdout"
+        result = folder / f"{stem}.pkl"
         result.unlink(missing_ok=True)
         log.write_bytes(b"")
         argv = [sys.executable, os.path.abspath(binary), "--range", str(start), str(end)]

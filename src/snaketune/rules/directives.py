@@ -66,7 +66,10 @@ def read(workflow: Any, config: Config, rules: Mapping[str, list[Any]]) -> Stage
     ):
         say(f"Note: {note}")
     most = internals.numbers_in(workflow.global_resources)
-    resources, environments, claims, job_cpus = {}, {}, {}, {}
+    resources = {}
+    environments = {}
+    claims = {}
+    job_cpus = {}
     for stage, spec in config.stages.by_name.items():
         rule = rules[stage][-1]
         written = internals.directives(rule)
@@ -135,6 +138,7 @@ def _beside(rule: Any, name: Any) -> str | None:
 
 
 def _builder(workflow: Any) -> Builder:
-    own, usual = workflow.deployment_settings, Builder(say)
+    own = workflow.deployment_settings
+    usual = Builder(say)
     stores = own.conda_prefix or usual.conda_store, own.apptainer_prefix or usual.image_store
     return Builder(say, str(stores[0]), str(stores[1]), own.apptainer_args or "")

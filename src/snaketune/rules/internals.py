@@ -112,7 +112,10 @@ def run_in_driver(workflow: Any, rule: Any, claims: dict[str, float]) -> Any:
     workflow.localrules(rule.name)
     rule.shellcmd = ""  # a body with no shell command would get a process of its own
     rule.resources = Resources.from_mapping({**claims, "_cores": 0, "_nodes": 0})
-    rule.restart_times, rule.group, rule.conda_env, rule.container_img = 0, None, None, None
+    rule.restart_times = 0
+    rule.group = None
+    rule.conda_env = None
+    rule.container_img = None
     original.conda_env = original.container_img = None
     return original
 
@@ -184,7 +187,8 @@ class OtherExecutor:
     """Gives jobs of our rules to the executor plugin in use, and takes their ends back."""
 
     def __init__(self, workflow: Any) -> None:
-        self._workflow, self._jobs = workflow, dict[Any, Future[bool]]()
+        self._workflow = workflow
+        self._jobs = dict[Any, Future[bool]]()
         self._ids = iter(range(1_000_000, sys.maxsize))
         wrap(workflow.scheduler, "finish_callback", partial(self._ended, True))
         wrap(workflow.scheduler, "error_callback", partial(self._ended, False))

@@ -43,7 +43,8 @@ class Invocation:
     @property
     def config_sources(self) -> tuple[list[Path], list[str]]:
         """The files of --configfile and the words of --config, which we read as YAML 1.2."""
-        settings, here = self.workflow.config_settings, Path.cwd()
+        settings = self.workflow.config_settings
+        here = Path.cwd()
         files = [f.relative_to(here) if f.is_relative_to(here) else f for f in settings.configfiles]
         return files, list(settings.config_args or [])
 
@@ -68,7 +69,8 @@ class Invocation:
                 if other.loaded.raw == loaded.raw:
                     return other
                 for key in ("tune_dir", "results_dir"):
-                    own, theirs = getattr(loaded.config, key), getattr(other.config, key)
+                    own = getattr(loaded.config, key)
+                    theirs = getattr(other.config, key)
                     if os.path.realpath(own) == os.path.realpath(theirs):
                         raise SnaketuneError(
                             f"Two sweeps have the {key} '{own}'. Give each config its own."
@@ -80,7 +82,8 @@ class Invocation:
 
     def new_local_backend(self) -> LocalBackend:
         """All the sweeps share the cores, also with jobs that an earlier driver left."""
-        settings, first = self.workflow.resource_settings, next(iter(self.sweeps.values()))
+        settings = self.workflow.resource_settings
+        first = next(iter(self.sweeps.values()))
         pool = params_hash({"tree": os.path.realpath(first.config.tune_dir)})
         return LocalBackend(settings.cores or settings.local_cores or None, pool)
 
@@ -145,7 +148,8 @@ class Invocation:
         internals.before_tidying(self.workflow, self._finish_drivers)
         jobs = list(self.workflow.dag.needrun_jobs())
         self._is_alone = all(self._is_ours(job) or job.rule.norun for job in jobs)
-        banner, self._banner = self._banner, None
+        banner = self._banner
+        self._banner = None
         internals.log_again(banner or ())
         if self.is_live and self._is_alone and jobs:
             internals.lift_rate_limit(self.workflow)

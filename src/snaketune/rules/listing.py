@@ -49,7 +49,8 @@ def chains(sweep: Sweep, plan: Plan, steps: list[str]) -> list[list[Job]]:
 
 def _trials(sweep: Sweep, plan: Plan, draw: str) -> Iterator[tuple[int, str, dict[str, str]]]:
     """Where a sampler learns from results, the keys of trials to come are a guess."""
-    stages, params = sweep.config.stages, dict[str, object]()
+    stages = sweep.config.stages
+    params = dict[str, object]()
     for number, start in plan.starts.items():
         outcome = sweep.outcomes[number]
         is_afresh = start.redo and start.stage == next(iter(stages.by_name))

@@ -79,7 +79,8 @@ def read_arguments(name: str | None, more: Sequence[str] = ()) -> Arguments:
             raise SnaketuneError(f"Snakemake cannot read the profile. Mend this: {fault}") from None
     jobs = int(args.jobs) if str(args.jobs).isdigit() else None
     files = [Path(file) for file in args.configfile or ()]
-    options, overrides = _options(parser, args), list(args.config or ())
+    options = _options(parser, args)
+    overrides = list(args.config or ())
     profile = _adopted(profile, options)
     return Arguments(profile, args.executor or "local", jobs, files, overrides, options)
 

@@ -19,7 +19,8 @@ class Signals:
         self, drivers: Callable[[], list[Driver]], others_are_running: Callable[[], bool | None]
     ) -> None:
         """`others_are_running` gives None until Snakemake has begun to schedule."""
-        self._drivers, self._others_are_running = drivers, others_are_running
+        self._drivers = drivers
+        self._others_are_running = others_are_running
         self.number = 0
         if threading.current_thread() is not threading.main_thread():
             return

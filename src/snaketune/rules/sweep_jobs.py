@@ -54,8 +54,11 @@ class Explained(Exception):
 
 class SweepJobs:
     def __init__(self, invocation: Host, loaded: Loaded, is_default: bool) -> None:
-        self._invocation, self._workflow = invocation, invocation.workflow
-        self.loaded, self.config, self.is_default = loaded, loaded.config, is_default
+        self._invocation = invocation
+        self._workflow = invocation.workflow
+        self.loaded = loaded
+        self.config = loaded.config
+        self.is_default = is_default
         self.run = scratch.new_run(self.config.tune_dir)
         self.key = self.run.partition("-")[0]
         self.steps = ["suggest", *self.config.stages.by_name]
@@ -146,7 +149,8 @@ class SweepJobs:
         return self.error is None
 
     def _open(self) -> None:
-        settings, results = self._workflow.dag_settings, Path(self.config.results_dir)
+        settings = self._workflow.dag_settings
+        results = Path(self.config.results_dir)
         forced = [
             step
             for step, rules in self.rules.items()
@@ -158,7 +162,8 @@ class SweepJobs:
             self._invocation.listen_for_signals()
             internals.clear_locks_on(self._workflow, [str(results / TABLE)])
             scratch.clear_others(self.run)
-            sweep, plan = self.driver.sweep, self.driver.plan
+            sweep = self.driver.sweep
+            plan = self.driver.plan
         else:
             sweep, plan = open_sweep(self.loaded, Tree(self.config.tune_dir), forced, tell=say)
         if warning := ResultFiles(results).overwriting_warning(sweep.tree, sweep.outcomes.values()):

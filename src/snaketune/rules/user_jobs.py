@@ -27,7 +27,8 @@ class UserJobs:
     """They have no records, so they are never adopted."""
 
     def __init__(self, workflow: Any) -> None:
-        self._workflow, settings = workflow, workflow.resource_settings
+        self._workflow = workflow
+        settings = workflow.resource_settings
         self._profile = profiles.in_force(workflow)[0]
         local = LocalBackend(settings.cores or settings.local_cores or None)
         self._tracker = Tracker(all_backends(local), say)
@@ -45,8 +46,10 @@ class UserJobs:
         except SnaketuneError as error:
             return ended(str(error))
         self._folder.mkdir(parents=True, exist_ok=True)
-        token, cwd = new_token(), Path(self._workflow.workdir_init)
-        log, file = self._folder / f"{job.name}.{token}.log", f"{self._folder}/{token}.exit"
+        token = new_token()
+        cwd = Path(self._workflow.workdir_init)
+        log = self._folder / f"{job.name}.{token}.log"
+        file = f"{self._folder}/{token}.exit"
         # The exit code in a file saves waiting for the next status query.
         note = f"echo $code >{shlex.quote(file)}.new && mv {shlex.quote(file)}{{.new,}}"
         argv = ["bash", "-c", f'bash -c "$0"; code=$?; {note}; exit $code', command]

@@ -112,7 +112,8 @@ class ProcessExecutor(Executor, ABC):
     def _put(
         self, function: Callable[..., Any], chunks: Iterable[messages.Arguments], single: bool
     ) -> list[Call]:
-        calls, packed = [], b""
+        calls = []
+        packed = b""
         for chunk in chunks:
             calls.append(call := Call(single))
             try:

@@ -56,7 +56,8 @@ class _ClusterExecutor(ProcessExecutor):
                 call.fail(error)
             with suppress(Rejected, Unavailable):
                 self._backend.cancel([batch.job.handle() for batch in self._batches])
-            self._batches, self._in_doubt = [], None
+            self._batches = []
+            self._in_doubt = None
         finally:
             if folder:
                 _remove(folder)
@@ -140,7 +141,8 @@ class _ClusterExecutor(ProcessExecutor):
             if statuses[task] == LOST and batch.take_back(task):
                 with self._changed:
                     self._waiting.appendleft(call)
-        self._in_doubt, batch.tracked.handle = None, batch.job.handle()
+        self._in_doubt = None
+        batch.tracked.handle = batch.job.handle()
         return True
 
     def _close_finished(self) -> None:

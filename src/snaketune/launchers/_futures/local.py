@@ -110,7 +110,8 @@ class LocalGpuExecutor(ProcessExecutor):
                 self._feed(_Worker(lease))
         except Exception as error:
             with self._changed:
-                calls, self._waiting = self._waiting, type(self._waiting)()
+                calls = self._waiting
+                self._waiting = type(self._waiting)()
             for call in calls:
                 call.fail(error)
         finally:

@@ -101,7 +101,8 @@ class Evaluator:
         """An empty `function` stands for the last one."""
         try:
             if function and function != self._packed:
-                self._packed, self._function = function, None
+                self._packed = function
+                self._function = None
             if self._function is None:
                 sys.path[:], packed = pickle.loads(self._packed)
                 self._function = _unpack(packed)

@@ -43,7 +43,8 @@ def slurm_settings(cfg: Mapping[str, Any]) -> Settings:
         if name in _NOT_FOR_SLURM:
             raise SnaketuneError(f"slurm_cfg: '{key}' is the executor's own to set. Remove it.")
         options[name] = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-    job_name, cwd = options.pop("job-name", "snaketune"), options.pop("chdir", None)
+    job_name = options.pop("job-name", "snaketune")
+    cwd = options.pop("chdir", None)
     site = {"clusters": str(options.pop("clusters"))} if "clusters" in options else {}
     step = {name: options.pop(name) for name in _FOR_SRUN if name in options}
     site["slurm_extra"] = shlex.join(_flags(options))

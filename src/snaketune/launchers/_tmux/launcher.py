@@ -149,7 +149,8 @@ class TmuxLauncher:
         """Write a page with the test commands' images side by side, and return its path."""
         columns = []
         for command in self._chosen(ids, test=True):
-            name, epoch = _name(command), flags.value_of(command, "epoch") or "latest"
+            name = _name(command)
+            epoch = flags.value_of(command, "epoch") or "latest"
             folder = Path("results", name, f"{phase}_{epoch}", subdir)
             columns.append((name, flags.value_of(command, "easy_label"), folder))
         folder_name = f"comparison_{expr_name}_{title}".replace("/", "%")
