@@ -14,4 +14,4 @@ rule flows:
     params:
         snaketune=sweep.tag("flows"),
     run:
-        sweep.see_through("flows", wildcards, threads, log)
+        sweep.wait_for_stage("flows", wildcards, threads, log)

@@ -14,4 +14,4 @@ rule metric:
     params:
         snaketune=sweep.tag("metric"),
     run:
-        sweep.see_through("metric", wildcards, threads, log)
+        sweep.wait_for_stage("metric", wildcards, threads, log)

@@ -17,4 +17,4 @@ for stage_name in sweep.other_stages:
         params:
             snaketune=sweep.tag(stage_name),
         run:
-            sweep.see_through(params.snaketune.partition("/")[2], wildcards, threads, log)
+            sweep.wait_for_stage(params.snaketune.partition("/")[2], wildcards, threads, log)

@@ -11,4 +11,4 @@ rule suggest:
     params:
         snaketune=sweep.tag("suggest"),
     run:
-        sweep.see_through("suggest", wildcards, threads, log)
+        sweep.wait_for_stage("suggest", wildcards, threads, log)

@@ -14,4 +14,4 @@ rule train:
     params:
         snaketune=sweep.tag("train"),
     run:
-        sweep.see_through("train", wildcards, threads, log)
+        sweep.wait_for_stage("train", wildcards, threads, log)

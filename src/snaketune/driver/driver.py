@@ -123,7 +123,7 @@ class Driver:
         self._preload = threading.Timer(_PRELOAD_AFTER, lambda: list(map(import_module, modules)))
         self._preload.start()
 
-    def see_through(self, stage: str | None) -> bool:
+    def wait_for_stage(self, stage: str | None) -> bool:
         """Wait until every trial has passed `stage`, or is drawn. False if the run ends first."""
         with self.engine.ticked:
             self.engine.ticked.wait_for(lambda: self._is_over or self.engine.is_through(stage))

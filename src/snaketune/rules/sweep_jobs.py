@@ -93,13 +93,13 @@ class SweepJobs:
         markers = [scratch.marker(self.run, *job) for job in sorted(self._earlier[step, name])]
         return markers or self._inputs(self.steps[self.steps.index(step) :])
 
-    def see_through(self, step: str) -> None:
+    def wait_for_stage(self, step: str) -> None:
         driver = self.driver
         assert driver
         with self._failing():
             if not driver.has_begun:
                 self._begin(driver)
-            if not driver.see_through(step if step != "suggest" else None):
+            if not driver.wait_for_stage(step if step != "suggest" else None):
                 raise Explained
             if step == self.steps[-1]:
                 console.require_success(driver.sweep)

@@ -77,9 +77,9 @@ class Wiring:
             return Threads(lambda _: self.resources(stage).get("cpus_per_task", 1))
         return Threads(lambda run: scratch.cpus_of(run, stage))
 
-    def see_through(self, step: str, wildcards: Any, threads: int, log: Any) -> None:
+    def wait_for_stage(self, step: str, wildcards: Any, threads: int, log: Any) -> None:
         if self._jobs:
-            return self._jobs.see_through(step)
+            return self._jobs.wait_for_stage(step)
         # This is another executor's job, for one trial.
         argv = [scratch.run_file(wildcards.run), step, wildcards.number, str(threads)]
         with open(str(log), "ab") as file:
