@@ -280,7 +280,7 @@ class AttemptFiles:
         except OSError:
             return None  # the end matters more, and a redo looks for itself
 
-    def ring(self, job: JobRecord) -> None:
+    def notify_end(self, job: JobRecord) -> None:
         """Tell the driver to look here. It would in the end, so a failure costs only time."""
         try:
             if job.bell:
