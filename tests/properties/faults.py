@@ -84,7 +84,7 @@ def wrong_ranking(run):
 
 def _harm_done(user):
     for command in user.commands:
-        if "Traceback (most recent call last)" in command.output:
+        if observations.has_traceback(command.output):
             yield Fault("traceback", command.output[-300:])
     user.log.read()
     if user.log.repeated:

@@ -80,6 +80,11 @@ def endings(table):
     return {t: row.metrics if row.status == "done" else row.status for t, row in table.items()}
 
 
+def has_traceback(output):
+    """A script's own traceback is indented where the driver quotes it."""
+    return bool(re.search(r"(?m)^Traceback \(most recent call last\)", output))
+
+
 def has_begun(output):
     return " to run" in output
 

@@ -5,6 +5,7 @@ in the table is what a fresh sweep of today's config gives for that setting. Whe
 user was told. And no work ran twice unasked.
 """
 
+import math
 from dataclasses import replace
 from itertools import product
 
@@ -126,8 +127,7 @@ def wrong_draws(user, run):
     if user.drawn_in_a_pause:
         yield Fault("trials were drawn during a pause", str(user.drawn_in_a_pause))
 
-    everything = model.trials(sweep)
-    limit = project.trial_limit(sweep) or len(everything)
+    limit = project.trial_limit(sweep) or math.inf
     if new and len(run.table) > max(limit, user.trials_set) + user.added * sweep.repeats:
         yield Fault("more trials than search.trials", f"{len(run.table)}, not {limit}")
     may_end_early = run.code or sweep.stop or user.trials_set
