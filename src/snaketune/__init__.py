@@ -26,7 +26,7 @@ def load(path: "str | PathLike[str]" = ".") -> "Results":
 
 
 def read_config(path: "str | PathLike[str]") -> "dict[str, Any]":
-    """A config file, read as snaketune reads its own, for the `config:` of a module."""
+    """Read a config file as snaketune reads its own, for the `config:` of a module."""
     from pathlib import Path
 
     from snaketune.config.load import ConfigFile, Origin, digest_of, read
@@ -40,7 +40,7 @@ def read_config(path: "str | PathLike[str]") -> "dict[str, Any]":
 
 
 def snakefile() -> str:
-    """The path of the installed workflow, for a project's Snakefile to include."""
+    """Return the path of the installed workflow, for a project's Snakefile to include."""
     from snaketune.shipped import shipped
 
     return str(shipped("workflow") / "Snakefile")

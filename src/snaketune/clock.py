@@ -5,8 +5,9 @@ import time
 
 class Clock:
     def now(self) -> float:
-        """For records, and never for a wait: it may jump."""
+        """Return the time of day, for records. It may jump, so never time a wait with it."""
         return time.time()
 
     def elapsed(self) -> float:
+        """Return the seconds on a clock that never jumps, for timing waits."""
         return time.monotonic()

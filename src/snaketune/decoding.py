@@ -13,7 +13,7 @@ _WORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, -16 or -32 with or without a byte-order mark; failing those, Windows-1252."""
+    """Decode UTF-8, -16 or -32, with or without a byte-order mark, or else Windows-1252."""
     try:
         return data.decode(json.detect_encoding(data)).removeprefix("\ufeff")
     except UnicodeDecodeError:
@@ -21,7 +21,7 @@ def decode(data: bytes) -> str:
 
 
 def parse_number(text: str) -> int | float | None:
-    """The number that `text` spells, Fortran's `1.0D-3` and C's `-nan` included."""
+    """Return the number that `text` spells, if any. `1.0D-3` and `-nan` count too."""
     text = text.strip().replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[-+]?[0-9]{1,300}", text):
         return int(text)
@@ -33,9 +33,9 @@ def parse_number(text: str) -> int | float | None:
 
 
 def parse_json(data: bytes) -> Any:
-    """JSON, also with what hand-made writers put in it. Anything else is a ValueError.
+    """Parse JSON, forgiving the usual slips of hand-made writers, or raise ValueError.
 
-    That is `.5`, `nan`, `True`, 'text', a last comma and comment lines.
+    Those are `.5`, `nan`, `True`, 'text', a last comma and comment lines.
     """
     text = decode(data).rstrip("\x1a")
     if not text.strip():
@@ -60,5 +60,5 @@ def _respell(match: re.Match[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with nothing left in it that a terminal would obey."""
+    """Return `text` on one line, with nothing left in it that a terminal would obey."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

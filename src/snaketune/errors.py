@@ -19,7 +19,10 @@ class BadKey(SnaketuneError):
 
 
 class exiting_on_error:
-    """Ends the program with the message alone. Not by contextlib, which is slow to import."""
+    """Ends the program with an error's message and no traceback.
+
+    It is a class because contextlib is slow to import.
+    """
 
     def __enter__(self) -> None:
         pass
@@ -33,13 +36,13 @@ class exiting_on_error:
 
 
 def dotted(path: KeyPath) -> str:
-    """As in `search.skip[0].lr`."""
+    """Spell a path as in `search.skip[0].lr`."""
     text = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
     return text.removeprefix(".")
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known word that `word` most likely misspells."""
+    """Return the known word that `word` most likely misspells, if any is close."""
     import difflib
 
     by_lower = {name.lower(): name for name in known}
@@ -48,7 +51,7 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def alternatives(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else all of them."""
+    """Return a sentence that offers the nearest known word, or else all of them."""
     names = list(known)
     if guess := nearest(word, names):
         return f"Did you mean '{guess}'?"

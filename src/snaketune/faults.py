@@ -1,4 +1,7 @@
-"""An error while looking at a file is not a fact about that file."""
+"""Tells passing faults of a file system from lasting ones, and waits for them to pass.
+
+An error while looking at a file is not a fact about that file.
+"""
 
 import errno
 import time
@@ -15,6 +18,10 @@ PATIENCE = 900.0
 
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN}
 _PASSING |= {errno.ESHUTDOWN, errno.ECONNRESET, errno.EREMOTEIO, errno.EINTR, errno.EBUSY}
+
+_QUICK_TRIES = 3
+"""So many tries are made without a pause, which is all that a stale handle needs."""
+_LONGEST_PAUSE = 5
 
 _may_wait = ContextVar("may_wait", default=True)
 
@@ -44,7 +51,10 @@ def without_waiting(call: Callable[[], T]) -> T:
 
 
 def patiently(call: Callable[[], T], seconds: float = PATIENCE, for_space: bool = False) -> T:
-    """Three tries at once, which is all that a stale handle needs. Then slower, for `seconds`."""
+    """Return `call()`, trying again for up to `seconds` while its error may pass.
+
+    With `for_space`, a full disk counts as such an error.
+    """
     tries = 0
     deadline = time.monotonic() + seconds
     while True:
@@ -53,8 +63,9 @@ def patiently(call: Callable[[], T], seconds: float = PATIENCE, for_space: bool 
         except (OSError, CannotWrite) as error:
             tries += 1
             may_pass = is_passing(error) or (for_space and is_disk_full(error))
-            if not may_pass or (
-                tries >= 3 and (time.monotonic() >= deadline or not _may_wait.get())
-            ):
+            if not may_pass:
                 raise
-        time.sleep(0 if tries < 3 else min(0.02 * 2 ** min(tries, 10), 5))
+            if tries >= _QUICK_TRIES and (time.monotonic() >= deadline or not _may_wait.get()):
+                raise
+        pause = min(0.02 * 2 ** min(tries, 10), _LONGEST_PAUSE)
+        time.sleep(0 if tries < _QUICK_TRIES else pause)

@@ -8,7 +8,7 @@ Params = dict[str, Any]
 
 
 def params_hash(params: Mapping[str, Any]) -> str:
-    """The name of a trial's folder."""
+    """Return the digest that names a trial's folder."""
     import hashlib
 
     text = json.dumps(params, sort_keys=True)
@@ -16,7 +16,10 @@ def params_hash(params: Mapping[str, Any]) -> str:
 
 
 def identity(value: Any) -> str:
-    """Equal for values that mean the same: 4 and 4.0 do, 1 and "1" and true do not."""
+    """Return text that is equal for values that mean the same.
+
+    4 and 4.0 do, but 1, "1" and true do not.
+    """
     return json.dumps(_whole(value), sort_keys=True)
 
 
@@ -29,7 +32,7 @@ def _whole(value: Any) -> Any:
 
 
 def flatten(params: Mapping[str, Any], prefix: str = "") -> Params:
-    """Nested mappings as one mapping with dotted names."""
+    """Return nested mappings as one mapping with dotted names."""
     flat: Params = {}
     for key, value in params.items():
         if isinstance(value, dict) and value:
@@ -40,7 +43,7 @@ def flatten(params: Mapping[str, Any], prefix: str = "") -> Params:
 
 
 def spell(value: Any) -> str:
-    """Text as it is; anything else as in JSON."""
+    """Return text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

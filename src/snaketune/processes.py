@@ -3,6 +3,11 @@
 import os
 from typing import TypedDict
 
+# Indices into `stat_fields`.
+_STATE = 0
+_THREAD_COUNT = 17
+_START_TIME = 19
+
 
 class Process(TypedDict):
     host: str
@@ -20,7 +25,7 @@ def identify(pid: int) -> Process:
 
 
 def is_alive(process: Process) -> bool | None:
-    """None for a process on another host."""
+    """Return whether the process still runs, or None if it is on another host."""
     if process["host"] != hostname():
         return None
     since = _since(process["pid"])
@@ -28,30 +33,33 @@ def is_alive(process: Process) -> bool | None:
 
 
 def threads_of_this_user() -> int:
-    """What `ulimit -u` counts."""
+    """Return how many threads this user runs, which is what `ulimit -u` limits."""
     count = 0
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:
             if os.stat(f"/proc/{pid}").st_uid == os.getuid():
-                count += int(stat_fields(int(pid))[17])
+                count += int(stat_fields(int(pid))[_THREAD_COUNT])
         except (OSError, IndexError):
             continue
     return count
 
 
 def stat_fields(pid: int) -> list[bytes]:
-    """Of /proc/PID/stat, from the state onward."""
+    """Return the fields of /proc/PID/stat, from the state onward."""
     with open(f"/proc/{pid}/stat", "rb") as file:
         return file.read().rpartition(b")")[2].split()
 
 
 def _since(pid: int) -> str | None:
+    """Return the process's boot and start time, "" without /proc, or None if it has ended."""
     try:
         if not os.path.isdir("/proc/self"):
             os.kill(pid, 0)
             return ""
         fields = stat_fields(pid)
         with open("/proc/sys/kernel/random/boot_id") as file:
-            return None if fields[0] == b"Z" else f"{file.read(8)}/{int(fields[19])}"
+            if fields[_STATE] == b"Z":  # a zombie
+                return None
+            return f"{file.read(8)}/{int(fields[_START_TIME])}"
     except (OSError, IndexError):
         return None

@@ -22,7 +22,7 @@ class Braces(NamedTuple):
     """What opened the innermost quoting or nesting: `<<` for a here-document, empty for none."""
 
 
-class Literal(NamedTuple):
+class QuotedHeredoc(NamedTuple):
     """A here-document with a quoted word, by the positions of its parts."""
 
     opening: range
@@ -39,7 +39,7 @@ class Token(NamedTuple):
 
 
 def tokens(command: str) -> list[Token]:
-    """Passes over comments and the bodies of here-documents."""
+    """Split a command into tokens, passing over comments and the bodies of here-documents."""
     scanner = _Scanner(command)
     is_open = {"'", "$'", '"'} & set(scanner.read(0, len(command), ""))
     spans = [(m.lastgroup, *m.span()) for m in _TOKEN.finditer("".join(scanner.outline))]
@@ -47,23 +47,30 @@ def tokens(command: str) -> list[Token]:
     return [*found[:-1], found[-1]._replace(kind="unclosed")] if is_open else found
 
 
-def scan(command: str) -> tuple[list[Braces], list[Literal]]:
-    """Passes over comments, `${name}` and `\\{name}`."""
+def scan(command: str) -> tuple[list[Braces], list[QuotedHeredoc]]:
+    """Return a command's `{name}`s and its quoted here-documents.
+
+    It passes over comments, `${name}` and `\\{name}`.
+    """
     scanner = _Scanner(command)
     scanner.read(0, len(command), "")
-    return scanner.braces, scanner.literals
+    return scanner.braces, scanner.quoted_heredocs
 
 
 class _Scanner:
     def __init__(self, command: str) -> None:
         self._command = command
         self.braces: list[Braces] = []
-        self.literals: list[Literal] = []
+        self.quoted_heredocs: list[QuotedHeredoc] = []
         self.outline = list(command)
         """The command with `_` for what is quoted or nested, and blanks for what is not run."""
 
     def read(self, at: int, end: int, outermost: str) -> list[str]:
-        """Returns what is still open at the end."""
+        """Scan from `at` to `end`, and return the quotes and brackets that are still open.
+
+        The order of the branches matters. Each `pass` marks a context in which none of the syntax
+        below it has any meaning.
+        """
         command = self._command
         stack = [outermost]
         heredocs: list[re.Match[str]] = []
@@ -71,6 +78,7 @@ class _Scanner:
             context = stack[-1]
             char = command[at]
             step = 1
+            # What stands for these characters in the outline. If empty, they stay as they are.
             fill = "" if _BETWEEN_WORDS.issuperset(stack) else "_"
             if found := _BRACES.match(command, at, end):
                 self.braces.append(Braces(found[1], at, found.end(), context))
@@ -82,26 +90,27 @@ class _Scanner:
                 pass
             elif char == "\\":
                 step = 2
-                fill = fill if command.startswith("\n", at + 1) else "_"
+                if not command.startswith("\n", at + 1):
+                    fill = "_"
             elif context == "$'":
                 pass
             elif command.startswith("$((", at):
-                stack = [*stack, "((", "(("]
+                stack += ["((", "(("]
                 step = 3
             elif command.startswith("$(", at):
-                stack = [*stack, "$("]
+                stack.append("$(")
                 step = 2
             elif char == "`":
                 stack.append(char)
             elif context in ('"', "<<"):
                 pass
             elif command.startswith("$'", at):
-                stack = [*stack, "$'"]
+                stack.append("$'")
                 step = 2
             elif char in "'\"":
                 stack.append(char)
             elif context != "((" and command.startswith(("<(", ">(", "=("), at):
-                stack = [*stack, "$("]
+                stack.append("$(")
                 step = 2
             elif char == "(":
                 stack.append("((" if context == "((" or command.startswith("((", at) else char)
@@ -125,7 +134,9 @@ class _Scanner:
                 while heredocs:
                     step = self._heredoc(heredocs.pop(0), at + step - 1, end) - at + 1
                 self._hide(at, at + step - 1, " ")
-            if fill := fill if _BETWEEN_WORDS.issuperset(stack) else "_":
+            if not _BETWEEN_WORDS.issuperset(stack):
+                fill = "_"
+            if fill:
                 self._hide(at, at + step, fill)
             at += step
         return stack
@@ -134,16 +145,17 @@ class _Scanner:
         self.outline[start:end] = fill * len(self.outline[start:end])
 
     def _heredoc(self, opening: re.Match[str], at: int, end: int) -> int:
-        """Reads the body after the line break at `at`, and returns where its last line ends."""
+        """Read the body after the line break at `at`, and return where its last line ends."""
         word = re.sub(r"""['"\\]""", "", opening[2])
-        last_line = re.compile(r"\n" + r"\t*" * len(opening[1]) + f"({re.escape(word)})$", re.M)
+        indent = r"\t*" if opening[1] else ""  # <<- allows tabs
+        last_line = re.compile(rf"\n{indent}({re.escape(word)})$", re.M)
         closing = last_line.search(self._command, at, end)
         body = range(at, closing.start() if closing else end)
         if word == opening[2]:
             self.read(body.start, body.stop, "<<")
         else:
             last_word = range(*closing.span(1)) if closing else range(0)
-            self.literals.append(Literal(range(*opening.span(2)), body, last_word))
+            self.quoted_heredocs.append(QuotedHeredoc(range(*opening.span(2)), body, last_word))
             for found in _BRACES.finditer(self._command, body.start, body.stop):
                 self.braces.append(Braces(found[1], *found.span(), "<<"))
         return closing.end() if closing else end

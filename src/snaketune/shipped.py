@@ -6,6 +6,6 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def shipped(name: str) -> Path:
-    """`name` is the folder's path in the repository."""
+    """Return the folder whose path in the repository is `name`."""
     installed = _PACKAGE / "_data" / name
     return installed if installed.exists() else _PACKAGE.parent.parent / name

@@ -19,7 +19,7 @@ _NUMBER = r"(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
 
 
 def parse_duration(value: object) -> float:
-    """Seconds in `90s`, `1h30m`, `12:00:00` or `2-00:00:00`."""
+    """Return the seconds in `90s`, `1h30m`, `12:00:00` or `2-00:00:00`."""
     text = str(value).strip().lower()
     parts = re.findall(_NUMBER + r"\s*([a-z]+)", text)
     if clock := re.fullmatch(r"(?:(\d{1,30})-)?(\d{1,30}):([0-5]\d):([0-5]\d)", text):
@@ -43,7 +43,7 @@ def parse_duration(value: object) -> float:
 
 
 def parse_size(value: object) -> int:
-    """Bytes in `8G`, `8 GB` (both powers of 1000) or `8GiB` (powers of 1024)."""
+    """Return the bytes in `8G`, `8 GB` (both powers of 1000) or `8GiB` (powers of 1024)."""
     text = str(value).strip()
     if re.fullmatch(_NUMBER, text):
         raise ValueError(f"{text} has no unit. Write {text}MB or {text}GB.")
@@ -58,7 +58,7 @@ def parse_size(value: object) -> int:
 
 
 def mebibytes(size: int) -> int:
-    """What both schedulers call megabytes, rounded up."""
+    """Return the size in what both schedulers call megabytes, rounded up."""
     return math.ceil(size / 2**20)
 
 

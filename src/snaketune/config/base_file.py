@@ -20,13 +20,13 @@ from snaketune.decoding import decode, parse_json
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten
 
-_BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off)$)[A-Za-z_]\w*")
+_NEEDS_NO_QUOTES = re.compile(r"(?!(?i:y|n|yes|no|on|off)$)[A-Za-z_]\w*")
 _WITHHELD = "not in this stage's uses"
 
 
 class _Representer(RoundTripRepresenter):
     def dotted_float(self, value: float) -> Any:
-        """PyYAML, which most scripts use, takes 1e-05 for text."""
+        """Write a float with a dot, since PyYAML, which most scripts use, takes 1e-05 for text."""
         text = repr(value) if "." in repr(value) else repr(value).replace("e", ".0e")
         return self.represent_scalar("tag:yaml.org,2002:float", text)
 
@@ -71,7 +71,8 @@ def merged_text(path: Path, params: Mapping[str, Any], withheld: Iterable[str] =
         return json.dumps(document, indent=2) + "\n"
     if kind == ".toml":
         return str(document.as_string())
-    _yaml().dump(document, text := io.StringIO())
+    text = io.StringIO()
+    _yaml().dump(document, text)
     return text.getvalue()
 
 
@@ -83,8 +84,10 @@ def read(path: Path) -> Any:
         kind = path.suffix.lower()
         if kind == ".json":
             document = parse_json(data)
+        elif kind == ".toml":
+            document = tomlkit.parse(decode(data))
         else:
-            document = (tomlkit.parse if kind == ".toml" else _yaml().load)(decode(data))
+            document = _yaml().load(decode(data))
     except (FileNotFoundError, IsADirectoryError):
         raise SnaketuneError(f"params_base: there is no file {path}. Name the script's.") from None
     except (ValueError, RecursionError, YAMLError, tomlkit.exceptions.TOMLKitError) as error:
@@ -125,14 +128,14 @@ def _without(node: Any, name: str) -> Any:
         if (inner := _without(node[key], rest)) is not node[key]:
             node[key] = inner
     elif isinstance(node, MutableSequence):
-        node[key] = _WITHHELD  # deleting it would give its place to the next one
+        node[key] = _WITHHELD  # deleting it would shift the later items
     else:
         del node[key]
     return node
 
 
 def _set(node: Any, name: str, value: Any, path: Path) -> None:
-    kind = path.suffix.lower()
+    """Set the key of this dotted name, and make the mappings above it that are missing."""
     whole = name
     while True:
         head, dot, rest = name.partition(".")
@@ -149,7 +152,11 @@ def _set(node: Any, name: str, value: Any, path: Path) -> None:
             dot = ""
         elif head.isdecimal() and int(head) in node:
             key = int(head)
-        elif head not in node and isinstance(node, CommentedMap) and not _BARE.fullmatch(head):
+        elif (
+            head not in node
+            and isinstance(node, CommentedMap)
+            and not _NEEDS_NO_QUOTES.fullmatch(head)
+        ):
             key = DoubleQuotedScalarString(head)
         if not dot:
             break
@@ -159,10 +166,16 @@ def _set(node: Any, name: str, value: Any, path: Path) -> None:
             node[key] = _unaliased(node[key])
         node = node[key]
         name = rest
-    if kind != ".toml":
-        node[key] = value if kind == ".json" else _quoted(value)
+    _assign(node, key, value, path.suffix.lower())
+
+
+def _assign(node: Any, key: Any, value: Any, suffix: str) -> None:
+    if suffix == ".json":
+        node[key] = value
+    elif suffix != ".toml":
+        node[key] = _quoted(value)
     elif value is None and isinstance(node, MutableMapping):
-        node.pop(key, None)  # that is how TOML says it
+        node.pop(key, None)  # TOML has no null
     else:
         try:
             node[key] = value
@@ -172,11 +185,12 @@ def _set(node: Any, name: str, value: Any, path: Path) -> None:
 
 
 def anchored(document: Any, name: str) -> bool:
-    """Whether the file may use this key's value elsewhere too, through a YAML alias."""
+    """Return whether the file may use this key's value elsewhere too, through a YAML alias."""
     for key in name.split("."):
         if not isinstance(document, CommentedMap) or key not in document:
             return False
-        if _has_anchor(document := document[key]):
+        document = document[key]
+        if _has_anchor(document):
             return True
     return False
 
@@ -186,7 +200,7 @@ def _has_anchor(node: Any) -> bool:
 
 
 def _unaliased(node: Any) -> Any:
-    """A copy, so that a value set in it does not show wherever else the file uses it."""
+    """Return a copy, so that a value set in it does not show where else the file uses it."""
     if isinstance(node, CommentedMap):
         copy: Any = CommentedMap((key, _unaliased(item)) for key, item in node.items())
     elif isinstance(node, CommentedSeq):
@@ -199,7 +213,7 @@ def _unaliased(node: Any) -> Any:
 
 
 def _quoted(value: Any) -> Any:
-    """Bare, `no` and `1:30` would be other values to a YAML 1.1 reader."""
+    """Put all text in quotes, since a YAML 1.1 reader takes `no` and `1:30` for other values."""
     if isinstance(value, dict):
         return {_quoted(key): _quoted(item) for key, item in value.items()}
     if isinstance(value, list):

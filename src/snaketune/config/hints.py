@@ -1,4 +1,4 @@
-"""What is valid in a config, but probably not what was meant."""
+"""Finds what is valid in a config, but probably not what was meant."""
 
 import re
 from collections.abc import Iterator
@@ -18,24 +18,41 @@ _BESIDE_BOUNDS = {"distribution", "type", "log", "scale", "step", "q"}
 
 
 def hints(config: Config) -> Iterator[BadKey]:
-    space = config.search_space
-    if not space.axes:
-        for name, value in flatten(config.space).items():
-            if isinstance(value, list):
-                fix = "To search it, write {choice: [...]}."
-                yield BadKey(("space", name), f"a plain list is one constant. {fix}")
+    yield from _plain_lists(config)
     for key, value in config.space.items():
         yield from _other_syntax(value, ("space", key))
-        names = (name for text in templates.texts_in(value) for name in templates.names_in(text))
-        if name := next((name for name in names if name in templates.NAMES), ""):
-            fix = "To have it filled in, move the key to the stage's extra_params."
-            yield BadKey(("space", key), f"{{{name}}} reaches the script as it is. {fix}")
+        yield from _unfilled_placeholder(value, ("space", key))
     for index, entry in enumerate(config.search.skip):
-        yield from idle_skips(space, entry, ("search", "skip", index))
+        yield from idle_skips(config.search_space, entry, ("search", "skip", index))
     yield from _truth_values(config)
     yield from _shared_by_repeats(config)
-    commands = [f"{own.setup}\n{own.command or ''}" for own in config.stages.by_name.values()]
-    if config.params_base and "params_file" not in placeholders.names_in("\n".join(commands)):
+    yield from _unused_params_base(config)
+
+
+def _plain_lists(config: Config) -> Iterator[BadKey]:
+    """In a space with nothing to search, a list was probably meant as a choice."""
+    if config.search_space.axes:
+        return
+    for name, value in flatten(config.space).items():
+        if isinstance(value, list):
+            fix = "To search it, write {choice: [...]}."
+            yield BadKey(("space", name), f"a plain list is one constant. {fix}")
+
+
+def _unfilled_placeholder(value: Any, path: KeyPath) -> Iterator[BadKey]:
+    for text in templates.texts_in(value):
+        for name in templates.names_in(text):
+            if name in templates.NAMES:
+                fix = "To have it filled in, move the key to the stage's extra_params."
+                yield BadKey(path, f"{{{name}}} reaches the script as it is. {fix}")
+                return
+
+
+def _unused_params_base(config: Config) -> Iterator[BadKey]:
+    if not config.params_base:
+        return
+    commands = [f"{stage.setup}\n{stage.command or ''}" for stage in config.stages.by_name.values()]
+    if "params_file" not in placeholders.names_in("\n".join(commands)):
         yield BadKey(("params_base",), "no command has {params_file}, so it is not used. Add that.")
 
 
@@ -47,8 +64,8 @@ def _truth_values(config: Config) -> Iterator[BadKey]:
     ]
     for stage, spec in config.stages.by_name.items():
         names = drawn + [k for k, v in flatten(spec.extra_params).items() if isinstance(v, bool)]
-        chosen = spec.flag_style and "bool" in spec.flag_style.model_fields_set
-        if names and not chosen and "flags" in placeholders.names_in(spec.command or ""):
+        has_bool_style = spec.flag_style and "bool" in spec.flag_style.model_fields_set
+        if names and not has_bool_style and "flags" in placeholders.names_in(spec.command or ""):
             yield BadKey(
                 ("stages", stage, "command"),
                 f"{{flags}} passes a bool as '--{names[0]} false', which argparse's type=bool "
@@ -57,8 +74,10 @@ def _truth_values(config: Config) -> Iterator[BadKey]:
 
 
 def _shared_by_repeats(config: Config) -> Iterator[BadKey]:
-    """Prepared data may well be the same for every seed, but a training is not."""
-    for name, uses in config.stages.shared.items() if config.search.repeats > 1 else ():
+    """Flag a training that all seeds would share. Prepared data may well be shared."""
+    if config.search.repeats == 1:
+        return
+    for name, uses in config.stages.shared.items():
         spec = config.stages.by_name[name]
         trains = flag_of(name) or spec.gpus or "progress" in spec.sources
         if trains and "seed" not in uses:
@@ -67,7 +86,7 @@ def _shared_by_repeats(config: Config) -> Iterator[BadKey]:
 
 
 def _other_syntax(value: Any, path: KeyPath) -> Iterator[BadKey]:
-    """Other tools' ways to write a distribution, which are constants here."""
+    """Flag other tools' ways to write a distribution, which are constants here."""
     if isinstance(value, str):
         if call := _CALL.fullmatch(value):
             fix = f"To search it, write {{{call[1]}: {ARGUMENTS[call[1]]}}}."
@@ -86,10 +105,14 @@ def _other_syntax(value: Any, path: KeyPath) -> Iterator[BadKey]:
 
 
 def _as_ours(value: dict[str, Any]) -> str:
-    """For W&B's, Optuna's and Ax's mappings of bounds."""
-    said = " ".join(str(value.get(key, "")) for key in ("distribution", "type", "scale")).lower()
-    log = "log" in said or value.get("log") is True
-    step = bool(value.keys() & {"step", "q"})
-    kind = "q" * step + "log" * log + "uniform"
-    kind = "randint" if "int" in said and kind == "uniform" else kind
-    return f"{{{kind}: {ARGUMENTS[kind]}{', type: int' * ('int' in said and log)}}}"
+    """Return how to write here what W&B, Optuna or Ax write as a mapping of bounds."""
+    words = " ".join(str(value.get(key, "")) for key in ("distribution", "type", "scale")).lower()
+    is_log = "log" in words or value.get("log") is True
+    is_integer = "int" in words
+    kind = "loguniform" if is_log else "uniform"
+    if "step" in value or "q" in value:
+        kind = f"q{kind}"
+    if is_integer and kind == "uniform":
+        kind = "randint"
+    type_key = ", type: int" if is_integer and is_log else ""
+    return f"{{{kind}: {ARGUMENTS[kind]}{type_key}}}"

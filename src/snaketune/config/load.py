@@ -28,7 +28,7 @@ class Origin(NamedTuple):
 
     files: Sequence[Path] = ()
     digest: str = ""
-    """Of what they said, before any override."""
+    """A digest of what they held, before any override."""
 
 
 class Loaded(NamedTuple):
@@ -47,7 +47,10 @@ class ConfigFile(dict[str, Any]):
 
 
 def load(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> Loaded:
-    """`files` replace the default file; `overrides` are `key=YAML`, as `--config` takes them."""
+    """Read and validate the config.
+
+    `files` replace the default file. `overrides` are `key=YAML`, as `--config` takes them.
+    """
     loaded = _loaded(*read(files, overrides))
     digest = digest_of(read(files).data if overrides else loaded.raw)
     return loaded._replace(origin=Origin(files or [DEFAULT_FILE], digest))
@@ -59,6 +62,7 @@ def digest_of(raw: Mapping[str, Any]) -> str:
 
 
 def from_mapping(given: Mapping[str, Any]) -> Loaded:
+    """Validate a config that is given as a dict, such as a module's `config:`."""
     try:
         raw = json.loads(json.dumps(plain(given)))
     except (TypeError, ValueError) as error:
@@ -74,7 +78,7 @@ def _loaded(raw: dict[str, Any], locations: Mapping[KeyPath, str]) -> Loaded:
 
 
 def read(files: Sequence[Path] = (), overrides: Sequence[str] = ()) -> yaml12.Document:
-    """The merged YAML, not yet validated."""
+    """Return the merged YAML, not yet validated."""
     if not files and not DEFAULT_FILE.exists():
         raise SnaketuneError(
             f"There is no {DEFAULT_FILE} in {Path.cwd()}. Go to a project's folder, "
@@ -121,6 +125,7 @@ def _is_distribution(mapping: Mapping[str, Any]) -> bool:
 
 
 def _translate(details: Any, raw: Mapping[str, Any]) -> BadKey:
+    """Turn one of pydantic's errors into ours."""
     path: KeyPath = tuple(part for part in details["loc"] if part not in KINDS)
     if path[:2] == ("objective", 0) and not isinstance(raw["objective"], list):
         path = ("objective", *path[2:])
@@ -150,11 +155,12 @@ def _fix(details: Any, path: KeyPath) -> str:
 
 
 def _describe(fault: BadKey, locations: Mapping[KeyPath, str]) -> str:
+    """Return the fault as a line that starts with the location of the nearest known key."""
     # A dotted name may have been written as one key or as nested ones.
     nested = tuple(
         key for part in fault.path for key in (part.split(".") if isinstance(part, str) else [part])
     )
     prefixes = [path[:length] for path in (fault.path, nested) for length in range(len(path) + 1)]
     known = [prefix for prefix in prefixes if prefix in locations]
-    place = locations[max(known, key=lambda path: len(dotted(path)))] if known else "config"
-    return printable(f"{place}: {dotted(fault.path)}: {fault}")
+    location = locations[max(known, key=lambda path: len(dotted(path)))] if known else "config"
+    return printable(f"{location}: {dotted(fault.path)}: {fault}")

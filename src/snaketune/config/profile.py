@@ -60,7 +60,7 @@ class Profile(NamedTuple):
     """From `set-threads` and `set-resources`."""
     extras: Sequence[str] = ()
     """Options for every sbatch."""
-    is_a_sites: bool = False
+    is_site_profile: bool = False
     """Whether it was written for an official plugin. There, a default `runtime` is no limit."""
     profile_warning: str = ""
     """Why it may not have been meant for this host."""
@@ -72,38 +72,33 @@ class Profile(NamedTuple):
         declared: Mapping[str, Any] = {},
         evaluated: Mapping[str, Any] = {},
     ) -> Resources:
-        """Each wins over the last: the defaults, a stage's `needs`, the rule, the profile.
+        """Return the resources of a rule.
 
-        `evaluated` is what Snakemake made of the profile's expressions, if it has."""
-        defaults = dict(self.defaults)
-        own = self.by_rule.get(rule, {})
+        Each of these wins over those before it: the profile's defaults, the stage's `needs`, what
+        the rule has `declared`, and the profile's keys for the rule. `evaluated` is what Snakemake
+        made of the profile's expressions, if it has evaluated them.
+        """
+        overrides = self.by_rule.get(rule, {})
         # An expression that is overridden need not be one that a stage can work out.
-        defaults = {key: own.get(key, value) for key, value in defaults.items()}
-        if self.is_a_sites and needs.get("timeout"):
+        defaults = {key: overrides.get(key, value) for key, value in self.defaults.items()}
+        if self.is_site_profile and needs.get("timeout"):
             defaults.pop("runtime", None)
-        layers = {"default-resources": defaults, f"rule {rule}": declared}
-        layers[f"set-resources: {rule}"] = own
+        layers = {
+            "default-resources": _with_evaluated(defaults, evaluated),
+            f"rule {rule}": _with_evaluated(declared, evaluated),
+            f"set-resources: {rule}": _with_evaluated(overrides, evaluated),
+        }
         # Expressions may use `threads`, so that is settled first.
-        resources = Resources()
-        for only_cpus in (True, False):
-            threads = resources.cpus
-            resources = Resources()
-            for where, keys in layers.items():
-                keys = {
-                    key: evaluated.get(key, value) if _is_expression(key, str(value)) else value
-                    for key, value in keys.items()
-                    if not only_cpus or _ALIASES.get(key, key) == "cpus"
-                }
-                resources = with_profile(resources, keys, where, threads)
-                if where == "default-resources":
-                    resources = _making_way(resources, needs)._replace(**needs)
+        cpu_layers = {where: _cpu_keys(keys) for where, keys in layers.items()}
+        threads = _stacked(cpu_layers, needs, threads=1).cpus
+        resources = _stacked(layers, needs, threads)
         if self.extras:
             extra = f"{shlex.join(self.extras)} {resources.site.get('slurm_extra', '')}".strip()
             resources = resources._replace(site={**resources.site, "slurm_extra": extra})
         return resources
 
     def texts(self, rule: str) -> dict[str, str]:
-        """What our backends take as written, even where it happens to be valid Python."""
+        """Return the keys that our backends take as written, even if they are valid Python."""
         if not any("backend" in keys for keys in (self.defaults, *self.by_rule.values())):
             return {}
         return {
@@ -115,8 +110,31 @@ class Profile(NamedTuple):
         }
 
 
+def _with_evaluated(keys: Mapping[str, Any], evaluated: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: evaluated.get(key, value) if _is_expression(key, str(value)) else value
+        for key, value in keys.items()
+    }
+
+
+def _cpu_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if _ALIASES.get(key, key) == "cpus"}
+
+
+def _stacked(
+    layers: Mapping[str, Mapping[str, Any]], needs: Mapping[str, Any], threads: int
+) -> Resources:
+    """Apply the layers in order, with the stage's `needs` just above the defaults."""
+    resources = Resources()
+    for where, keys in layers.items():
+        resources = with_profile(resources, keys, where, threads)
+        if where == "default-resources":
+            resources = _without_conflicts(resources, needs)._replace(**needs)
+    return resources
+
+
 def scheduler_of(key: str) -> str:
-    """The only backend that this key could be meant for, if there is one."""
+    """Return the only backend that this key could be meant for, or "" if there is none."""
     if key.startswith("slurm_") or _ALIASES.get(key, key) in (*_SLURM_KEYS, *_SBATCH_OPTIONS):
         return "slurm"
     is_htcondors = key.startswith(("htcondor_", "classad_", "request_")) or key == "universe"
@@ -124,54 +142,67 @@ def scheduler_of(key: str) -> str:
 
 
 def is_unset(value: object) -> bool:
-    """Snakemake spells a key that was left empty as None."""
+    """Return whether the key was left empty, which Snakemake spells as None."""
     return str(value).strip() in ("", "None", "[]")
 
 
 def unquoted(value: object) -> str:
-    """A profile's value, less the inner quotes that keep Snakemake from evaluating it."""
+    """Return a profile's value without the inner quotes that stop Snakemake evaluating it."""
     text = os.path.expandvars(str(value))
     with suppress(SyntaxError, ValueError):
-        if text[:1] in "'\"" and isinstance(inner := ast.literal_eval(text), str):
-            return inner
+        if text[:1] in "'\"":
+            inner = ast.literal_eval(text)
+            if isinstance(inner, str):
+                return inner
     return text
 
 
 def with_profile(
     needs: Resources, settings: Mapping[str, Any], where: str, threads: int = 1
 ) -> Resources:
-    """`needs` with a profile's keys on top. Keys meant for other tools are ignored."""
+    """Return `needs` with a profile's keys on top. Keys for other tools are ignored.
+
+    `where` names the part of the profile, for an error message.
+    """
     given = (_ALIASES.get(key, key) for key, value in settings.items() if not is_unset(value))
-    needs = _making_way(needs, {re.sub("_mi?b$", "", key) for key in given})
+    needs = _without_conflicts(needs, {re.sub("_mi?b$", "", key) for key in given})
     # Those that add to an extra come after the one that sets it.
     for name, value in sorted(settings.items(), key=lambda pair: pair[0] not in _JOINED_BY):
         key = _ALIASES.get(name, name)
         try:
-            if not is_unset(text := _plain(key, str(value), threads)):
-                needs = _with(needs, key, text)
-            else:
+            text = _evaluated(key, str(value), threads)
+            if is_unset(text):
                 needs = needs._replace(site={k: v for k, v in needs.site.items() if k != key})
+            else:
+                needs = _with_key(needs, key, text)
         except ValueError as error:
             raise SnaketuneError(f"The profile's {where}: {name}: {error}") from None
     return needs
 
 
-def _making_way(resources: Resources, given: Collection[str]) -> Resources:
-    """Without the keys that would ask for memory or GPUs in place of those `given` later."""
+def _without_conflicts(resources: Resources, given: Collection[str]) -> Resources:
+    """Drop the site's keys that ask for memory or GPUs, if those are `given` anew."""
     site = dict(resources.site)
     if "mem" in given:
         site.pop("mem_mb_per_cpu", None)
     if "gpus" in given and (gres := site.pop("gres", "")):
-        parts = [part.split(":") for part in gres.split(",")]
-        for model in (p[1] for p in parts if p[0] == "gpu" and p[1:] and not p[1].isdigit()):
-            site.setdefault("gpu_model", model)
-        if others := ",".join(":".join(part) for part in parts if part[0] != "gpu"):
-            site["gres"] = others
+        others = []
+        for entry in gres.split(","):  # such as gpu:2, gpu:a100:2 or tmp:10G
+            name, *details = entry.split(":")
+            if name != "gpu":
+                others.append(entry)
+            elif details and not details[0].isdigit():
+                site.setdefault("gpu_model", details[0])
+        if other_gres := ",".join(others):
+            site["gres"] = other_gres
     return resources._replace(site=site)
 
 
 def _is_expression(key: str, text: str) -> bool:
-    """Most text is valid Python too, such as the account 2024-10 or the partition `input`."""
+    """Return whether the value is meant as a Python expression.
+
+    Most text is valid Python too, such as the account 2024-10 or the partition `input`.
+    """
     try:
         tree = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError):
@@ -182,8 +213,8 @@ def _is_expression(key: str, text: str) -> bool:
     return isinstance(tree, ast.BinOp | ast.Call | ast.IfExp) or bool(names & _VARIABLES)
 
 
-def _plain(key: str, text: str, threads: int) -> str:
-    """The text that a list or one of Snakemake's resource expressions stands for."""
+def _evaluated(key: str, text: str, threads: int) -> str:
+    """Return the text that a list or one of Snakemake's resource expressions stands for."""
     if key in SITE_KEYS and text.startswith("["):
         with suppress(SyntaxError, ValueError):
             return _JOINED_BY.get(key, ",").join(map(unquoted, ast.literal_eval(text)))
@@ -200,20 +231,23 @@ def _plain(key: str, text: str, threads: int) -> str:
     return str(round(value) if isinstance(value, float) and value >= 1 else value)
 
 
-def _with(needs: Resources, key: str, text: str) -> Resources:
+def _with_key(needs: Resources, key: str, text: str) -> Resources:
+    """Return `needs` with one key of a profile applied, or raise ValueError."""
     change: dict[str, Any] = {}
     if key in SITE_KEYS or key.startswith("classad_"):
         if "\n" in text and key != "htcondor_extra":
             raise ValueError("it holds a line break. Put it on one line.")
         if key == "slurm_extra":
-            shlex.split(text)
+            shlex.split(text)  # raises for an unclosed quote
         change["site"] = {**needs.site, key: text}
     elif key in _SBATCH_OPTIONS:
         if text.isdigit() and int(text):  # less means not to ask
-            change["site"] = _adding(needs, "slurm_extra", f"{_SBATCH_OPTIONS[key]}={text}")
+            change["site"] = _site_with_extra(
+                needs, "slurm_extra", f"{_SBATCH_OPTIONS[key]}={text}"
+            )
     elif key in _SUBMIT_LINES or key.startswith("htcondor_submit_"):
         line = f"{key.removeprefix('htcondor_submit_')} = {text}"
-        change["site"] = _adding(needs, "htcondor_extra", line)
+        change["site"] = _site_with_extra(needs, "htcondor_extra", line)
     elif key in _DURATIONS:
         change[key] = parse_duration(text)
     elif key == "runtime":  # minutes, as in Snakemake
@@ -222,7 +256,8 @@ def _with(needs: Resources, key: str, text: str) -> Resources:
         unit = "MiB" if key.endswith("_mib") else "MB"
         size = parse_size(text + unit if text.isdigit() and key != "max_mem" else text)
         if key.startswith("disk"):
-            change["site"] = {**needs.site, "request_disk": f"{-(-size // 1024)}K"}
+            kibibytes = (size + 1023) // 1024
+            change["site"] = {**needs.site, "request_disk": f"{kibibytes}K"}
         else:
             change["max_mem" if key == "max_mem" else "mem"] = size
     elif key == "cpus":
@@ -234,7 +269,7 @@ def _with(needs: Resources, key: str, text: str) -> Resources:
             raise ValueError(f"got {text!r}. Write a whole number, or a fraction below 1.")
         change[key] = float(text)
     elif key == "warn_signal":
-        change[key] = _warning(text)
+        change[key] = _parse_warn_signal(text)
     elif key == "backend":
         if text.lower() not in BACKENDS:
             raise ValueError(f"there is no backend '{text}'. {alternatives(text, BACKENDS)}")
@@ -246,11 +281,11 @@ def _with(needs: Resources, key: str, text: str) -> Resources:
     return needs._replace(**change)
 
 
-def _adding(needs: Resources, key: str, text: str) -> dict[str, str]:
+def _site_with_extra(needs: Resources, key: str, text: str) -> dict[str, str]:
     return {**needs.site, key: _JOINED_BY[key].join(filter(None, (needs.site.get(key), text)))}
 
 
-def _warning(text: str) -> tuple[str, float]:
+def _parse_warn_signal(text: str) -> tuple[str, float]:
     match = re.fullmatch(r"(?:B:)?(?:SIG)?([A-Z0-9]+)(?:@(\d+(?:\.\d+)?))?", text.upper())
     if not match or f"SIG{match.group(1)}" not in signal.Signals.__members__:
         raise ValueError(f"got {text!r}. Write a signal and its lead in seconds, like USR1@120.")

@@ -75,24 +75,32 @@ _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤"}
 
 
 def schema() -> Schema:
-    """For editors. The loader checks more, such as units and placeholders."""
+    """Return the JSON schema for editors. The loader checks more, such as units."""
     root = _model_schema(Config)
     for name, section in [("Config", root), *root["$defs"].items()]:
         for key, field in section.get("properties", {}).items():
-            notes = {k: field.pop(k) for k in ("description", "default", "examples") if k in field}
-            field.pop("title", None)
-            forms = [*field.get("anyOf", [field]), *_SHORT_FORMS.get((name, key), [])]
-            if key == "mode":
-                forms.append({"enum": _LONG_MODES})
-            if key not in section.get("required", []) and {"type": "null"} not in forms:
-                forms.append({"type": "null"})
-            section["properties"][key] = notes | ({"anyOf": forms} if forms[1:] else forms[0])
+            is_required = key in section.get("required", [])
+            section["properties"][key] = _field_schema(name, key, field, is_required)
     kinds = root["$defs"]["Stages"]["additionalProperties"]
     kinds["anyOf"] = [*kinds.pop("oneOf"), {"type": "null"}]
     root["$defs"]["Parameter"] = _parameter()
     root["properties"]["space"]["additionalProperties"] = {"$ref": "#/$defs/Parameter"}
     title = "snaketune config"
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "title": title}
+
+
+def _field_schema(section: str, key: str, field: Schema, is_required: bool) -> Schema:
+    """Return pydantic's schema of a field, with the other forms that our validators take."""
+    notes = {k: field.pop(k) for k in ("description", "default", "examples") if k in field}
+    field.pop("title", None)
+    forms = [*field.get("anyOf", [field]), *_SHORT_FORMS.get((section, key), [])]
+    if key == "mode":
+        forms.append({"enum": _LONG_MODES})
+    if not is_required and {"type": "null"} not in forms:
+        forms.append({"type": "null"})
+    if len(forms) > 1:
+        return notes | {"anyOf": forms}
+    return notes | forms[0]
 
 
 def _model_schema(section: type[Section]) -> Schema:
@@ -105,7 +113,10 @@ def _model_schema(section: type[Section]) -> Schema:
 
 
 def _parameter() -> Schema:
-    """Only a list is held to a distribution's form: `normal: true` may be a parameter."""
+    """Return the schema of an entry of `space`.
+
+    Only a list is held to a distribution's form, since `normal: true` may be a parameter.
+    """
     parameter = {"$ref": "#/$defs/Parameter"}
     kinds: Schema = {}
     for kind, arguments in ARGUMENTS.items():
@@ -125,7 +136,7 @@ def schema_text() -> str:
 
 
 def with_tables(page: str) -> str:
-    """`page` with a fresh table between each `<!-- keys: NAME -->` and `<!-- end -->`."""
+    """Return `page` with a fresh table between `<!-- keys: NAME -->` and `<!-- end -->`."""
     for name, (section, shown) in _TABLES.items():
         marker = f"<!-- keys: {name} -->\n"
         start = page.index(marker) + len(marker)
@@ -139,8 +150,12 @@ def _table(section: type[Section], shown: type[Section] | None) -> str:
     for key, field in section.model_fields.items():
         if shown and key in shown.model_fields and not field.is_required():
             continue
-        default = f"`{spell(field.default)}`" if _has_default(field) else ""
-        default = "required" if field.is_required() else default
+        if field.is_required():
+            default = "required"
+        elif _has_default(field):
+            default = f"`{spell(field.default)}`"
+        else:
+            default = ""
         rows.append((f"`{key}`", _kind(properties[key]), default, field.description or ""))
     return "".join(re.sub(" +", " ", f"| {' | '.join(row)} |\n") for row in rows)
 

@@ -45,15 +45,18 @@ _FOR_A_CLUSTER = (
 
 
 def adopted(profile: Profile, options: Mapping[str, Any], schedulers: Collection[str]) -> Profile:
-    """For `executor: snaketune`. `options` are those of Snakemake that differ from their defaults,
-    and `schedulers` those that this host can submit to."""
+    """Return the profile as `executor: snaketune` takes it, with its backend worked out.
+
+    `options` are those of Snakemake that differ from their defaults, and `schedulers` those that
+    this host can submit to.
+    """
     if generic := next((name for name in options if name.startswith("cluster_")), None):
         raise SnaketuneError(
             f"The profile's {generic.replace('_', '-')}: snaketune submits jobs itself. Remove the "
             "cluster-* keys, and give 'backend' and the site's options under default-resources."
         )
     defaults = {key: options[name] for name, key in _AS_RESOURCES.items() if name in options}
-    extras = [own.format(options[name]) for name, own in _AS_EXTRAS.items() if name in options]
+    extras = [flag.format(options[name]) for name, flag in _AS_EXTRAS.items() if name in options]
     profile = profile._replace(defaults={**defaults, **profile.defaults}, extras=extras)
     if "backend" in profile.defaults:
         return profile
@@ -61,22 +64,24 @@ def adopted(profile: Profile, options: Mapping[str, Any], schedulers: Collection
     if named - {"local"}:  # it chooses rule by rule
         by_rule = {rule: _with_backend(keys, keys) for rule, keys in profile.by_rule.items()}
         return profile._replace(by_rule=by_rule)
-    every = [profile.defaults, *profile.by_rule.values(), options]
-    defaults = _with_backend(profile.defaults, {k: v for own in every for k, v in own.items()})
-    keys = {key for own in every for key in own}
+    keys: dict[str, Any] = {}
+    for section in (profile.defaults, *profile.by_rule.values(), options):
+        keys.update(section)
+    defaults = _with_backend(profile.defaults, keys)
     is_meant_for_here = "must_have_gpu" in keys or "profile" not in options
     if "backend" not in defaults and schedulers and not is_meant_for_here:
         profile_warning = (
             "The profile does not say where jobs run, so they would all run on this host. Add "
             f"'backend: {next(iter(schedulers))}' under default-resources, or 'backend: local'."
         )
-        if keys.intersection(_FOR_A_CLUSTER):
+        if any(key in keys for key in _FOR_A_CLUSTER):
             raise SnaketuneError(profile_warning)
         return profile._replace(profile_warning=profile_warning.replace("would all", "all"))
-    return profile._replace(defaults=defaults, is_a_sites="backend" in defaults)
+    return profile._replace(defaults=defaults, is_site_profile="backend" in defaults)
 
 
 def _with_backend(keys: Mapping[str, Any], evidence: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `keys` with the backend that the keys of `evidence` are meant for, if any."""
     meant = {scheduler_of(key): key for key, value in evidence.items() if not is_unset(value)}
     meant.pop("", None)
     if len(meant) > 1 and "backend" not in keys:
@@ -88,7 +93,7 @@ def _with_backend(keys: Mapping[str, Any], evidence: Mapping[str, Any]) -> dict[
 
 
 def notes(profile: Profile, options: Mapping[str, Any], stages: Collection[str]) -> Iterator[str]:
-    """One for each key that is not honoured, or that is lacking."""
+    """Yield a note for each key that is not honoured, or that is lacking."""
     if profile.profile_warning:
         yield profile.profile_warning
     for name in options:

@@ -50,6 +50,7 @@ def read_file(path: Path) -> Document:
 
 
 def read_text(text: str, source: str) -> tuple[Any, dict[KeyPath, str]]:
+    """Return the YAML's value and the location of each key. `source` names it in messages."""
     reader = _Reader(source)
     text = re.sub(r"\r\n?", "\n", text)
     if re.match(r'\s*\{\s*"', text):
@@ -65,7 +66,8 @@ def read_text(text: str, source: str) -> tuple[Any, dict[KeyPath, str]]:
         root = yaml.YAML(typ="base").compose(shown)
     except yaml.error.MarkedYAMLError as error:
         raise SnaketuneError(f"{source}:{_explain(error, text)}") from None
-    return (None if root is None else reader.value(root, ())), reader.locations
+    value = None if root is None else reader.value(root, ())
+    return value, reader.locations
 
 
 def _with_stand_ins(match: re.Match[str]) -> str:
@@ -83,6 +85,7 @@ def _one_escape(match: re.Match[str]) -> str:
 
 
 def _explain(error: yaml.error.MarkedYAMLError, text: str) -> str:
+    """Return the line of a parser's error, the problem and its likely fix."""
     line = error.problem_mark.line if error.problem_mark else 0
     opened = error.context_mark.line if error.context_mark else line
     problem = ", ".join(filter(None, (error.context, error.problem)))
@@ -123,17 +126,22 @@ def _plain_scalar(text: str) -> Any:
 class _Reader:
     def __init__(self, source: str) -> None:
         self._source = source
-        self._count = 0
-        self._text = 0
+        self._value_count = 0
+        self._character_count = 0
         self._types: dict[int, type] = {}
         self.locations: dict[KeyPath, str] = {}
 
     def check_nesting(self, text: str) -> None:
-        """Before composing, which recurses. Tags are also seen only in the events."""
+        """Refuse deep nesting before composing, which recurses.
+
+        This also notes the tags, which only the parser's events show.
+        """
         depth = 0
         for event in yaml.YAML(typ="base").parse(text):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > MAX_DEPTH:
                 raise self._error(event, f"nested over {MAX_DEPTH} levels deep. Flatten it.")
             tag = getattr(event, "tag", None)
@@ -144,8 +152,12 @@ class _Reader:
                 raise self._error(event, f"the tag {tag} is not supported. Write a plain value.")
 
     def value(self, node: yaml.Node, path: KeyPath) -> Any:
-        self._count += 1
-        if self._count > MAX_VALUES or self._text > 5 * MAX_BYTES or len(path) > MAX_DEPTH:
+        self._value_count += 1
+        if (
+            self._value_count > MAX_VALUES
+            or self._character_count > 5 * MAX_BYTES
+            or len(path) > MAX_DEPTH
+        ):
             limits = f"{MAX_VALUES:,} values, {5 * MAX_BYTES:,} characters or {MAX_DEPTH} levels"
             raise self._error(node, f"it expands to more than {limits}. Use fewer aliases.")
         self.locations.setdefault(path, self._location(node))
@@ -156,7 +168,8 @@ class _Reader:
         return self._scalar(node, path)
 
     def _scalar(self, node: yaml.Node, path: KeyPath) -> Any:
-        self._text += len(text := _written(node))
+        text = _written(node)
+        self._character_count += len(text)
         wanted = self._types.get(node.start_mark.index)
         if wanted is str or (wanted is None and getattr(node, "style", None)):
             return text
@@ -173,27 +186,27 @@ class _Reader:
         return value
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        written: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
             if not isinstance(key_node, yaml.ScalarNode):
                 raise self._error(key_node, "a key must be a name. Quote text that starts with {.")
             key = _written(key_node)
-            self._text += len(key)
-            if key in own:
+            self._character_count += len(key)
+            if key in written:
                 name = dotted((*path, key))
                 first = self.locations[(*path, key)]
                 raise self._error(key_node, f"{name}: given twice, first at {first}. Remove one.")
             self.locations[(*path, key)] = self._location(key_node)
             value = self.value(value_node, (*path, key))
             if key != "<<":
-                own[key] = value
+                written[key] = value
                 continue
             for base in value if isinstance(value, list) else [value]:
                 if not isinstance(base, dict):
                     raise self._error(key_node, "<< merges mappings only. Point it at one.")
                 merged = base | merged
-        return merged | own
+        return merged | written
 
     def _location(self, node: Any) -> str:
         return f"{self._source}:{node.start_mark.line + 1}"

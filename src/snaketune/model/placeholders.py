@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 
 from snaketune.errors import alternatives, nearest
-from snaketune.shell_syntax import Literal, scan
+from snaketune.shell_syntax import QuotedHeredoc, scan
 
 COMMON = (
     *("python", "trial_dir", "project_dir", "params_file", "hash", "number", "attempt"),
@@ -56,14 +56,14 @@ def _reordered(name: str, allowed: Collection[str]) -> str | None:
 
 def substitute(command: str, variable: Callable[[str], str | None]) -> str:
     """Replace each placeholder for which `variable` names a shell variable."""
-    found, literals = scan(command)
+    found, heredocs = scan(command)
     edits = []
     for name, start, end, context in found:
         if shell_name := variable(name):
             edits.append((start, end, _REFERENCES.get(context, '"%s"') % f"${{{shell_name}}}"))
-    for literal in literals:
-        if inside := [edit for edit in edits if edit[0] in literal.body]:
-            edits += _unquote(command, literal, inside)
+    for heredoc in heredocs:
+        if inside := [edit for edit in edits if edit[0] in heredoc.body]:
+            edits += _unquote(command, heredoc, inside)
     pieces = []
     done = 0
     for start, end, text in sorted(edits):
@@ -72,14 +72,14 @@ def substitute(command: str, variable: Callable[[str], str | None]) -> str:
     return "".join([*pieces, command[done:]])
 
 
-def _unquote(command: str, literal: Literal, filled: list[_Edit]) -> Iterator[_Edit]:
+def _unquote(command: str, heredoc: QuotedHeredoc, filled: list[_Edit]) -> Iterator[_Edit]:
     """Nothing expands after <<'EOF'. So drop those quotes, and escape the body's own text."""
     word = "END"
     while word in command:
         word += "_"
-    yield literal.opening.start, literal.opening.stop, word
-    if literal.closing:
-        yield literal.closing.start, literal.closing.stop, word
-    for at in literal.body:
+    yield heredoc.opening.start, heredoc.opening.stop, word
+    if heredoc.closing:
+        yield heredoc.closing.start, heredoc.closing.stop, word
+    for at in heredoc.body:
         if command[at] in "\\$`" and not any(start <= at < end for start, end, _ in filled):
             yield at, at, "\\"
