@@ -7,8 +7,8 @@ from pathlib import Path
 
 from projects import BIN, RESULT, Figure, measure, project, scratch, sweep
 
-_AGE = 150
-_WINDOW = 60
+_SETTLING_SECONDS = 150
+_WINDOW_SECONDS = 60
 _TRAINING = """while echo '{"loss": 1}' >> {trial_dir}/progress.jsonl; do sleep 5; done"""
 
 
@@ -17,6 +17,7 @@ def traced(log: Path, *argv: str | Path) -> list[str | Path]:
 
 
 def calls(log: Path, folder: Path, since: float = 0, until: float = float("inf")) -> int:
+    """Return how many calls in strace's log touched `folder` between the two times."""
     lines = (line for line in log.read_text(errors="replace").splitlines() if str(folder) in line)
     # strace shows the working folder beside every path, even an absolute one.
     ours = (line for line in lines if str(folder) in re.sub(r'AT_FDCWD<[^>]*>, (?="/)', "", line))
@@ -24,6 +25,7 @@ def calls(log: Path, folder: Path, since: float = 0, until: float = float("inf")
 
 
 def beside_50_jobs(name: str, profile: str, **search: str) -> list[Figure]:
+    """Measure the calls per second of a driver and of `status --watch`, as 50 jobs run."""
     with project({"train": _TRAINING}, 50, 50, **search) as folder, scratch() as logs:
         commands = {
             "a driver": [BIN / "snakemake", "--profile", profile],
@@ -34,15 +36,18 @@ def beside_50_jobs(name: str, profile: str, **search: str) -> list[Figure]:
             subprocess.Popen(traced(logs / who, *argv), cwd=folder, **quiet)
             for who, argv in commands.items()
         ]
-        time.sleep(_AGE + _WINDOW)
+        time.sleep(_SETTLING_SECONDS + _WINDOW_SECONDS)
         until = time.time()
         measure([BIN / "snaketune", "stop"], folder)
         subprocess.run(["pkill", "--parent", str(running[1].pid)], check=False)
         for process in running:
             process.wait()
-        counts = {who: calls(logs / who, folder, until - _WINDOW, until) for who in commands}
+        counts = {
+            who: calls(logs / who, folder, until - _WINDOW_SECONDS, until) for who in commands
+        }
     return [
-        Figure(f"{who}, {name}", count / _WINDOW, unit="calls/s") for who, count in counts.items()
+        Figure(f"{who}, {name}", count / _WINDOW_SECONDS, unit="calls/s")
+        for who, count in counts.items()
     ]
 
 

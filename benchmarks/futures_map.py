@@ -39,7 +39,7 @@ def with_submitit(chunksize: int) -> list[int]:
 
 
 def await_own_jobs() -> None:
-    """So that one contender's last tasks take no CPU from the next."""
+    """Wait for the queue to empty, so that one contender takes no CPU from the next."""
     while JOB_NAME in subprocess.check_output(["squeue", "--me", "--format=%j"], text=True):
         time.sleep(0.2)
 
@@ -47,7 +47,10 @@ def await_own_jobs() -> None:
 def compare(chunksize: int, rounds: int) -> None:
     seconds = {with_snaketune: [], with_submitit: []}
     for number in range(rounds):
-        for contender in list(seconds)[:: -1 if number % 2 else 1]:
+        contenders = list(seconds)
+        if number % 2:  # they take turns at going first
+            contenders.reverse()
+        for contender in contenders:
             start = time.perf_counter()
             results = contender(chunksize)
             seconds[contender].append(time.perf_counter() - start)

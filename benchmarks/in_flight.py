@@ -8,7 +8,7 @@ from projects import REPO, Figure, scratch
 
 
 def in_flight() -> list[Figure]:
-    """For a simulated quarter of an hour, in which four jobs end every second."""
+    """Time the ticks of a simulated quarter of an hour, in which four jobs end every second."""
     sys.path.append(str(REPO / "tests"))
     from support.fake_cluster import FakeCluster
 
@@ -29,9 +29,9 @@ def in_flight() -> list[Figure]:
                 ticks.append(1000 * (time.perf_counter() - began))
                 if pause:
                     break
-    middle, *_, high = quantiles(ticks, n=100)[49:]
+    percentiles = quantiles(ticks, n=100)
     return [
-        Figure("a tick with 2,000 in flight, median", middle, unit="ms"),
-        Figure("its 99th percentile", high, unit="ms"),
+        Figure("a tick with 2,000 in flight, median", percentiles[49], unit="ms"),
+        Figure("its 99th percentile", percentiles[98], unit="ms"),
         Figure("the longest", max(ticks), unit="ms"),
     ]

@@ -55,7 +55,7 @@ def scratch() -> Iterator[Path]:
 def project(
     stages: dict[str, Any], trials: int = 1, parallel: int = 1, **search: Any
 ) -> Iterator[Path]:
-    """With the default sampler, as a user would have it."""
+    """Make a temporary project. It has the default sampler, as a user's would."""
     config = {
         "objective": {"metric": "loss", "mode": "min"},
         "search": {"trials": trials, "parallel": parallel, **search},
@@ -71,7 +71,7 @@ def project(
 
 
 def sweep(folder: Path, *arguments: str) -> Cost:
-    """Of the whole `snakemake` command. A sweep in which anything failed measures nothing."""
+    """Run `snakemake` and return its cost. Exit if a trial failed, which measures nothing."""
     cost = measure([BIN / "snakemake", *arguments], folder)
     if {row["status"] for row in rows(folder)} != {"done"}:
         sys.exit(f"Not every trial succeeded: {rows(folder)[:3]}")

@@ -14,8 +14,18 @@ import numpy as np
 from snaketune.search.races import Race, Rival, first_cases
 
 
+def flows_until_lost(rival: Rival, losses: dict[str, float], order: list[str]) -> int | None:
+    """Return after how many flows the trial lost its race, or None if it ran them all."""
+    race = Race(rival)
+    for name in order[:-1]:
+        race.add(name, losses[name])
+        if race.is_lost:
+            return race.cases
+    return None
+
+
 def race_sweep(scores: list[list[float]], seed: int) -> tuple[float, bool]:
-    """The share of flows skipped, and whether the best trial ran to its end."""
+    """Return the share of flows skipped, and whether the best trial ran to its end."""
     names = [f"{seed}-{flow}.json" for flow in range(len(scores[0]))]
     order = first_cases(names)
     rival = None
@@ -23,16 +33,12 @@ def race_sweep(scores: list[list[float]], seed: int) -> tuple[float, bool]:
     skipped = 0
     for row in scores:
         losses = dict(zip(names, row, strict=True))
-        race = Race(rival) if rival else None
-        for name in order[:-1] if race else ():
-            race.add(name, losses[name])
-            if race.is_lost:
-                skipped += len(order) - race.cases
-                break
-        else:
-            if fmean(row) < best:
-                rival = Rival(losses, len(row))
-                best = fmean(row)
+        ran = flows_until_lost(rival, losses, order) if rival else None
+        if ran is not None:
+            skipped += len(order) - ran
+        elif fmean(row) < best:
+            rival = Rival(losses, len(row))
+            best = fmean(row)
     return skipped / len(scores) / len(names), best == min(map(fmean, scores))
 
 

@@ -22,6 +22,7 @@ AS_TEST_USER = [REPO / "tests/clusters/testbed", "run", sys.executable]
 
 
 def once(name: str) -> list[Figure]:
+    """Run a workload once. Root hands those that need a cluster to the test bed's user."""
     if BY_NAME[name] in HERE or os.geteuid():
         return BY_NAME[name]()
     output = subprocess.check_output([*AS_TEST_USER, __file__, "--json", name])
@@ -30,7 +31,8 @@ def once(name: str) -> list[Figure]:
 
 def line(rounds: tuple[Figure, ...]) -> str:
     name, _, _, unit = rounds[0]
-    ours, peer = (median(getattr(figure, side) for figure in rounds) for side in ("ours", "peer"))
+    ours = median(figure.ours for figure in rounds)
+    peer = median(figure.peer for figure in rounds)
     if not peer:
         return f"{name:50}{ours:8.2f} {unit}"
     ratios = [figure.ours / figure.peer for figure in rounds]

@@ -17,7 +17,7 @@ def durations(trials: int) -> list[float]:
 
 
 def ideal(trials: int, parallel: int) -> float:
-    """List scheduling with no overhead."""
+    """Return the seconds that list scheduling with no overhead would take."""
     slots = [0.0] * parallel
     for seconds in durations(trials):
         heapq.heapreplace(slots, slots[0] + seconds + 1)
@@ -36,7 +36,8 @@ def with_snaketune(trials: int, parallel: int, flows: int, *arguments: str) -> f
 
 
 def sbatch(script: Path, tasks: int) -> None:
-    argv = ["sbatch", "--output=/dev/null", *[f"--array=0-{tasks - 1}"] * (tasks > 1), script]
+    array = [f"--array=0-{tasks - 1}"] if tasks > 1 else []
+    argv = ["sbatch", "--output=/dev/null", *array, script]
     subprocess.run(argv, check=True, capture_output=True)
 
 
@@ -47,7 +48,10 @@ def condor_submit(script: Path, tasks: int) -> None:
 
 
 def bare_loop(trials: int, parallel: int, flows: int, submit: Callable[[Path, int], None]) -> float:
-    """A thread a slot. It sees a job's end by a file, every 20 ms, and never asks the scheduler."""
+    """Return the seconds that the trials take with one thread for each slot.
+
+    A thread sees a job's end by a file, every 20 ms, and never asks the scheduler.
+    """
 
     def stage(name: Path, command: str, tasks: int) -> None:
         name.write_text(f"#!/bin/sh\n{command}\ntouch {name}.${{SLURM_ARRAY_TASK_ID:-${{1:-0}}}}\n")

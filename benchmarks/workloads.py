@@ -17,6 +17,7 @@ from projects import BIN, REPO, RESULT, Cost, Figure, measure, project, rows, sc
 
 EMPTY = {"train": "true", "flows": {"command": ": {start} {end}", "range": 1}, "metric": RESULT}
 KEPT = ExitStack()
+"""Holds the projects that last for all rounds."""
 
 
 def ray(workload: str, trials: int) -> Cost:
@@ -147,7 +148,7 @@ def power_flows() -> list[Figure]:
 
 @cache
 def finished_sweep(trials: int) -> Path:
-    """Made once, for all rounds."""
+    """Return a project whose sweep has ended. It is made once, for all rounds."""
     folder = KEPT.enter_context(project({"train": RESULT}, trials, 8))
     sweep(folder, "--cores", "8")
     return folder
@@ -159,7 +160,7 @@ def resume() -> list[Figure]:
         floor = measure([BIN / "snakemake", "--cores", "1"], folder).seconds
     few = finished_sweep(5)
     many = finished_sweep(5000)
-    status = [measure([BIN / "snaketune", "status"], own).seconds for own in (many, few)]
+    status = [measure([BIN / "snaketune", "status"], folder).seconds for folder in (many, few)]
     return [
         Figure("resume, 5,000 trials / one rule", sweep(many).seconds, floor),
         Figure("-n, 5,000 trials / one rule", sweep(many, "-n").seconds, floor),
@@ -168,7 +169,7 @@ def resume() -> list[Figure]:
 
 
 def runner() -> list[Figure]:
-    """From the job record to the end record, for a command that does nothing."""
+    """Measure the time from the job record to the end record, for a command that does nothing."""
     with project({"train": RESULT}, 50) as folder:
         sweep(folder)
         ends = [json.loads(path.read_text()) for path in folder.glob("tune/trials/*/*/*.end.json")]
@@ -177,7 +178,10 @@ def runner() -> list[Figure]:
 
 
 def waiting_on(backend: str, programs: list[str]) -> list[Figure]:
-    """Over two minutes, starting half a minute after the last submission."""
+    """Measure the CPU share and the queries of a driver that waits on 50 jobs.
+
+    It measures for two minutes, starting half a minute after the last submission.
+    """
     with project({"train": "sleep 600"}, 50, 50) as folder:
         (folder / "bin").mkdir()
         for name in programs:

@@ -15,7 +15,7 @@ TRIALS = 32
 
 
 def shorter(task: Task) -> Task:
-    """The same training, stopped at a quarter of its epochs."""
+    """Return the same task with each training stopped at a quarter of its epochs."""
 
     def train(params: Params) -> Training:
         loss = task.train(params).curve[12]
@@ -25,7 +25,10 @@ def shorter(task: Task) -> Task:
 
 
 def scrambled(task: Task, seed: int) -> Task:
-    """As smooth, but each parameter plays the part of another, and half of them backwards."""
+    """Return a task that is as smooth, but unrelated.
+
+    Each parameter plays the part of another, and half of them run backwards.
+    """
     space = parse_space(task.space)
     rng = Random(seed)
     labels = [axis.label for axis in space.axes]
@@ -42,11 +45,16 @@ def scrambled(task: Task, seed: int) -> Task:
 
 
 def regrets(task: Task, other: Task, source: str, seed: int) -> list[float]:
-    """After each trial, having learnt from an earlier sweep of as many trials."""
+    """Return the best regret after each trial, having learnt from a sweep of as many trials."""
     earlier = []
     if source != "none":
-        old = {"shorter": shorter(task), "other-data": other, "unrelated": scrambled(task, seed)}
-        teacher = Snaketune(old := replace(old[source], budget=TRIALS), -seed - 1, algorithm="auto")
+        sources = {
+            "shorter": shorter(task),
+            "other-data": other,
+            "unrelated": scrambled(task, seed),
+        }
+        old = replace(sources[source], budget=TRIALS)
+        teacher = Snaketune(old, -seed - 1, algorithm="auto")
         sweep(old, teacher)
         earlier = [teacher.history.observations()]
     longer = replace(task, budget=TRIALS)

@@ -26,7 +26,8 @@ class Optuna:
         )
 
     def ask(self) -> Params:
-        self._trials.append(trial := self._study.ask())
+        trial = self._study.ask()
+        self._trials.append(trial)
         params = {}
         for axis in self._axes:
             kind = axis.distribution
@@ -54,9 +55,16 @@ class SyneTune:
         from syne_tune import config_space as kinds
         from syne_tune.optimizer.baselines import ASHACQR
 
-        makers = [[kinds.uniform, kinds.loguniform], [kinds.randint, kinds.lograndint]]
-        ranges = {axis.name: axis.distribution for axis in parse_space(task.space).axes}
-        space = {name: makers[r.integer][r.log](r.low, r.high) for name, r in ranges.items()}
+        makers = {  # by (integer, log)
+            (False, False): kinds.uniform,
+            (False, True): kinds.loguniform,
+            (True, False): kinds.randint,
+            (True, True): kinds.lograndint,
+        }
+        space = {}
+        for axis in parse_space(task.space).axes:
+            bounds = axis.distribution
+            space[axis.name] = makers[bounds.integer, bounds.log](bounds.low, bounds.high)
         self._scheduler = ASHACQR(space, "loss", "step", EPOCHS, random_seed=seed)
         self._trials: list[Any] = []
 

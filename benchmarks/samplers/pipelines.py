@@ -37,8 +37,12 @@ def trace(task: Task, shares: bool, seed: int) -> Trace:
     space = parse_space(task.space)
     stages = PIPELINES[task.name]
     costs = (*(cost for _, cost in stages), 1 - sum(cost for _, cost in stages))
-    names = [" ".join(own for own, _ in stages[: n + 1]).split() for n in range(len(stages))]
-    shared = [frozenset(own) for own in names] if shares else []
+    names: list[list[str]] = []  # for each stage, its parameters and those of the earlier stages
+    so_far: list[str] = []
+    for added, _ in stages:
+        so_far = so_far + added.split()
+        names.append(so_far)
+    shared = [frozenset(uses) for uses in names] if shares else []
     proposer = Proposer(Problem(space, 1, TRIALS, WORKERS, shared=shared), "auto", seed)
     history: list[Observation] = []
     running: list[tuple[float, int]] = []
@@ -57,7 +61,8 @@ def trace(task: Task, shares: bool, seed: int) -> Trace:
         for uses, cost in zip(names, costs, strict=False):
             key = tuple(params[name] for name in uses)
             if not shares or key not in ready:
-                ready[key], paid = end + cost, paid + cost
+                ready[key] = end + cost
+                paid += cost
             end = max(end, ready[key])
         heapq.heappush(running, (end + costs[-1], len(history)))
         history.append(Observation(space.encode(params), "open"))
@@ -68,8 +73,10 @@ def trace(task: Task, shares: bool, seed: int) -> Trace:
 
 
 def compute_ratio(plain: Sequence[Trace], shared: Sequence[Trace]) -> float:
-    """The share of the plain sweeps' compute at which the mean regrets are equal; at most 1."""
+    """Return the share of the plain sweeps' compute that gives equal regret, at most 1."""
     goal = np.mean([regret[-1] for _, regret in plain])
     grid = np.arange(1, TRIALS, 0.1)
-    curves = [np.array(r)[np.searchsorted(c, grid + 1e-6) - 1] for c, r in shared]
+    curves = [
+        np.array(regret)[np.searchsorted(compute, grid + 1e-6) - 1] for compute, regret in shared
+    ]
     return min(grid[np.mean(curves, axis=0) <= goal], default=TRIALS) / TRIALS

@@ -30,7 +30,8 @@ def run_trial(params: dict, folder: Path) -> dict[str, list[float]]:
         train.train(folder)
     lines = [json.loads(line) for line in (folder / "progress.jsonl").read_text().splitlines()]
     row = {key: [line[key] for line in lines] for key in ("step", "val_loss", "est_weighted")}
-    row["score"], row["seconds"] = [], []
+    row["score"] = []
+    row["seconds"] = []
     for path in sorted((folder / "flows").glob("*.json"), key=lambda path: int(path.stem)):
         began = time.process_time()
         row["score"].append(metric.score(flow.solve(json.loads(path.read_text()))))

@@ -37,7 +37,7 @@ Tables = Callable[[Sequence[Task], str, Measure], list[list[Any]]]
 
 
 class Results:
-    """With a file, a later run adds seeds to what an earlier one measured."""
+    """Measures each result once. With a file, a later run adds seeds to an earlier one's."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -47,13 +47,12 @@ class Results:
     def table(
         self, name: str, seeds: int, suite: Sequence[Task], method: str, measure: Measure
     ) -> list[list[Any]]:
-        """A row for each task and a column for each seed. No two tasks share their seeds."""
+        """Return a row for each task, with a column for each seed. No two tasks share seeds."""
 
         def cell(task: Task, seed: int) -> Any:
-            own = crc32(f"{task.name}/{seed}".encode())
-            return self._get(
-                f"{name}/{task.name}/{method}/{seed}", partial(measure, task, method, own)
-            )
+            task_seed = crc32(f"{task.name}/{seed}".encode())
+            key = f"{name}/{task.name}/{method}/{seed}"
+            return self._get(key, partial(measure, task, method, task_seed))
 
         return [[cell(task, seed) for seed in range(seeds)] for task in suite]
 
@@ -67,9 +66,10 @@ class Results:
 
 
 def regret(task: Task, method: str, seed: int) -> float:
-    """A method is a peer, or `ALGORITHM[+PRUNE[@GRACE_STEPS]][/TRIALS]`.
+    """Return the best regret of one sweep, or 1 if no training ended.
 
-    `search.trials` paces a sampler, and does not end the sweep. One without results has 1.
+    A method is a peer, or `ALGORITHM[+PRUNE[@GRACE_STEPS]][/TRIALS]`. `TRIALS` paces the sampler,
+    and does not end the sweep.
     """
     if method in PEERS:
         searcher = PEERS[method](task, seed)
@@ -85,7 +85,10 @@ def regret(task: Task, method: str, seed: int) -> float:
 
 
 def summary(table: Sequence[Sequence[float]]) -> str:
-    """The error is that of the seeds. With one seed it has the tasks' differences in it too."""
+    """Return the mean and its standard error over the seeds.
+
+    With one seed, the error includes the tasks' differences too.
+    """
     values = np.array(table)
     values = values.T if values.shape[1] == 1 else values
     error = np.sqrt(values.var(axis=1, ddof=1).sum() / values.shape[1]) / len(values)
@@ -101,7 +104,7 @@ def show_pipelines(suite: Sequence[Task], tables: Tables) -> None:
     last = pipelines.TRIALS - 1
     rng = Random(0)
     for task, before, after in zip(suite, plain, shared, strict=True):
-        regrets = [summary([[regret[last] for _, regret in own]]) for own in (before, after)]
+        regrets = [summary([[regret[last] for _, regret in traces]]) for traces in (before, after)]
         print(
             f"{task.name}: equal regret at {pipelines.compute_ratio(before, after):.2f} of the "
             f"compute. After {last + 1} trials: {regrets[0]} plain, {regrets[1]} shared, at "
@@ -116,7 +119,7 @@ def show_pipelines(suite: Sequence[Task], tables: Tables) -> None:
 
 
 def show_learning(suite: Sequence[Task], sources: Sequence[str], tables: Tables) -> None:
-    others = {task.name: suite[place - 1] for place, task in enumerate(suite)}
+    others = {task.name: suite[index - 1] for index, task in enumerate(suite)}
 
     def regrets(task: Task, source: str, seed: int) -> list[float]:
         return learning.regrets(task, others[task.name], source, seed)
@@ -137,7 +140,7 @@ def show_speed(algorithms: Sequence[str]) -> None:
     for algorithm in algorithms:
         for axes, objectives, extras in [(6, 1, 0), (30, 1, 0), (6, 3, 0), (6, 1, 1), (30, 1, 1)]:
             slowest = max(draw_seconds(algorithm, axes, objectives, bool(extras)))
-            more = ", with a constraint, two shared stages and an earlier sweep" * extras
+            more = ", with a constraint, two shared stages and an earlier sweep" if extras else ""
             print(f"{algorithm}, {axes} axes, {objectives} objective(s){more}: {slowest:.2f} s")
 
 
@@ -162,7 +165,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a file to keep results in and reuse them from")
     args = parser.parse_args()
     if args.suite == "speed":
-        return show_speed(args.methods or ["auto"])
+        show_speed(args.methods or ["auto"])
+        return
     suite = tasks_of(args.suite, args.lcbench)
     tables = partial(Results(args.keep).table, args.suite, args.seeds)
     if args.suite == "pipelines":

@@ -16,7 +16,7 @@ TRIALS = 1000
 
 
 def space_of(axes: int) -> Space:
-    """Continuous, stepped and categorical axes in turn, and a choice with axes of its own."""
+    """Return continuous, stepped and categorical axes, and a choice with axes under it."""
     kinds = [{"loguniform": [1e-5, 1]}, {"randint": [1, 64]}, {"choice": list("abcde")}]
     raw: dict[str, Any] = {f"x{index}": kinds[index % 3] for index in range(axes - 3)}
     raw["solver"] = {"choice": [{"beta": {"uniform": [0, 1]}}, {"decay": {"uniform": [0, 1]}}]}
@@ -24,7 +24,10 @@ def space_of(axes: int) -> Space:
 
 
 def draw_seconds(algorithm: str, axes: int, objectives: int, extras: bool) -> list[float]:
-    """CPU time, imports aside, after a long sweep in which a tenth of the trials failed."""
+    """Return the CPU time of a few draws after a long sweep, imports aside.
+
+    A tenth of its trials failed. `extras` adds a constraint, shared stages and an earlier sweep.
+    """
     space = space_of(axes)
     rng = Random(0)
 
@@ -34,7 +37,8 @@ def draw_seconds(algorithm: str, axes: int, objectives: int, extras: bool) -> li
     def finished(at: Point) -> Observation:
         centres = [(index + 1) / (objectives + 1) for index in range(objectives)]
         losses = [sum((x - centre) ** 2 for x in at.values()) + rng.random() for centre in centres]
-        return Observation(at, "done", tuple(losses), (at["x0"] - 0.5,) * extras, (3, 2, 1))
+        violations = (at["x0"] - 0.5,) if extras else ()
+        return Observation(at, "done", tuple(losses), violations, costs=(3, 2, 1))
 
     history = [finished(point()) for _ in range(TRIALS)]
     history += [Observation(point(), "failed") for _ in range(TRIALS // 10)]

@@ -22,9 +22,10 @@ class Searcher(Protocol):
 
 
 def sweep(task: Task, searcher: Searcher) -> list[tuple[float, float]]:
-    """When each training ran to its end, in full trainings of compute, and its loss.
+    """Return (compute spent so far, loss) for each training that ran to its end.
 
-    What has not ended when the budget is spent counts for nothing.
+    Compute is counted in full trainings. What has not ended when the budget is spent counts for
+    nothing.
     """
     end = task.budget / WORKERS + 1e-9
     now = 0.0
@@ -32,13 +33,16 @@ def sweep(task: Task, searcher: Searcher) -> list[tuple[float, float]]:
     reports: list[tuple[float, int, int, Training]] = []
     results = []
 
-    def go_on(number: int, step: int, training: Training) -> None:
+    def schedule_next_step(number: int, step: int, training: Training) -> None:
         due = now + training.time / len(training.curve)
         heapq.heappush(reports, (due, number, step + 1, training))
 
     while True:
-        while len(reports) < WORKERS and now + task.shortest <= end and (params := searcher.ask()):
-            go_on(next(numbers), 0, task.train(params))
+        while len(reports) < WORKERS and now + task.shortest <= end:
+            params = searcher.ask()
+            if not params:
+                break
+            schedule_next_step(next(numbers), 0, task.train(params))
         if not reports or reports[0][0] > end:
             return results
         now, number, step, training = heapq.heappop(reports)
@@ -46,4 +50,4 @@ def sweep(task: Task, searcher: Searcher) -> list[tuple[float, float]]:
             searcher.finish(number, step, training.curve[-1], training.loss)
             results.append((WORKERS * now, training.loss))
         elif not searcher.stops(number, step, training.curve[step - 1]):
-            go_on(number, step, training)
+            schedule_next_step(number, step, training)

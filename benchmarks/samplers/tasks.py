@@ -32,7 +32,7 @@ class Task:
     space: Mapping[str, Any]
     train: Callable[[Params], Training]
     losses: Callable[[list[Params]], Sequence[float]] | None = None
-    """Of many settings at once, where that is quicker."""
+    """Returns the losses of many settings at once, where that is quicker."""
     budget: int = 20
     """In full trainings."""
     samples: int = 50_000
@@ -54,7 +54,7 @@ class Task:
 
 
 def lcbench(folder: Path, timed: bool = False) -> list[Task]:
-    """Unless `timed`, every epoch of every training takes the same time."""
+    """Return the LCBench tasks. Unless `timed`, every epoch takes the same time."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -97,7 +97,8 @@ def misleading(task: Task) -> Task:
     """The better a training ends, the worse it starts. The curves cross half-way."""
 
     def train(params: Params) -> Training:
-        (loss, _, time), (best, middle) = task.train(params), task.scale
+        loss, _, time = task.train(params)
+        best, middle = task.scale
         curve = []
         for step in range(1, EPOCHS + 1):
             early = 1 - step / EPOCHS
@@ -112,10 +113,10 @@ def unrelated_start(task: Task) -> Task:
     space = parse_space(task.space)
 
     def train(params: Params) -> Training:
-        own = task.train(params)
+        real = task.train(params)
         other = task.train(space.decode({}, Random(identity(params))))
         shares = (np.arange(1, EPOCHS + 1) / EPOCHS) ** 2
-        return own._replace(curve=(shares * own.curve + (1 - shares) * other.curve).tolist())
+        return real._replace(curve=(shares * real.curve + (1 - shares) * other.curve).tolist())
 
     return replace(task, train=train)
 
@@ -124,7 +125,8 @@ def late_bloomers(task: Task) -> Task:
     """Early steps tell the poor from the fair truly, but the best fifth or so start slowest."""
 
     def train(params: Params) -> Training:
-        (loss, curve, time), (best, middle) = task.train(params), task.scale
+        loss, curve, time = task.train(params)
+        best, middle = task.scale
         lag = 3 * max((best + middle) / 2 - loss, 0)
         return Training(loss, [v + lag * (1 - s / EPOCHS) for s, v in enumerate(curve, 1)], time)
 
@@ -169,7 +171,8 @@ def noisy(task: Task) -> Task:
     """Each step but the last is off by about a tenth of the way from the best to the median."""
 
     def train(params: Params) -> Training:
-        (loss, curve, time), rng = task.train(params), Random(identity(params))
+        loss, curve, time = task.train(params)
+        rng = Random(identity(params))
         size = (task.scale[1] - task.scale[0]) / 10
         return Training(loss, [*(value + rng.gauss(0, size) for value in curve[:-1]), loss], time)
 
