@@ -30,7 +30,7 @@ def hints(config: Config) -> Iterator[BadKey]:
 
 
 def _plain_lists(config: Config) -> Iterator[BadKey]:
-    """In a space with nothing to search, a list was probably meant as a choice."""
+    """Flag the lists of a space with nothing to search, which were probably meant as choices."""
     if config.search_space.axes:
         return
     for name, value in flatten(config.space).items():

@@ -242,9 +242,8 @@ def _with_key(needs: Resources, key: str, text: str) -> Resources:
         change["site"] = {**needs.site, key: text}
     elif key in _SBATCH_OPTIONS:
         if text.isdigit() and int(text):  # less means not to ask
-            change["site"] = _site_with_extra(
-                needs, "slurm_extra", f"{_SBATCH_OPTIONS[key]}={text}"
-            )
+            option = f"{_SBATCH_OPTIONS[key]}={text}"
+            change["site"] = _site_with_extra(needs, "slurm_extra", option)
     elif key in _SUBMIT_LINES or key.startswith("htcondor_submit_"):
         line = f"{key.removeprefix('htcondor_submit_')} = {text}"
         change["site"] = _site_with_extra(needs, "htcondor_extra", line)

@@ -1,7 +1,7 @@
 """The backends that a profile can name, and what each of them can do.
 
 Code outside `backends/` asks what a backend can do, never which one it is. The classes are named
-by text, so that a runner loads only its own node side and pure code loads neither.
+by text, so that a runner loads only its entry node side and pure code loads neither.
 """
 
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class Registration(NamedTuple):
     submit_program: str = ""
     """Finding it on PATH shows that this machine can submit to the backend."""
     file_suffixes: tuple[str, ...] = ()
-    """Those of the files that it keeps beside a job's records, until the job has ended."""
+    """The suffixes of the files that it keeps beside a job's records, until the job has ended."""
 
 
 DEFAULT_BACKEND = "local"
@@ -59,7 +59,9 @@ BACKENDS = {
         file_suffixes=(".sh", ".events", ".condor"),
     ),
 }
-BACKEND_FILE_SUFFIXES = tuple(suffix for own in BACKENDS.values() for suffix in own.file_suffixes)
+BACKEND_FILE_SUFFIXES = tuple(
+    suffix for entry in BACKENDS.values() for suffix in entry.file_suffixes
+)
 
 
 def capabilities_of(backend: str) -> Capabilities:

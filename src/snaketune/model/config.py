@@ -1,6 +1,7 @@
 """The whole config, and the checks that span its sections."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -100,19 +101,19 @@ class Config(Section):
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
-        """By stage, a digest of all in the config that decides what its numbers mean."""
+        """For each stage, a digest of all in the config that decides what its numbers mean."""
         found = {}
         for name, stage in self.stages.by_name.items():
             takes_best = getattr(stage.sources.get("results"), "take", "") == "best"
-            around = {
+            context = {
                 "params": [self.params_format, self.params_base],
                 "objective": self.objective[0].model_dump() if takes_best else None,
             }
-            found[name] = f"{stage.digest}.{params_hash(around)[:8]}"
+            found[name] = f"{stage.digest}.{params_hash(context)[:8]}"
         return found
 
     def fits(self, params: Params) -> bool:
-        """Whether a trial's parameters lie in today's space."""
+        """Return whether a trial's parameters lie in today's space."""
         if self.search.repeats > 1:
             params = {name: value for name, value in params.items() if name != "seed"}
         return self.search_space.encode(params) is not None
@@ -125,9 +126,12 @@ class Config(Section):
         uses = self.stages.by_name[stage].uses
         if uses is None:
             return []
-        names = [*self.search_space.leaves, *(["seed"] if self.search.repeats > 1 else [])]
         given = templates.dotted_values(shown)
-        return [n for n in names if not is_among(n, uses) and f"params.{n}" not in given]
+        return [
+            name
+            for name in self._with_seed(self.search_space.leaves)
+            if not is_among(name, uses) and f"params.{name}" not in given
+        ]
 
     def is_per_trial(self, source: Source) -> bool:
         return source.is_per_trial(self.search_space, seeds=self.search.repeats > 1)
@@ -138,21 +142,14 @@ class Config(Section):
         if self.search.trials is None and self.total > MAX_TRIALS:
             fix = "Make it smaller, or set 'trials'."
             raise BadKey(("search",), f"the grid makes over {MAX_TRIALS:,} trials. {fix}")
-        if self.search.prune and self.search.prune.algorithm == "auto" and self.objective[1:]:
+        if self.search.prune and self.search.prune.algorithm == "auto" and len(self.objective) > 1:
             problem = "auto stops what cannot be the best, and several objectives have no one best."
             raise BadKey(("search", "prune"), f"{problem} Use asha or median.")
         metrics = [objective.metric for objective in self.objective]
         if len(set(metrics)) < len(metrics):
             raise BadKey(("objective",), "it names one metric twice. Remove one.")
         for name, stage in self.stages.by_name.items():
-            self._check_extra_params(("stages", name, "extra_params"), stage)
-            self._check_uses(name, stage)
-            own = stage.placeholders if isinstance(stage, Flows) else ()
-            self._check_text(("stages", name, "setup"), stage, stage.setup, ())
-            self._check_text(("stages", name, "command"), stage, stage.command, own)
-            for key, source in stage.sources.items():
-                path = ("stages", name, key, source.kind)
-                self._check_template(path, source.path)
+            self._check_stage(name, stage)
         for metric in metrics:
             self._check_some_stage_gives(metric)
         if self.params_base and not re.search(r"(?i)\.(ya?ml|json|toml)$", self.params_base):
@@ -162,10 +159,24 @@ class Config(Section):
 
     @cached_property
     def _parameters(self) -> list[str]:
-        return [*self.search_space.names, *(["seed"] if self.search.repeats > 1 else [])]
+        return self._with_seed(self.search_space.names)
+
+    def _with_seed(self, names: Iterable[str]) -> list[str]:
+        """Return these names, and `seed` if repeats make that a parameter."""
+        return [*names, "seed"] if self.search.repeats > 1 else list(names)
+
+    def _check_stage(self, name: str, stage: Stage) -> None:
+        path = ("stages", name)
+        self._check_extra_params((*path, "extra_params"), stage)
+        self._check_uses(name, stage)
+        flow_placeholders = stage.placeholders if isinstance(stage, Flows) else ()
+        self._check_text((*path, "setup"), stage, stage.setup, ())
+        self._check_text((*path, "command"), stage, stage.command, flow_placeholders)
+        for key, source in stage.sources.items():
+            self._check_template((*path, key, source.kind), source.path)
 
     def _check_some_stage_gives(self, metric: str) -> None:
-        """Only a regex says beforehand which metrics it gives."""
+        """Raise if no stage can give the metric, which only a regex shows beforehand."""
         for name, stage in self.stages.by_name.items():
             source = stage.sources.get("results")
             groups = re.compile(source.regex).groupindex if source and source.regex else [metric]
@@ -175,11 +186,12 @@ class Config(Section):
         raise BadKey(path, rf"no group gives the objective. Add (?P<{metric}>[-+.\deE]+).")
 
     def _check_text(
-        self, path: KeyPath, stage: Stage, text: str | None, own: tuple[str, ...]
+        self, path: KeyPath, stage: Stage, text: str | None, flow_placeholders: tuple[str, ...]
     ) -> None:
         extra = [name[1:] for name in templates.dotted_values(stage.extra_params, "")]
+        allowed = (*placeholders.COMMON, *flow_placeholders)
         try:
-            placeholders.check(text or "", (*placeholders.COMMON, *own), self._parameters + extra)
+            placeholders.check(text or "", allowed, self._parameters + extra)
         except ValueError as error:
             raise BadKey(path, str(error)) from None
 
@@ -190,7 +202,7 @@ class Config(Section):
             raise BadKey(path, str(error)) from None
 
     def _check_extra_params(self, path: KeyPath, stage: Stage) -> None:
-        values = {*self.search_space.leaves, *(["seed"] if self.search.repeats > 1 else [])}
+        values = set(self._with_seed(self.search_space.leaves))
         for name, value in flatten(stage.extra_params).items():
             for other in values:
                 if f"{name}.".startswith(f"{other}.") or other.startswith(f"{name}."):
@@ -206,27 +218,27 @@ class Config(Section):
                 self._check_template((*path, name), text)
 
     def _check_uses(self, name: str, stage: Stage) -> None:
+        """Check that a shared stage names nothing that differs between those who share it."""
         if stage.uses is None:
             return
-        for used in (used for used in stage.uses if used not in self._parameters):
-            fix = alternatives(used, self._parameters)
-            raise BadKey(("stages", name, "uses"), f"the space has no '{used}'. {fix}")
-        extra = list(templates.dotted_values(stage.extra_params))
-        texts = {"extra_params": list(templates.texts_in(stage.extra_params))}
-        texts |= {key: [source.path] for key, source in stage.sources.items()}
-        named = {key: [n for t in own for n in templates.names_in(t)] for key, own in texts.items()}
-        named["setup"] = placeholders.names_in(stage.setup)
-        named["command"] = placeholders.names_in(stage.command or "")
-        for key, found in ((key, found) for key, own in named.items() for found in own):
+        for used in stage.uses:
+            if used not in self._parameters:
+                fix = alternatives(used, self._parameters)
+                raise BadKey(("stages", name, "uses"), f"the space has no '{used}'. {fix}")
+        extra = templates.dotted_values(stage.extra_params)
+        for key, found in _placeholders_by_key(stage):
             if found == "number":
                 problem = "{number} is one trial's, and this stage is shared. Use {hash}."
                 raise BadKey(("stages", name, key), problem)
-            is_parameter = found.startswith("params.") and found[7:] in self._parameters
-            if is_parameter and found not in extra and not is_among(found[7:], stage.uses):
+            parameter = found.removeprefix("params.")
+            is_parameter = found.startswith("params.") and parameter in self._parameters
+            if is_parameter and found not in extra and not is_among(parameter, stage.uses):
                 raise BadKey(("stages", name, key), f"{{{found}}} is not in its 'uses'. Add it.")
 
     def _check_gin_names(self) -> None:
-        for name in self.search_space.leaves if self.params_format == "gin" else ():
+        if self.params_format != "gin":
+            return
+        for name in self.search_space.leaves:
             try:
                 gin_line(name, None)
             except SnaketuneError as error:
@@ -234,8 +246,19 @@ class Config(Section):
 
     def _check_flows(self) -> None:
         for stage, flows in self.stages.fan_outs.items():
-            used = placeholders.names_in(flows.command or "")
-            for name in flows.placeholders[:1] if flows.command else ():
-                if name not in used:
-                    problem = f"without {{{name}}} every flow would do the same. Add it."
-                    raise BadKey(("stages", stage, "command"), problem)
+            needed = flows.placeholders[0]
+            if flows.command and needed not in placeholders.names_in(flows.command):
+                problem = f"without {{{needed}}} every flow would do the same. Add it."
+                raise BadKey(("stages", stage, "command"), problem)
+
+
+def _placeholders_by_key(stage: Stage) -> list[tuple[str, str]]:
+    """Return each placeholder that a stage names, after the key in which it stands."""
+    found = []
+    for text in templates.texts_in(stage.extra_params):
+        found += [("extra_params", name) for name in templates.names_in(text)]
+    for key, source in stage.sources.items():
+        found += [(key, name) for name in templates.names_in(source.path)]
+    found += [("setup", name) for name in placeholders.names_in(stage.setup)]
+    found += [("command", name) for name in placeholders.names_in(stage.command or "")]
+    return found

@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
     """One of a few fixed phrases, for grouping."""
     reason: str = ""
     margin: float | None = None
-    """By how much a flow the trial lost its race, in the units of the race's key."""
+    """By how much the trial lost its race: the mean for a flow, in the units of the race's key."""
 
 
 class Times(NamedTuple):
@@ -40,7 +40,7 @@ class Where(NamedTuple):
     node: str = ""
     """What the scheduler calls that host."""
     gpus: Sequence[str] = ()
-    """Those that were leased for it, each as HOST:UUID."""
+    """The GPUs that were leased for it, each as HOST:UUID."""
     backend: str = ""
     mem: int | None = None
 
@@ -124,7 +124,7 @@ class End(NamedTuple):
     ran: Flat[Ran] = Ran()
     stands_for: Flat[StandsFor] = StandsFor()
     wrote: Wrote | None = None
-    """None if its job record has no stock."""
+    """What it did to the folder. None if its job record has no `stock` to compare with."""
 
     @property
     def verdict(self) -> Verdict:

@@ -41,9 +41,11 @@ class Section(BaseModel):
 
     @classmethod
     def _fix_for(cls, key: str) -> str:
+        """Return advice on a key that this section does not have."""
         head, *rest = re.split(r"([.:=])\s*", key, maxsplit=1)
         if rest and head in cls.model_fields:
-            nested = f"{{{rest[1]}: ...}}" if rest[0] == "." else rest[1]
+            separator, tail = rest
+            nested = f"{{{tail}: ...}}" if separator == "." else tail
             return f"Write '{head}: {nested}', with a plain space after the colon."
         for name, field in cls.model_fields.items():
             if any(key in inner.model_fields for inner in sections_in(field.annotation)):
@@ -52,7 +54,7 @@ class Section(BaseModel):
 
 
 def sections_in(annotation: Any) -> Iterator[type[Section]]:
-    """The sections that a field of this type can hold."""
+    """Yield the sections that a field of this type can hold."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
         yield annotation
     for argument in get_args(annotation):
@@ -60,7 +62,7 @@ def sections_in(annotation: Any) -> Iterator[type[Section]]:
 
 
 def fault(path: tuple[str | int, ...], message: str) -> ValueError:
-    """An error at `path` below the section being validated, in a form that pydantic passes on."""
+    """Return an error at `path` below the current section, in a form that pydantic passes on."""
     return ValueError(BadKey(path, message))
 
 
@@ -84,7 +86,7 @@ def _lines(value: Any) -> Any:
 
 
 def _folder(text: str) -> str:
-    """Taken as it is, `~/x` or `$SCRATCH/x` would make a folder of that name in the project."""
+    """Expand `~` and variables, which would otherwise name a folder in the project."""
 
     def variable(match: re.Match[str]) -> str:
         name = match[1] or match[2]
@@ -96,9 +98,15 @@ def _folder(text: str) -> str:
 
 
 def switch(value: Any) -> bool | None:
-    """For a section that may be turned on or off with one word."""
-    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-    return {**words, "none": False}.get(str(value).lower()) if value is not None else None
+    """Return whether the value turns a section on or off, or None if it is no such word."""
+    if value is None:
+        return None
+    word = str(value).lower()
+    if word in ("true", "yes", "on"):
+        return True
+    if word in ("false", "no", "off", "none"):
+        return False
+    return None
 
 
 def _not_bool(value: Any) -> Any:

@@ -33,7 +33,10 @@ def flags(params: Mapping[str, Any], style: FlagStyle) -> list[str]:
 
 
 def argument(value: Any) -> str:
-    """argparse would take -1e-05 for an option, so such a number is written out."""
+    """Spell a value for a command line.
+
+    argparse would take -1e-05 for an option, so such a number is written out.
+    """
     if isinstance(value, float) and value < 0 and "e" in repr(value):
         text = format(Decimal(repr(value)), "f")
         return text if "." in text else f"{text}.0"
@@ -54,9 +57,13 @@ def _words(name: str, value: Any, style: FlagStyle) -> Iterator[str]:
         if style.list == "spread":  # no parser takes --x=1 2
             yield from (f"--{name}", *texts)
             return
-        texts = [",".join(texts)] if style.list == "comma" else texts
+        if style.list == "comma":
+            texts = [",".join(texts)]
     for text in texts:
-        yield from [f"--{name}={text}"] if style.join == "=" else [f"--{name}", text]
+        if style.join == "=":
+            yield f"--{name}={text}"
+        else:
+            yield from (f"--{name}", text)
 
 
 def _text(value: Any, style: FlagStyle) -> str:
@@ -69,5 +76,8 @@ def _literal(value: Any, style: FlagStyle) -> str:
     if isinstance(value, dict):
         pairs = (f"{_literal(key, style)}: {_literal(item, style)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"
-    kind = style.bool if isinstance(value, bool) else style.none if value is None else ""
-    return repr(value) if kind == "python" else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, bool) and style.bool == "python":
+        return repr(value)
+    if value is None and style.none == "python":
+        return "None"
+    return json.dumps(value, ensure_ascii=False)

@@ -71,7 +71,8 @@ class Neighbours(NamedTuple):
     """The fan-outs on either side of a single task."""
 
     feeds: str = FAN_OUT
-    """The one that follows."""
+    """The name of the next stage if that is a fan-out, whose inputs this task writes."""
     folds: str = FAN_OUT
-    """The one that came before, and how many results it left."""
+    """The name of the fan-out before this task, whose results it reads."""
     flow_results: int = 0
+    """How many results that fan-out left."""

@@ -13,7 +13,7 @@ _USE_PLAIN = "Use numbers, text, lists and mappings."
 
 
 def plain(value: Any) -> Any:
-    """`value` in built-in types, as far as it has any: for paths, NumPy values and subclasses."""
+    """Return `value` with paths, NumPy values, enums and containers as built-in types."""
     if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -21,7 +21,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         value = sorted(value, key=repr)
     if isinstance(value, list | tuple | range):
-        return (tuple if isinstance(value, tuple) else list)(map(plain, value))
+        items = [plain(item) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     # An enum's member stands for its value.
@@ -29,7 +30,7 @@ def plain(value: Any) -> Any:
 
 
 def yaml_text(params: Mapping[str, Any]) -> str:
-    """Reads back the same under YAML 1.1 and 1.2."""
+    """Return YAML that reads back the same under YAML 1.1 and 1.2."""
     import yaml
 
     class Dumper(yaml.SafeDumper):
@@ -49,7 +50,7 @@ def yaml_text(params: Mapping[str, Any]) -> str:
 
 
 def gin_text(params: Mapping[str, Any]) -> str:
-    """A line for each dotted name: `Model.depth = 3` binds, and a bare name is a macro."""
+    """Return a line for each dotted name: `Model.depth = 3` binds, and a bare name is a macro."""
     return "".join(gin_line(name, value) for name, value in flatten(params).items())
 
 
@@ -65,9 +66,11 @@ def _gin_literal(name: str, value: Any) -> str:
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
         items = ", ".join(_gin_literal(name, item) for item in value)
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        if isinstance(value, list):
+            return f"[{items}]"
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if isinstance(value, float) and math.isinf(value):
         return "1e999" if value > 0 else "-1e999"  # gin has no word for it
-    if isinstance(value, str | bytes | int | float | None) and value == value:
+    if isinstance(value, str | bytes | int | float | None) and value == value:  # not NaN
         return ascii(value)
     raise SnaketuneError(f"gin cannot hold {value!r}, the value of {name}. {_USE_PLAIN}")

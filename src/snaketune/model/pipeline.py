@@ -14,22 +14,24 @@ from snaketune.model.stages import Flows, Gate, Metric, Stage, Train
 from snaketune.params import Params, identity, params_hash
 
 KINDS = {"(training)": Train, "(task)": Metric, "(fan-out)": Flows}
-_TAKEN = {
+_RESERVED_NAMES = {
     **dict.fromkeys(["suggest", "collect", "collect_best", "plots", "all"], "a rule"),
     "driver": "the driver's job",
     **dict.fromkeys(["records", "previous", "params", "training_done"], "a file in each trial"),
 }
 
 
-class _Written(dict[str, Any]):
+class _RawStage(dict[str, Any]):
+    """A stage's keys as written, with the tag that tells pydantic which model to use."""
+
     kind = "(task)"
 
 
 def _kind(name: str, keys: Mapping[str, Any]) -> str:
     given = {key for key, value in keys.items() if value is not None}
-    own = Flows.model_fields.keys() - Stage.model_fields.keys()
+    fan_out_keys = Flows.model_fields.keys() - Stage.model_fields.keys()
     by_command = "input" in placeholders.names_in(str(keys.get("command")))
-    if name == FAN_OUT or given & own or (by_command and name not in CLASSIC):
+    if name == FAN_OUT or given & fan_out_keys or (by_command and name not in CLASSIC):
         return "(fan-out)"
     return "(training)" if name == TRAINING else "(task)"
 
@@ -49,31 +51,35 @@ class Stages(RootModel[dict[str, _AnyStage]]):
 
     @model_validator(mode="before")
     @classmethod
-    def _sorted_out(cls, data: Any) -> Any:
+    def _order_and_classify(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         names = [name for name, keys in data.items() if keys is not None]
+        if set(names) <= set(CLASSIC):
+            names.sort(key=CLASSIC.index)
         stages = {}
-        for name in sorted(names, key=CLASSIC.index) if set(names) <= set(CLASSIC) else names:
+        for name in names:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,59}", name):
                 raise fault((name,), "a stage's name takes letters, digits, _ and -. Rename it.")
-            if name in _TAKEN:
-                raise fault((name,), f"that is the name of {_TAKEN[name]}. Rename the stage.")
+            if name in _RESERVED_NAMES:
+                user = _RESERVED_NAMES[name]
+                raise fault((name,), f"that is the name of {user}. Rename the stage.")
             stages[name] = data[name]
             if isinstance(data[name], dict):
-                stages[name] = _Written(data[name])
+                stages[name] = _RawStage(data[name])
                 stages[name].kind = _kind(name, data[name])
         return stages
 
     @model_validator(mode="after")
-    def _a_sound_chain(self) -> "Stages":
+    def _check_chain(self) -> "Stages":
         if len(self.fan_outs) == len(self.root):
             example = 'train: {"command": "{python} train.py {trial_dir}"}'
             raise ValueError(
                 f"no stage gives the results. Add one that is one task, like {example}."
             )
         for name, stage in self.root.items():
-            stage._name, before = name, self.root.get(self.before(name))
+            stage._name = name
+            before = self.root.get(self.before(name))
             if stage.uses is not None and before and before.uses is None:
                 problem = f"it follows '{before.name}', which depends on every parameter"
                 raise fault((name, "uses"), f"{problem}. Give that a 'uses' too, or remove this.")
@@ -105,16 +111,17 @@ class Stages(RootModel[dict[str, _AnyStage]]):
 
     @cached_property
     def trainings(self) -> list[str]:
-        """Those known to have a learning curve. With none, it is whichever first writes one."""
+        """The stages known to have a learning curve. With none, any stage may write one."""
         return [n for n, s in self.root.items() if isinstance(s, Train) or "progress" in s.sources]
 
     @property
     def training(self) -> str:
+        """The last of the `trainings`, or else the stage that gives the results."""
         return [self.results_stage, *self.trainings][-1]
 
     @cached_property
     def shared(self) -> dict[str, list[str]]:
-        """For each stage with `uses`, all that it depends on, through the earlier stages too."""
+        """The parameters that each stage with `uses` depends on, through earlier stages too."""
         found: dict[str, list[str]] = {}
         for name, stage in self.root.items():
             if stage.uses is not None:
@@ -122,29 +129,31 @@ class Stages(RootModel[dict[str, _AnyStage]]):
         return found
 
     def keys_of(self, params: Params) -> dict[str, str]:
-        """Equal for the trials that share that stage."""
+        """Return a key for each shared stage, which is equal for the trials that share its run."""
         keys: dict[str, str] = {}
         for name in self.shared:
-            own = identity(self.params_of(name, params))
-            keys[name] = params_hash({"uses": own, "after": list(keys.items())})[:16]
+            used = identity(self.params_of(name, params))
+            keys[name] = params_hash({"uses": used, "after": list(keys.items())})[:16]
         return keys
 
     def params_of(self, stage: str, params: Params) -> Params:
-        """What a shared stage is shown."""
+        """Return the parameters that a shared stage is shown."""
         return _chosen(params, self.root[stage].uses or [], "")
 
     def before(self, stage: str) -> str:
+        """Return the name of the stage before this one, or "" for the first."""
         names = ["", *self.root]
         return names[names.index(stage) - 1]
 
     def after(self, stage: str) -> str:
+        """Return the name of the stage after this one, or "" for the last."""
         names = [*self.root, ""]
         return names[names.index(stage) + 1]
 
 
 def is_among(name: str, uses: list[str]) -> bool:
-    """Itself, or through a group that it is in."""
-    return any(f"{name}.".startswith(f"{own}.") for own in uses)
+    """Return whether `uses` lists this dotted name, or a group that it is in."""
+    return any(f"{name}.".startswith(f"{used}.") for used in uses)
 
 
 def _chosen(params: Params, uses: list[str], prefix: str) -> Params:

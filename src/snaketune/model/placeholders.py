@@ -16,6 +16,8 @@ COMMON = (
 FLOW_ONLY = ("input", "output", "start", "end")
 
 _Edit = tuple[int, int, str]
+"""The start and the end of a piece of the command, and the text that replaces it."""
+# By the quoting that a placeholder stands in: how to write a variable there as one word.
 _REFERENCES = {"'": "'\"%s\"'", "$'": "'\"%s\"$'", '"': "%s", "<<": "%s", "((": "%s"}
 # Python's own braces: f"..." and "...".format(, also with their quotes escaped for the shell.
 _PYTHON_TEMPLATE = re.compile(
@@ -31,20 +33,21 @@ def check(command: str, allowed: Collection[str], parameters: Collection[str]) -
     """Raise ValueError for what looks like a placeholder and is none."""
     templates = [match.span() for match in _PYTHON_TEMPLATE.finditer(command)]
     for name, start, _, context in scan(command)[0]:
-        if name in allowed or (name.startswith("params.") and name[7:] in parameters):
+        parameter = name.removeprefix("params.")
+        if name in allowed or (name.startswith("params.") and parameter in parameters):
             continue
         if context and any(left < start < right for left, right in templates):
             continue
         if name.startswith("params."):
-            raise ValueError(
-                f"{{{name}}} is not in the space. {alternatives(name[7:], parameters)}"
-            )
+            hint = alternatives(parameter, parameters)
+            raise ValueError(f"{{{name}}} is not in the space. {hint}")
         if name in FLOW_ONLY:
             raise ValueError(f"{{{name}}} has no value in this command. Remove it.")
         known = [*allowed, *(f"params.{key}" for key in parameters)]
         guess = nearest(name, known, cutoff=0.78) or _reordered(name, allowed)
         # In single quotes, {lr} may well be awk or jq.
-        if (key := name.removeprefix("config.")) in parameters and (context != "'" or key != name):
+        key = name.removeprefix("config.")
+        if key in parameters and (context != "'" or key != name):
             guess = f"params.{key}"
         if guess:
             raise ValueError(f"{{{name}}} is not a placeholder. Did you mean {{{guess}}}?")
@@ -73,7 +76,10 @@ def substitute(command: str, variable: Callable[[str], str | None]) -> str:
 
 
 def _unquote(command: str, heredoc: QuotedHeredoc, filled: list[_Edit]) -> Iterator[_Edit]:
-    """Nothing expands after <<'EOF'. So drop those quotes, and escape the body's own text."""
+    """Yield the edits that drop the quotes of <<'EOF' and escape the body's own text.
+
+    With those quotes, no variable in the body would expand.
+    """
     word = "END"
     while word in command:
         word += "_"

@@ -91,7 +91,7 @@ class SavedConfig(NamedTuple):
     files: Sequence[str] = ()
     """The config files, from the tune folder."""
     file_digest: str = ""
-    """Of what they said, before any override."""
+    """A digest of what they held, before any override."""
 
 
 class Redo(NamedTuple):
@@ -110,7 +110,7 @@ class Notices(NamedTuple):
 
 class Owner(NamedTuple):
     tune_dir: str
-    """Of the sweep whose results these are, from the results' folder."""
+    """The tune folder of the sweep whose results these are, relative to the results' folder."""
 
 
 class Handover(NamedTuple):
@@ -127,7 +127,7 @@ class Handover(NamedTuple):
 
 class StopRequest(NamedTuple):
     key: str
-    """That of the driver which is to stop."""
+    """The `Holder.key` of the driver that is to stop."""
     keep_jobs: bool = False
 
 
@@ -211,11 +211,12 @@ class JobRecord(NamedTuple):
     name: str
     token: str
     place: str
+    """A digest of the real path of the trial's folder, which differs in a copy."""
     submitted: float
     resources: Resources
     script: str
     cwd: str
-    """From the trial's folder."""
+    """Where the command runs, relative to the trial's folder."""
     file_timeout: float
     ids: Sequence[str] | None = None
     tasks: int = 1
@@ -225,7 +226,10 @@ class JobRecord(NamedTuple):
     must_run_alone: bool = False
     """It may read its numbers from a file that any other trial would write too."""
     stock: Stock | None = None
-    """None if 0.2.0 or an earlier release opened this attempt, or one that it goes on from."""
+    """What the folder held before the command started.
+
+    None if 0.2.0 or an earlier release opened this attempt, or one that it goes on from.
+    """
     allowance: Flat[Allowance] = Allowance()
     hardware: Flat[Hardware] = Hardware()
     outputs: Flat[Outputs] = Outputs()

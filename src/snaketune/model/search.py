@@ -33,7 +33,7 @@ class Objective(Section):
 
     @property
     def sign(self) -> int:
-        """Turns the metric into a loss."""
+        """The factor that turns the metric into a loss."""
         return 1 if self.mode == "min" else -1
 
 
@@ -53,9 +53,13 @@ class Constraint(Section):
         return self
 
     def violation(self, value: float) -> float:
-        """How far `value` lies beyond the limit: zero or less if it is feasible."""
-        over = [] if self.below is None else [value - self.below]
-        return max(over if self.above is None else [*over, self.above - value])
+        """Return how far `value` lies beyond the limit: zero or less if it is feasible."""
+        distances = []
+        if self.below is not None:
+            distances.append(value - self.below)
+        if self.above is not None:
+            distances.append(self.above - value)
+        return max(distances)
 
 
 class Prune(Section):
@@ -90,12 +94,12 @@ class Stop(Section):
     patience: Whole | None = Field(None, ge=1, description="Settings in a row with no new best.")
 
 
-def _groups(value: Any) -> Any:
+def _as_groups(value: Any) -> Any:
     flat = isinstance(value, list) and value and all(isinstance(name, str) for name in value)
     return [value] if flat else value
 
 
-def _named(value: Any) -> Any:
+def _as_prune_section(value: Any) -> Any:
     if (on := switch(value)) is not None:
         return {} if on else None
     return {"algorithm": value} if isinstance(value, str) else value
@@ -121,7 +125,7 @@ class Search(Section):
     learn_from: Annotated[list[Folder], BeforeValidator(listed)] = Field(
         [], max_length=10, description="Other sweeps, or CSV tables, whose results guide the draws."
     )
-    zip: Annotated[list[list[str]], BeforeValidator(_groups)] = Field(
+    zip: Annotated[list[list[str]], BeforeValidator(_as_groups)] = Field(
         [], description="Finite parameters that move together instead of multiplying."
     )
     repeats: Whole = Field(1, ge=1, le=1000, description="Trials of each setting, a `seed` each.")
@@ -131,7 +135,7 @@ class Search(Section):
     max_failure_streak: Annotated[Whole, Field(ge=0)] | Annotated[Literal["auto"], AnyCase] = Field(
         "auto", description="Stop once this many trials in a row have failed; 0 never stops."
     )
-    prune: Annotated[Prune | None, BeforeValidator(_named)] = Field(
+    prune: Annotated[Prune | None, BeforeValidator(_as_prune_section)] = Field(
         None, description="Stop poor trainings early."
     )
     stop: Stop = Field(default_factory=Stop, description="Budgets and other reasons to end early.")

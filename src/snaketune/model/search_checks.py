@@ -1,5 +1,6 @@
 """Checks `search:` against the space, and counts the settings that the two allow."""
 
+import math
 from itertools import islice
 from random import Random
 
@@ -11,7 +12,7 @@ from snaketune.search.space import Space
 
 _SAMPLES = 10 * RAREST
 _FIRST_POINTS = 100
-"""Of a grid, which are looked for before it starts."""
+"""So many of a grid's points must be found before it starts."""
 _REQUIRE = ("search", "require")
 
 
@@ -30,7 +31,7 @@ def skip_rules(search: Search, space: Space) -> SkipRules:
 def total_trials(search: Search, space: Space) -> int:
     """Return how many trials a sweep aims for: whole settings, each with all its repeats."""
     if search.trials is not None:
-        return -(-search.trials // search.repeats) * search.repeats
+        return math.ceil(search.trials / search.repeats) * search.repeats
     most = MAX_TRIALS // search.repeats + 1
     try:
         return count_points(space, skip_rules(search, space), most) * search.repeats
@@ -78,10 +79,14 @@ def _check_grid(search: Search, space: Space) -> None:
 
 
 def _check_requirements(search: Search, space: Space) -> None:
-    """By sampling, as the draws will. Only a small finite space is gone through whole."""
-    rng, rules = Random(0), skip_rules(search, space)
+    """Check that enough settings meet `require`, by sampling as the draws will.
 
-    def met(fixed: Fixed, enough: int) -> bool:
+    Only a small finite space is gone through whole.
+    """
+    rng = Random(0)
+    rules = skip_rules(search, space)
+
+    def finds_enough(fixed: Fixed, enough: int) -> bool:
         settings = (space.decode({}, rng, fixed) for _ in range(_SAMPLES))
         allowed = (params for params in settings if not rules.matches(params))
         return len(list(islice(allowed, enough))) == enough
@@ -89,12 +94,12 @@ def _check_requirements(search: Search, space: Space) -> None:
     for params in (space.decode({}, rng) for _ in range(200)):
         for requirement in rules.require:
             requirement.check(params)
-    if not met({}, _SAMPLES // RAREST):
+    if not finds_enough({}, _SAMPLES // RAREST):
         if not space.finite or count_points(space, SkipRules(), _SAMPLES) == _SAMPLES:
             fix = "Narrow the space, or work one parameter out from the others in your script."
             raise BadKey(_REQUIRE, f"fewer than 1 in {RAREST:,} settings meet it. {fix}")
-        if not any(not rules.matches(params) for params in grid_points(space)):
+        if all(rules.matches(params) for params in grid_points(space)):
             raise BadKey(_REQUIRE, "no setting meets it. Loosen it, or widen the space.")
     for index, entry in enumerate(search.initial):
-        if not met(pin(space, entry, ()), 1):
+        if not finds_enough(pin(space, entry, ()), 1):
             raise BadKey(("search", "initial", index), "search.require rules it out. Drop one.")

@@ -22,10 +22,10 @@ def count_settings(config: Config, most: int) -> int:
 
 
 def new_proposer(config: Config, earlier: Sequence[Sequence[Observation]] = ()) -> Proposer:
-    """One that knows of no trial yet."""
+    """Return a proposer that knows of no trial yet."""
     search = config.search
     budget = config.total // search.repeats
-    shared = [_deciding(config, names) for names in config.stages.shared.values()]
+    shared = [_axes_deciding(config, names) for names in config.stages.shared.values()]
     problem = Problem(
         config.search_space,
         len(config.objective),
@@ -38,8 +38,8 @@ def new_proposer(config: Config, earlier: Sequence[Sequence[Observation]] = ()) 
     return Proposer(problem, search.algorithm, search.seed, search.initial, search.skip, require)
 
 
-def _deciding(config: Config, names: list[str]) -> frozenset[str]:
-    """The labels of the axes in these parameters or groups, and of the choices above them."""
+def _axes_deciding(config: Config, names: list[str]) -> frozenset[str]:
+    """Return the labels of the axes in these parameters, and of the choices above them."""
     space = config.search_space
     return frozenset(
         space.zipped.get(axis.label, axis.label)
@@ -49,18 +49,20 @@ def _deciding(config: Config, names: list[str]) -> frozenset[str]:
 
 
 def advice(config: Config) -> list[str]:
-    """What `check` suggests."""
+    """Return what `check` suggests."""
     if "algorithm" in config.search.model_fields_set:
         return []
     return ["it draws by tpe. 'algorithm: auto' usually finds better settings in as many trials."]
 
 
 class Direction(NamedTuple):
+    """A metric, and whether less or more of it is better."""
+
     metric: str
     sign: int
     """Turns the metric into a loss."""
     assumed: bool
-    """Neither its own `mode` nor an objective's says so."""
+    """Whether the sign is a guess, since neither a `mode` nor an objective gives it."""
 
     def __str__(self) -> str:
         return f"takes {'lower' if self.sign > 0 else 'higher'} {self.metric} to be better"
@@ -84,5 +86,5 @@ def _direction(config: Config, metric: str, mode: str | None) -> Direction:
 
 
 def pruned_by(config: Config) -> tuple[str, int]:
-    """The metric that pruning reads, and the sign that turns it into a loss."""
+    """Return the metric that pruning reads, and the sign that turns it into a loss."""
     return pruning_direction(config)[:2]

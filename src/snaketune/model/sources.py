@@ -39,11 +39,11 @@ class Source(Section):
 
     @property
     def path(self) -> str:
-        """Empty for a regex."""
+        """The path as it was written, or "" for a regex."""
         return "" if self.regex else str(getattr(self, self.kind))
 
     def is_per_trial(self, space: Space | None = None, seeds: bool = False) -> bool:
-        """Whether the path's placeholders make it another one for each trial."""
+        """Return whether the path's placeholders make it a different one for each trial."""
         # `run{number}*` is trial 10's as well as trial 1's.
         used = set(templates.names_in(re.sub(r"\*\{number\}|\{number\}\*", "", self.path)))
         climbs = os.path.normpath(self.path.replace("{trial_dir}", ".")).startswith("..")
@@ -57,7 +57,10 @@ class Source(Section):
         return space.is_told_apart_by({axis.label for axis in named})
 
     def for_job(self, draw: Draw, attempt: int | None = None) -> dict[str, Any]:
-        """As a job record holds it, the path a glob. With no `attempt`, that of any."""
+        """Return the source as a job record holds it, with its path as a glob.
+
+        With no `attempt`, the glob matches every attempt's file.
+        """
         source = self.model_dump(exclude_defaults=True)
         if self.path:
             values = {"trial_dir": TRIAL_MARK, "project_dir": PROJECT_MARK, "attempt": attempt}

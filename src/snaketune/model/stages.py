@@ -59,7 +59,7 @@ class Gate(Section):
 
     @property
     def sign(self) -> int:
-        """Turns the metric into a loss. A threshold alone says which end is best."""
+        """The factor that turns the metric into a loss. A lone threshold says which end is best."""
         higher_is_better = self.mode == "max" if self.best_fraction else self.below is None
         return -1 if higher_is_better else 1
 
@@ -70,14 +70,14 @@ DEFINITIONS = {
     "with another 'results'": ("results",),
     "with another setup, conda, container or cwd": ("setup", "conda", "container", "cwd"),
 }
-"""Some keys that decide what a stage's numbers mean, by how a trial ran if they differ."""
+"""Keys that decide what a stage's numbers mean, by the words that tell a user of a change."""
 HARMLESS = {
     *("cpus", "gpus", "mem", "max_mem", "shards"),
     *("timeout", "queue_timeout", "silence_timeout", "kill_grace", "retries"),
     *("only_if", "race", "progress"),  # they only decide who runs to the end
     "input",  # each path has a fingerprint of its own
 }
-"""Every other key counts as part of the stage."""
+"""Keys that cannot change a result. Every other key is part of the stage's fingerprint."""
 _OTHER_DIFFERENCES = (
     "with other keys, such as inputs, uses or max_failed,",
     "with another params_format, params_base or objective for 'take: best'",
@@ -85,7 +85,7 @@ _OTHER_DIFFERENCES = (
 
 
 def difference(digest: str, other: str) -> str:
-    """Return how a trial ran, if two fingerprints differ in a part that both have."""
+    """Return words for the first part in which two fingerprints differ, or "" if none does."""
     parts = zip(
         (*DEFINITIONS, *_OTHER_DIFFERENCES), digest.split("."), other.split("."), strict=False
     )
@@ -142,7 +142,7 @@ class Stage(Section):
 
     @cached_property
     def digest(self) -> str:
-        """A part for each of `DEFINITIONS` and one for the rest, to tell which has changed."""
+        """A hash for each of `DEFINITIONS` and one for the rest, to tell which has changed."""
         given = self.model_dump(mode="json", exclude_defaults=True)
         # A range's shards are its flows, so there their number shapes the results.
         harmless = HARMLESS - {"shards"} if "range" in given else HARMLESS
@@ -242,8 +242,8 @@ class Flows(Stage):
             raise fault(
                 ("race",), "it needs a result for each flow, so no 'range' or 'submit_file'."
             )
-        for key in ("cwd", "flag_style", "extra_params") if not self.command else ():
-            if key in self.model_fields_set:
+        for key in ("cwd", "flag_style", "extra_params"):
+            if not self.command and key in self.model_fields_set:
                 raise fault((key,), "it goes with 'command' only. Remove it.")
         if self.function and not re.fullmatch(r".+:[\w.]+", self.function):
             raise fault(("function",), f"got {self.function!r}. Write it as module:name.")

@@ -21,7 +21,8 @@ def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
             yield from texts_in(item)
 
 
@@ -29,8 +30,9 @@ def check(text: str, parameters: Collection[str]) -> None:
     """Raise ValueError for what looks like a placeholder and is none. `{epoch}` is the script's."""
     for name in names_in(text):
         if name.startswith("params."):
-            if name[7:] not in parameters:
-                others = alternatives(name[7:], parameters)
+            parameter = name.removeprefix("params.")
+            if parameter not in parameters:
+                others = alternatives(parameter, parameters)
                 raise ValueError(f"{{{name}}} is not in the space. {others}")
         elif name in COMMON and name not in NAMES:
             raise ValueError(f"{{{name}}} has a value only in a command. Move it there.")
@@ -43,7 +45,7 @@ def values_of(draw: Draw) -> dict[str, Any]:
 
 
 def dotted_values(group: Mapping[str, Any], prefix: str = "params") -> dict[str, Any]:
-    """Mappings are named as well as what they hold."""
+    """Return every value by its dotted name, nested mappings as well as what they hold."""
     values = {}
     for key, value in group.items():
         values[f"{prefix}.{key}"] = value
@@ -62,13 +64,18 @@ def fill_text(text: str, values: Mapping[str, Any], escape: Callable[[str], str]
 
 
 def fill(value: Any, values: Mapping[str, Any]) -> Any:
-    """A placeholder alone keeps its type, and takes its key with it if the trial has no value."""
+    """Return `value` with its placeholders filled in.
+
+    A placeholder that stands alone keeps its value's type. If it names a parameter that the trial
+    lacks, its key is dropped.
+    """
     if isinstance(value, dict):
-        return {
-            key: fill(item, values)
-            for key, item in value.items()
-            if not (name := _alone(item)).startswith("params.") or name in values
-        }
+        filled = {}
+        for key, item in value.items():
+            name = _alone(item)
+            if name in values or not name.startswith("params."):
+                filled[key] = fill(item, values)
+        return filled
     if isinstance(value, list):
         return [fill(item, values) for item in value]
     if _alone(value) in values:
@@ -77,5 +84,6 @@ def fill(value: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _alone(value: Any) -> str:
+    """Return the placeholder's name if the value is one placeholder and no more, or else ""."""
     match = _BRACES.fullmatch(value) if isinstance(value, str) else None
     return match[1] if match else ""

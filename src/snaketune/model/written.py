@@ -14,9 +14,9 @@ class Stock(NamedTuple):
     """The attempts whose work this one goes on from: those with a job since the last redo."""
     files: Mapping[str, Stamp] = {}
     links: Mapping[str, str] = {}
-    """Where each leads. None is followed."""
+    """Each link's target. Links are never followed."""
     folders: Sequence[str] = ()
-    """Those whose entries are listed here too."""
+    """The folders whose entries are listed here too."""
     large: Mapping[str, int] = {}
     """The time of each folder that stands as one entry."""
     logs: Mapping[str, Stamp] = {}
@@ -29,7 +29,7 @@ class Wrote(NamedTuple):
     made: Sequence[str]
     """A folder stands for all in it, if it is new or has gained many entries."""
     appended: Mapping[str, int] = {}
-    """Where the attempt began in each."""
+    """For each file that it appended to, the offset at which the attempt began."""
     replaced: Sequence[str] = ()
     """Also a large folder that has gained or lost an entry."""
     removed: Sequence[str] = ()

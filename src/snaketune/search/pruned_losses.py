@@ -86,7 +86,7 @@ def beaten(losses: Sequence[float], margins: Sequence[float | None]) -> list[flo
     if not excesses:
         return [None for _ in margins]
     unit = median(excesses) / median(known)
-    guesses = (best + unit * (margin or math.inf) for margin in margins)
+    guesses = (best + unit * margin if margin else math.inf for margin in margins)
     return [guess if math.isfinite(guess) else None for guess in guesses]
 
 

@@ -91,7 +91,7 @@ class Space:
 
     @cached_property
     def leaves(self) -> dict[str, list[tuple[str, Constant | Range | Normal, "_Requires"]]]:
-        """For each dotted name, the (label, node, required options) that can give it a value."""
+        """The (label, node, required options) that can give each dotted name its value."""
         leaves: dict[str, list[tuple[str, Constant | Range | Normal, _Requires]]] = {}
         for label, name, node, requires in _walk(self.root, "", "", ()):
             if not isinstance(node, Group | Choice):
