@@ -34,3 +34,11 @@ def test_a_retry_that_goes_on_from_an_older_commands_files_is_told_of(project):
     project.configure(RESULT).snaketune("retry")
     for _ in range(2):
         assert "1 trial(s) ran another command in train" in project.run()
+
+
+def test_a_force_that_takes_the_target_away_draws_on(project):
+    search = {"stop": {"target": 0}, "parallel": 1}
+    project.configure(RESULT, search=search).run()
+    project.configure(RESULT.replace("{params.x}", "$((5 - {params.x}))"), search=search)
+    project.run("--forcerun", "train")
+    assert project.best()["params"] == {"x": 1}

@@ -87,3 +87,22 @@ def test_commands_given_at_once_are_all_kept(tmp_path):
         assert sorted(pool.map(send, range(40))) == list(range(1, 41))
     (requests := Tree(tmp_path).requests).refresh()
     assert sorted(request.values["x"] for request in requests.all.values()) == list(range(40))
+
+
+def test_a_kill_and_its_retry_open_no_gate(tmp_path):
+    gate = {"metric": "loss", "below": 0.5}
+    stages = {"fit": {"command": "a"}, "score": {"command": "b", "only_if": gate}}
+    cluster = FakeCluster(tmp_path, stages, trials=2)
+    cluster.tick()
+    cluster.send("kill", [1])
+    cluster.run()
+    cluster.send("retry", [1])
+    cluster.restart()
+    assert cluster.run() == ["done", "pruned"] and cluster.sweep.outcomes[1].cause == "gate"
+
+
+def test_a_pause_does_not_hold_a_sweep_that_has_reached_its_target(tmp_path):
+    cluster = FakeCluster(tmp_path, parallel=1, search={"stop": {"target": 0}})
+    cluster.tick()
+    cluster.send("pause")
+    assert cluster.run(rounds=100) == ["done"]

@@ -92,3 +92,14 @@ def test_repeats_that_are_added_later_are_explained(tmp_path):
     cluster.restart()
     assert "4 trial(s) ran without a seed" in cluster.said[-1] and "confirm" in cluster.said[-1]
     assert cluster.run() == ["done"] * 10
+
+
+def test_forcing_the_stage_that_stopped_one_seed_runs_the_others_too(tmp_path):
+    cluster = gated(tmp_path, 1)
+    script = script_of(cluster, {1: [1, 1, 1], 2: [9, 9, 9]})
+    assert cluster.run(script) == ["done"] * 3 + ["pruned"] * 3
+    cluster.restart(["metric"])
+    assert cluster.run(script) == ["done"] * 3 + ["pruned"] * 3
+    del cluster.raw["stages"]["metric"]["only_if"]
+    cluster.restart(["metric"])
+    assert cluster.run(script) == ["done"] * 6

@@ -1,7 +1,11 @@
 """A stage with `uses` runs once for all the trials that agree on those parameters."""
 
 import os
+import shutil
 from collections import Counter
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.fake_cluster import FakeCluster
@@ -127,3 +131,71 @@ def test_new_trials_are_said_to_reuse_the_runs_of_an_old_command(tmp_path):
     cluster.raw["stages"]["prepare"]["command"] = "edited"
     cluster.restart()
     assert "New trials reuse those runs too" in cluster.said[-1]
+
+
+def until_running(cluster, stage):
+    for _ in range(50):
+        for task in cluster.scheduler.tasks("queued"):
+            task.start()
+        for task in cluster.scheduler.tasks("running"):
+            if task.stage == stage:
+                return task
+            task.finish(cluster.succeed(task))
+        cluster.tick(5)
+    raise AssertionError(cluster.said)
+
+
+def test_a_superseded_job_leaves_no_checkpoint_for_its_successor(tmp_path):
+    cluster, found = chain(tmp_path, 1), []
+    old = until_running(cluster, "fit")
+    checkpoint = Path(old.files.folder.path, "model.ckpt")
+    cluster.restart(["prepare"])
+
+    def script(task):
+        if task is old and "halt" not in task.files.kinds():
+            return None
+        if task is old:
+            checkpoint.write_text("saved on SIGTERM, and trained on the old data")
+        elif task.stage == "fit":
+            found.append(checkpoint.exists())
+        return cluster.succeed(task)
+
+    assert cluster.run(script) == ["done"] and found == [False]
+
+
+def test_no_job_starts_on_the_links_to_a_run_that_was_deleted_meanwhile(tmp_path):
+    cluster = chain(tmp_path, 1, fit={"uses": None})
+    prepare = until_running(cluster, "prepare")
+    until_running(cluster, "fit")
+    shutil.rmtree(prepare.files.folder.path)
+    assert cluster.run() == ["done"] and jobs(cluster) == {"prepare": 2, "fit": 2, "score": 1}
+
+
+def test_a_run_whose_trials_are_all_killed_is_not_delegated_again(tmp_path):
+    cluster, delegated = chain(tmp_path, 8, 1, prepare={"uses": ["x"]}), []
+    cluster.run()
+    cluster.restart(["prepare"])
+
+    def delegate(number, stage):
+        delegated.append((number, Future()))
+        return delegated[-1][1]
+
+    cluster.engine.work.context = replace(cluster.engine.context, delegate=delegate)
+    cluster.tick()
+    cluster.send("kill", [0])
+    delegated[0][1].set_result(True)  # its job found the trial killed, and did nothing
+    for _ in range(50):
+        cluster.tick(5)
+    assert [number for number, _ in delegated] == [0, 1]
+
+
+def test_a_retry_that_reopens_another_settings_trial_reopens_its_repeats_too(tmp_path):
+    stages = {"fit": {"command": "a", "uses": ["seed"]}, "score": {"command": "b"}}
+    cluster = FakeCluster(tmp_path, stages, 4, 4, {"repeats": 2}, space={"x": {"choice": [0, 1]}})
+    task = until_running(cluster, "fit")
+    cluster.tick(5)
+    task.finish(TaskEnd("pruned", "pruned", "behind"))
+    assert cluster.run(lambda task: None) == ["pruned"] * 4
+    cluster.send("retry", [0])
+    cluster.restart()
+    assert cluster.run() == ["done"] * 4

@@ -54,7 +54,7 @@ class Tuning:
     def run(self, curve, results=lambda params: {}):
         """Run one trial after another. `curve` gives (step, loss) pairs, and the last counts."""
         while draw := self.draw():
-            if stops := self.tuner.take_stops():
+            if stops := self.tuner.take_orders():
                 for stop in stops:
                     self.stop(*stop)
                 continue

@@ -44,7 +44,7 @@ class Drawer:
         """Return a new trial, if there is one now."""
         sweep = self._sweep
         drawing = self._sweep.tuner.drawing
-        if sweep.steering.paused and drawing.has_more:
+        if sweep.steering.paused and drawing.could_go_on:
             return None
         if self.state is Drawing.READY:
             self._ask(context, has_trials_in_flight)

@@ -29,6 +29,7 @@ from snaketune.policy.outcomes import Outcome
 from snaketune.report import console
 from snaketune.report.files import ResultFiles
 from snaketune.store.index import line_of
+from snaketune.sweeps.cleaning import refusal
 from snaketune.sweeps.sweep import Sweep
 
 T = TypeVar("T", LiveTrial, StageRun)
@@ -83,7 +84,7 @@ class Engine:
             self._read_requests,
             self._hear_runners,
             self.context.tracker.step,
-            self._stop_trials,
+            self._carry_out_orders,
             self._advance_runs,
             self._advance_trials,
             self._set_bad_nodes_aside,
@@ -197,10 +198,16 @@ class Engine:
             for token in self.sweep.tree.take_ended_tokens():
                 self.context.tracker.notify(token)
 
-    def _stop_trials(self) -> None:
-        if self.work.is_live and not self.context.inside_job:
-            for number, verdict in self.sweep.tuner.take_stops():
+    def _carry_out_orders(self) -> None:
+        sweep = self.sweep
+        if not self.work.is_live or self.context.inside_job:
+            return
+        for number, verdict in sweep.tuner.take_orders():
+            outcome = sweep.outcomes[number]
+            if verdict.outcome != "retry":
                 self.work.take_up(number).halt(verdict)
+            elif not refusal(sweep.trial(outcome.draw), outcome.stage):
+                self.work.run_again(number, verdict.cause, verdict.reason)
 
     def _advance_runs(self) -> None:
         self._advance_due(self.work.runs, self.work.advance_run)

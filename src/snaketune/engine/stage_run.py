@@ -124,7 +124,7 @@ class StageRun:
             following=self.job,
             is_halting=self._is_halting,
             halt=self._halt,
-            may_start=self._may_start,
+            may_start=self._may_start and bool(self.users),
             delegates=bool(context.delegate),
             times_lost=self._interruptions[LOST],
         )

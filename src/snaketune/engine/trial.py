@@ -8,6 +8,7 @@ from snaketune.engine.stage_runs import StageRuns
 from snaketune.errors import SnaketuneError
 from snaketune.faults import is_passing
 from snaketune.model.ends import Verdict
+from snaketune.policy.actions import SUPERSEDED
 from snaketune.store.trial import StoredTrial
 from snaketune.sweeps.sweep import Sweep
 
@@ -71,6 +72,11 @@ class LiveTrial:
             self._close(self.halted, context)
         elif not is_open or self.halted or position.stage not in context.stages:
             self.is_over = True
+        elif not context.inside_job and (stage := self._sweep.shared.outdated_stage(stored)):
+            context.say(f"Trial {self.number} goes back to {stage}, whose shared run has changed.")
+            stored.reopen(stage, "redo", context.clock.now())
+            self._admitted_to = ""
+            self._tell()
         elif verdict := self._why_not_run(context):
             self._close(verdict, context)
         elif key := self._sweep.shared.key_awaited_by(stored):
@@ -102,6 +108,11 @@ class LiveTrial:
         shared = self._sweep.shared
         stage = self._stored.state.position.stage
         if run := self._runs.find(self._sweep.tree.shared_folder(stage, key).path, stage):
+            return self._join(run)
+        if outdated := shared.running_on_older_files(self._stored, key):
+            # It ends before its folder is cleared, or what it saves as it ends would stay there.
+            run = self._runs.take_up(outdated, stage, may_start=False)
+            run.halt(SUPERSEDED)
             return self._join(run)
         stored_run = shared.prepare(self._stored, key)
         if stored_run.state.position.state == "open":

@@ -112,6 +112,12 @@ class Config(Section):
             found[name] = f"{stage.digest}.{params_hash(context)[:8]}"
         return found
 
+    @cached_property
+    def needed_metrics(self) -> list[str]:
+        """The objectives, and the metrics that the constraints limit."""
+        objectives = [objective.metric for objective in self.objective]
+        return [*objectives, *(constraint.metric for constraint in self.constraints)]
+
     def fits(self, params: Params) -> bool:
         """Return whether a trial's parameters lie in today's space."""
         if self.search.repeats > 1:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from snaketune.errors import nearest
 from snaketune.model.config import Config
 from snaketune.model.ends import End
-from snaketune.model.records import Draw, FlowCounts, Values
+from snaketune.model.records import GATE, Draw, FlowCounts, Values
 from snaketune.params import is_number
 from snaketune.policy.position import Activity, Position, Span, Spans, StageRecords
 from snaketune.policy.sharing import keys_of
@@ -58,6 +58,10 @@ class Outcome(NamedTuple):
     """By how much a flow it lost its race."""
     is_spared: bool = False
     """The user has retried it after it was stopped early, and so wants it run to its end."""
+    held_back_from: str = ""
+    """The stage, added after it had finished, that it is done without."""
+    scored_by: int = 0
+    """If it has finished: the index of the last stage that gave a number that ranks it."""
 
     @property
     def number(self) -> int:
@@ -71,6 +75,12 @@ class Outcome(NamedTuple):
     def is_inherited_failure(self) -> bool:
         """Whether it only took over the end of a shared run that another trial had started."""
         return self.stage in self.keys and all(span.stage != self.stage for span in self.spans)
+
+    def reopened(self) -> "Outcome":
+        """Return it as it will be once a stage has been opened again."""
+        return self._replace(
+            status="pending", cause="", reason="", losses=(), violations=(), held_back_from=""
+        )
 
     @property
     def all_spans(self) -> list[Span]:
@@ -104,6 +114,7 @@ def outcome_of(trial: StageRecords, config: Config, activity: Activity | None = 
         status: Status = "running" if activity and activity.running else "pending"
         return outcome._replace(status=status, reason=activity.reason if activity else "")
     if position.state == "done":
+        outcome = _with_what_scored_it(outcome, position, config.needed_metrics)
         return _judged(outcome, config, unusable)
     end = position.ends[-1]
     return outcome._replace(
@@ -124,6 +135,16 @@ def _judged(outcome: Outcome, config: Config, unusable: Mapping[str, str]) -> Ou
     losses = tuple(objective.sign * metrics[objective.metric] for objective in config.objective)
     violations = tuple(limit.violation(metrics[limit.metric]) for limit in config.constraints)
     return outcome._replace(status="done", stage=stage, losses=losses, violations=violations)
+
+
+def _with_what_scored_it(outcome: Outcome, position: Position, needed: Sequence[str]) -> Outcome:
+    scored_by = 0
+    for index, (stage, end) in enumerate(position.done.items()):
+        if end.cause == GATE:
+            return outcome._replace(held_back_from=stage, scored_by=scored_by)
+        if any(name in (end.measured.metrics or ()) for name in needed):
+            scored_by = index
+    return outcome._replace(scored_by=scored_by)
 
 
 def _latest_flows(position: Position) -> FlowCounts | None:

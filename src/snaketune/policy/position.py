@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from snaketune.model.ends import End, Verdict
 from snaketune.model.record_kinds import TaskRecord
-from snaketune.model.records import GATE, Draw
+from snaketune.model.records import GATE, KILLED, REPEAT_STOPPED, Draw
 
 
 class Attempt(NamedTuple):
@@ -43,7 +43,10 @@ class Position(NamedTuple):
     @property
     def has_begun(self) -> bool:
         """Whether that stage has been tried, or the user has asked for a try."""
-        return any(not attempt.end or attempt.end.outcome != "redo" for attempt in self.round)
+        ends = (attempt.end for attempt in self.round)
+        return any(
+            not end or (end.outcome != "redo" and end.cause != REPEAT_STOPPED) for end in ends
+        )
 
     @property
     def skipped(self) -> Verdict | None:
@@ -70,13 +73,21 @@ class StageRecords(NamedTuple):
 
     @property
     def is_spared(self) -> bool:
-        """Whether the user has retried a stage that was stopped early."""
-        return any(
-            stopped.end and stopped.end.outcome == "pruned" and is_users_retry(retried.end)
-            for attempts in self.attempts.values()
-            if len(attempts) > 1
-            for stopped, retried in pairwise(attempts)
-        )
+        """Whether the user has retried a stage that a rule stopped, and has not forced it since."""
+        done: dict[str, End] = {}
+        for stage, attempts in self.attempts.items():
+            ends = [a.end for a in _current_round(attempts, done) if a.end] if attempts[1:] else []
+            for stopped, retried in pairwise(ends):
+                if (
+                    stopped.outcome == "pruned"
+                    and stopped.cause != KILLED
+                    and is_users_retry(retried)
+                ):
+                    return True
+            if stage not in self.position.done:
+                break
+            done[stage] = self.position.done[stage]
+        return False
 
     def next_number(self, stage: str) -> int:
         return max((attempt.number for attempt in self.attempts.get(stage, ())), default=0) + 1
@@ -97,7 +108,7 @@ def locate(stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]) -> 
     current: list[Attempt] = []
     for stage in stages:
         current = _current_round(attempts.get(stage, ()), done)
-        if not attempts.get(stage) and _was_passed_over(stage, stages, attempts):
+        if not attempts.get(stage) and _was_passed_over(stage, stages, attempts, done):
             done[stage] = PASSED_OVER
             continue
         end = current[-1].end if current else None
@@ -114,8 +125,7 @@ def _current_round(attempts: Sequence[Attempt], done: Mapping[str, End]) -> list
     """Return a stage's attempts since its last redo that build on the `done` stages as they are."""
     current: list[Attempt] = []
     for attempt in attempts:
-        built_on = attempt.end.upstream if attempt.end else None
-        if built_on is not None and any(built_on.get(s, 0) != done[s].attempt for s in done):
+        if not _builds_on(attempt, done):
             current = []
         elif attempt.end and attempt.end.outcome == "redo":
             current = [attempt]
@@ -125,9 +135,21 @@ def _current_round(attempts: Sequence[Attempt], done: Mapping[str, End]) -> list
 
 
 def _was_passed_over(
-    stage: str, stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]
+    stage: str,
+    stages: Sequence[str],
+    attempts: Mapping[str, Sequence[Attempt]],
+    done: Mapping[str, End],
 ) -> bool:
-    return any(attempts.get(later) for later in stages[stages.index(stage) + 1 :])
+    """Return whether a later stage has run on the `done` stages as they stand."""
+    later = (
+        attempt for name in stages[stages.index(stage) + 1 :] for attempt in attempts.get(name, ())
+    )
+    return any(_builds_on(attempt, done) for attempt in later)
+
+
+def _builds_on(attempt: Attempt, done: Mapping[str, End]) -> bool:
+    built_on = attempt.end.upstream if attempt.end else None
+    return built_on is None or all(built_on.get(s, 0) == end.attempt for s, end in done.items())
 
 
 class Span(NamedTuple):

@@ -25,7 +25,8 @@ def clear_the_way(trial: StoredStages, stages: Stages) -> str | None:
     """Move aside what the new attempt must not find. Return a warning if that is not enough."""
     position, folder = trial.state.position, trial.folder
     stage, ran = position.stage, with_jobs(trial, position.round)
-    if not trial.state.attempts[stage]:
+    has_lost_a_stage = bool(trial.state.attempts.keys() - stages.by_name.keys())
+    if not trial.state.attempts[stage] and not has_lost_a_stage:
         return None
     is_redo = bool(position.ends) and position.ends[0].outcome == "redo"
     is_afresh = not ran and (is_redo or not position.round)
@@ -38,7 +39,12 @@ def clear_the_way(trial: StoredStages, stages: Stages) -> str | None:
         if _lacks_stock(trial, again):
             folder.move_aside(_guessed(trial, stages, again, is_redo), _label(trial))
         for name in again:
+            # A submit file's flows count on the folder that the stage before has made for them.
+            results = folder.flows(name).results
+            was_there = name in stages.fan_outs and os.path.isdir(results)
             folder.move_aside(folder.own_files(name, name in stages.fan_outs), _label(trial))
+            if was_there:
+                records.make_folder(results)
     elif position.ends and position.ends[-1].outcome in ("failed", "retry"):
         if stage not in stages.fan_outs:
             lost += _drop_results(trial, ran)
@@ -208,7 +214,16 @@ def _guessed(trial: StoredStages, stages: Stages, again: Sequence[str], is_redo:
     old = results_among(names) if set(again) - set(stages.fan_outs) else []
     if is_redo and (job := last_job(trial, stage)) and job.folders.found:
         old += [name for name in names if name not in (*job.folders.found, *KEPT)]
-    return _unclaimed(trial, old)
+    return [*_unclaimed(trial, old), *_made_before_an_import(trial, again)]
+
+
+def _made_before_an_import(trial: StoredStages, stages: Iterable[str]) -> list[str]:
+    """Return what these stages' imported ends say that they made, less what stands."""
+    standing = written.by_standing_stage(trial.state).values()
+    kept = {path for attempts in standing for wrote in attempts for path in wrote.made}
+    ends = (attempt.end for stage in stages for attempt in trial.state.attempts[stage])
+    imported = (end.wrote for end in ends if end and end.wrote and not end.times.submitted)
+    return [path for wrote in imported for path in wrote.made if path not in kept]
 
 
 def _unclaimed(trial: StoredStages, names: Iterable[str]) -> list[str]:
@@ -226,4 +241,4 @@ def _job_of(trial: StoredStages, attempt: Attempt) -> JobRecord | None:
 
 def _label(trial: StoredStages) -> str:
     stage = trial.state.position.stage
-    return f"{stage}.{trial.state.attempts[stage][-1].number}"
+    return f"{stage}.{trial.state.next_number(stage) - 1}"

@@ -70,6 +70,18 @@ class SharedRuns:
             return activity._replace(span=activity.span._replace(cpu_seconds=0, gpu_seconds=0))
         return activity
 
+    def running_on_older_files(self, trial: StoredTrial, key: str) -> SharedRun | None:
+        """Return the run that `trial` waits for, if its job builds on what has been redone."""
+        position = trial.state.position
+        run = self.find(position.stage, key) if position.done else None
+        if not run or not any(attempt.stage == run.stage for attempt in run.state.live):
+            return None
+        sources = {stage: end.stands_for.source for stage, end in run.state.position.done.items()}
+        is_current = all(
+            sources.get(s) == end.stands_for.source for s, end in position.done.items()
+        )
+        return None if is_current else run
+
     def prepare(self, trial: StoredTrial, key: str) -> SharedRun:
         """The run that `trial` waits for, made if need be, on the files that the trial has."""
         position, stages = trial.state.position, self._config.stages

@@ -4,7 +4,7 @@ import time
 from typing import Literal
 
 from snaketune.model.ends import Verdict
-from snaketune.model.records import DAMAGED
+from snaketune.model.records import DAMAGED, GATE
 from snaketune.model.stage_files import flag_of
 from snaketune.processes import hostname
 from snaketune.store import records
@@ -24,7 +24,7 @@ class StoredTrial(StoredStages):
         return [
             stage
             for stage, end in done.items()
-            if end.attempt
+            if end.attempt and end.cause != GATE
             if ((flag := flag_of(stage)) and flag not in names)
             or (
                 stage == results_stage

@@ -1,7 +1,7 @@
 """Tells where today's config and the trials on disk have parted ways."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +44,10 @@ class Changes:
         self._edits: Counter[tuple[str, str]] = Counter()
         self._passed_over: Counter[str] = Counter()
         self._reruns: Counter[str] = Counter()
+        self._unknown_files: Counter[str] = Counter()
+        self._built_on_gone: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        """By a stage that the config has lost, each trial's first stage that built on it."""
+        self._redone: dict[int, str] = {}
         self._extended: list[int] = []
         """The trials that had finished, and have stages to run that were added since."""
 
@@ -68,6 +72,12 @@ class Changes:
                 break
             if not end.attempt:
                 self._passed_over[stage] += 1
+            for gone in (end.upstream or {}).keys() - position.done.keys():
+                self._built_on_gone[gone].setdefault(trial.draw.number, stage)
+        if start and start.redo:
+            self._redone[trial.draw.number] = start.stage
+            if _has_no_record_of_its_files(trial, start.stage, self._config):
+                self._unknown_files[start.stage] += 1
 
     def see_versions(self, stage: str, versions: Iterable[Ran]) -> None:
         """Count a trial whose work in this stage comes from these versions, if one is outdated."""
@@ -90,7 +100,10 @@ class Changes:
             )
 
     def to_save(self) -> SavedConfig:
-        finished_before = dict(self._saved.finished_before)
+        finished_before = {
+            stage: [number for number in numbers if not self._is_redone_before(number, stage)]
+            for stage, numbers in self._saved.finished_before.items()
+        }
         for stage in self._added_stages() if self._extended else ():
             finished_before[stage] = self._extended
         raw = self._loaded.raw
@@ -115,11 +128,23 @@ class Changes:
                 f"Warning: {count} trial(s) began before {stage} was added, and have not run it. "
                 f"To run it, and the later stages again, use '--forcerun {stage}'."
             )
-        for stage, _ in self._config.stages.gates if self._extended else ():
-            if stage in self._added_stages():
+        for gone, firsts in self._built_on_gone.items():
+            say(
+                f"Warning: {len(firsts)} trial(s) ran {gone}, which the config no longer has, and "
+                f"stay in the table. To redo them, use '--forcerun {next(iter(firsts.values()))}'. "
+                "To start afresh, run 'snaketune archive'."
+            )
+        first = next(iter(self._config.stages.by_name))
+        for stage, count in self._unknown_files.items():
+            say(
+                f"Warning: {count} imported trial(s) have no record of what {stage} wrote, so only "
+                f"its results are moved aside. If it resumes from a file, use '--forcerun {first}'."
+            )
+        for stage, _ in self._config.stages.gates:
+            if self._extended and stage in self._added_stages():
                 say(
                     f"{len(self._extended)} finished trial(s) go on to {stage}. Those that its "
-                    "only_if holds back keep the results that they have, and are ranked by them."
+                    "only_if holds back keep their results, unless it gives the objective anew."
                 )
 
     def _tell_of_the_objective(self, sweep: Sweep, say: Callable[[str], None]) -> None:
@@ -143,6 +168,14 @@ class Changes:
         settings = (setting for setting in sweep.tuner.ranking.settings if setting.in_space)
         trials = (trial for setting in settings for trial in setting.trials)
         stopped = [o.number for o in trials if o.status == "pruned" and o.cause != KILLED]
+        outcomes = sweep.outcomes.values()
+        held_back = Counter(o.held_back_from for o in outcomes if o.status == "done")
+        for stage, count in held_back.items():
+            if f"stages.{stage}.only_if" in edited:
+                say(
+                    f"Warning: an earlier only_if held {count} finished trial(s) back from {stage}. "
+                    f"'--forcerun {stage}' judges them again."
+                )
         if edited and stopped:
             numbers = " ".join(map(str, stopped[:20])) + (" ..." if stopped[20:] else "")
             say(
@@ -150,6 +183,11 @@ class Changes:
                 "stopped early, and they stay pruned. One of them may be the best now. "
                 f"'snaketune retry {numbers}' runs them to their end."
             )
+
+    def _is_redone_before(self, number: int, stage: str) -> bool:
+        stages = list(self._config.stages.by_name)
+        earlier = stages[: stages.index(stage)] if stage in stages else []
+        return self._redone.get(number) in earlier
 
     def _is_sent_back(self, trial: StageRecords, stage: str) -> bool:
         if trial.attempts[stage]:
@@ -188,6 +226,16 @@ def refuse_an_edited_config(tree: Tree, project: Path, config_files: Sequence[Pa
             f"{', '.join(edited)}, so the top trials may be others now. Nothing was deleted. "
             "Run snakemake first, or undo the edit."
         )
+
+
+def _has_no_record_of_its_files(trial: StageRecords, stage: str, config: Config) -> bool:
+    """Return whether an import left it unknown which files are this stage's, and which older."""
+    end = trial.position.done.get(stage)
+    stages = config.stages
+    follows_another = stages.before(stage) and stage not in stages.fan_outs
+    if not follows_another or not end or trial.draw.origin != "import":
+        return False
+    return bool(end.attempt) and not (end.wrote or end.times.submitted or end.cause)
 
 
 def _completed(fingerprint: str, other: str) -> str:

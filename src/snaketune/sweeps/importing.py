@@ -13,14 +13,16 @@ from snaketune.config.load import Loaded
 from snaketune.decoding import parse_json
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
-from snaketune.model.ends import Ending, Measured, TaskEnd, Verdict
+from snaketune.model.ends import End, Ending, Measured, TaskEnd, Times, Verdict, Where
 from snaketune.model.records import Draw
 from snaketune.model.stage_files import flag_of
+from snaketune.model.written import Wrote
 from snaketune.params import Params, identity, params_hash
 from snaketune.policy.position import Position, StageRecords
 from snaketune.prepare.old_paths import why_misdirected
+from snaketune.processes import hostname
 from snaketune.readers.metrics import as_values
-from snaketune.store import cleaning, links, records
+from snaketune.store import cleaning, links, records, written
 from snaketune.store.folder import TrialFolder, results_among
 from snaketune.store.tree import Scan, Tree
 from snaketune.store.trial import StoredTrial
@@ -195,6 +197,7 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
     unfinished = old.position if old.every_attempt and old.position.state != "done" else None
     has_results = folder.results_file() and not unfinished
     proven = stages[: stages.index(config.stages.results_stage) + 1] if has_results else []
+    by_stage = written.by_standing_stage(old)
     while (position := trial.state.position).state == "open":
         stage, end = position.stage, None
         before = old.position.done.get(stage) if old.every_attempt else None
@@ -210,9 +213,17 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
             end = TaskEnd(*unfinished.ends[-1].verdict)
         if not end:
             break
-        trial.close(stage, end.verdict, time.time(), measured=end.measured)
+        times = Times(ended=time.time())
+        wrote = _all_made(by_stage[stage]) if by_stage.get(stage) else None
+        whole = End(*end.verdict, times=times, where=Where(hostname()), measured=end.measured)
+        trial.copy_end(stage, whole._replace(wrote=wrote))
     if unfinished and position.state == "open":
         is_kept = any(end.measured.metrics is not None for end in unfinished.done.values())
         stale = [] if is_kept else results_among(records.listing(folder.path))
         folder.move_aside([*stale, *filter(None, [flag_of(position.stage)])], "imported")
     return position
+
+
+def _all_made(attempts: list[Wrote]) -> Wrote:
+    """Return what a stage's attempts made, so that a redo can still move it aside."""
+    return Wrote(sorted({path for attempt in attempts for path in attempt.made}))

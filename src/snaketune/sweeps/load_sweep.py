@@ -65,6 +65,8 @@ def open_sweep(
         sweep.refresh(trial)
         if start := _start_of(trial, sweep, forced, pending):
             starts[number] = start
+            if start.redo:  # its result is about to go, and must not stop the drawing
+                sweep.record(sweep.outcomes[number].reopened())
         elif say and (stamp := trial.tidy_for_index()):
             index_lines.append(line_of(trial.state, stamp))
         changes.see(trial.state, start, is_forced=bool(start and start.stage in forced))
@@ -90,7 +92,8 @@ def open_sweep(
         tree.post(Notices())
     limit = config.search.max_initial_failures
     sweep.tuner.drawing.first_numbers = sorted([*starts, *plan.new[:limit]])[:limit]
-    sweep.tuner.finished_before = {s: set(numbers) for s, numbers in saved.finished_before.items()}
+    finished_before = {stage: set(numbers) for stage, numbers in saved.finished_before.items()}
+    sweep.tuner.held_back.finished_before = finished_before
     return sweep, plan
 
 

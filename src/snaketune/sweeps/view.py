@@ -91,6 +91,7 @@ class Reader:
         outcomes = [self._outcomes[number] for number in sorted(self._outcomes)]
         tuner = Tuner(self._config, outcomes)
         tuner.on_steering(self._config, self._steering)
+        outcomes = list(tuner.outcomes.values())  # as they count, which may hang on each other
         return View(self._config, self._raw, self._tree, outcomes, tuner, self._lost)
 
     def _read_all(self) -> None:

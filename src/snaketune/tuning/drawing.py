@@ -53,6 +53,11 @@ class Drawing:
         """Whether the budget and the space allow another draw."""
         return not self.is_exhausted and next(self._budget.free_numbers(), None) is not None
 
+    @property
+    def could_go_on(self) -> bool:
+        """Whether the end of a pause would lead to another draw."""
+        return self.has_more and (bool(self._budget.to_add) or not self.why_stop())
+
     def undrawn(self, now: float) -> list[int]:
         """Return the numbers still to draw, as far as the rules and the space allow."""
         budget = self._budget

@@ -6,7 +6,9 @@ from snaketune.model.ends import Verdict
 from snaketune.model.records import KILLED, REPEAT_STOPPED
 from snaketune.policy.outcomes import Outcome
 from snaketune.tuning.ranking import Ranking, Setting
-from snaketune.tuning.rule import Rule, Stop
+from snaketune.tuning.rule import Order, Rule
+
+_RESUME = Verdict("retry", REPEAT_STOPPED, "the repeat that it was stopped with runs again")
 
 
 class Repeats(Rule):
@@ -21,14 +23,17 @@ class Repeats(Rule):
         if setting.was_stopped:
             self._changed[setting] = None
 
-    def take_stops(self) -> Iterator[Stop]:
+    def take_orders(self) -> Iterator[Order]:
         changed = self._changed
         self._changed = {}
         for setting in changed:
             if stopped := next(filter(_was_judged, setting.trials), None):
                 reason = f"trial {stopped.number}, a repeat of it, was stopped in {stopped.stage}"
                 verdict = Verdict("pruned", REPEAT_STOPPED, reason)
-                yield from (Stop(o.number, verdict) for o in setting.trials if o.is_open)
+                yield from (Order(o.number, verdict) for o in setting.trials if o.is_open)
+            else:  # the seed that they ended with has been retried or forced
+                ended_with_it = (o for o in setting.trials if o.cause == REPEAT_STOPPED)
+                yield from (Order(trial.number, _RESUME) for trial in ended_with_it)
 
 
 def stopped_together(outcome: Outcome, setting: Setting) -> list[Outcome]:

@@ -10,8 +10,8 @@ Cases = Sequence[tuple[str, float]]
 """The name and the loss of each flow, in an order that does not depend on how they went."""
 
 
-class Stop(NamedTuple):
-    """A trial that is to end now, wherever it is."""
+class Order(NamedTuple):
+    """A trial is to end now, wherever it is. With the outcome `retry`, it is to go on again."""
 
     number: int
     verdict: Verdict
@@ -49,6 +49,6 @@ class Rule:
         """Name a finished trial whose flows the rule has yet to see."""
         return None
 
-    def take_stops(self) -> Iterator[Stop]:
-        """Yield the trials that are to end for what has happened to others."""
+    def take_orders(self) -> Iterator[Order]:
+        """Yield what is to become of trials, for what has happened to others."""
         return iter(())

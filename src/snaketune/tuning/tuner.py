@@ -1,22 +1,22 @@
 """The Tuner makes every decision about settings, and is the only thing that ranks them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from snaketune.model.config import Config
 from snaketune.model.ends import Verdict
 from snaketune.model.records import Draw
-from snaketune.params import is_number
 from snaketune.policy.outcomes import Outcome
 from snaketune.tuning import keeping
 from snaketune.tuning.budget import Budget
 from snaketune.tuning.curves import Curves, ReadCurve, Reports
 from snaketune.tuning.drawing import Drawing
 from snaketune.tuning.gating import Gating
+from snaketune.tuning.held_back import HeldBack
 from snaketune.tuning.pruning import Pruning
 from snaketune.tuning.racing import Racing
 from snaketune.tuning.ranking import Ranking
 from snaketune.tuning.repeats import Repeats, stopped_together
-from snaketune.tuning.rule import Cases, Rule, Stop
+from snaketune.tuning.rule import Cases, Order, Rule
 from snaketune.tuning.sampler_feed import ReadEarlier, SamplerFeed
 from snaketune.tuning.steering import Steering
 
@@ -35,8 +35,7 @@ class Tuner:
         self._say = say
         self._warnings: set[str] = set()
         self.outcomes: dict[int, Outcome] = {}
-        self.finished_before: Mapping[str, Collection[int]] = {}
-        """By stage, the trials that had finished when it was added to the config."""
+        self.held_back = HeldBack(config)
         self.ranking = Ranking(config)
         self.budget = Budget(config, self.outcomes, self.ranking)
         self._curves = Curves(config, read_curve)
@@ -86,6 +85,10 @@ class Tuner:
 
     def on_trial(self, outcome: Outcome) -> None:
         """A trial was drawn or read, or its records have changed."""
+        for changed in self.held_back.with_consequences(outcome):
+            self._take_in(changed)
+
+    def _take_in(self, outcome: Outcome) -> None:
         before = self.outcomes.get(outcome.number)
         self.outcomes[outcome.number] = outcome
         setting = self.ranking.update(outcome)
@@ -102,7 +105,7 @@ class Tuner:
     def before_stage(self, outcome: Outcome) -> Verdict | None:
         """Return why the trial should not run its open stage. If `done`, it keeps its result."""
         verdict = self._verdict(outcome, [rule.before_stage(outcome) for rule in self._rules])
-        if verdict and self._had_a_result(outcome):
+        if verdict and self.held_back.keeps_its_result(outcome):
             return verdict._replace(outcome="done")
         return verdict
 
@@ -116,10 +119,14 @@ class Tuner:
         verdicts = [rule.on_flows(outcome, stage, cases, total) for rule in self._rules]
         return self._verdict(outcome, verdicts)
 
-    def take_stops(self) -> list[Stop]:
-        """Return the trials that are to end now, for what has happened to others."""
-        stops = (stop for rule in self._rules for stop in rule.take_stops())
-        return [stop for stop in stops if not self._is_spared(self.outcomes[stop.number])]
+    def take_orders(self) -> list[Order]:
+        """Return the trials that are to end or go on again, for what has happened to others."""
+        return [
+            order
+            for rule in self._rules
+            for order in rule.take_orders()
+            if order.verdict.outcome == "retry" or not self._is_spared(self.outcomes[order.number])
+        ]
 
     # What it needs to hear.
 
@@ -171,10 +178,3 @@ class Tuner:
 
     def _is_spared(self, outcome: Outcome) -> bool:
         return any(trial.is_spared for trial in self.ranking.setting_of(outcome).trials)
-
-    def _had_a_result(self, outcome: Outcome) -> bool:
-        config = self.budget.config
-        needed = [need.metric for need in config.objective]
-        needed += [constraint.metric for constraint in config.constraints]
-        had_finished = outcome.number in self.finished_before.get(outcome.stage, ())
-        return had_finished and all(is_number(outcome.metrics.get(name)) for name in needed)

@@ -1,0 +1,49 @@
+"""Trials that had finished when a stage with `only_if` was added, and that its gate holds back.
+
+They keep their results. But if the new stage turns out to give the objective again, their numbers
+are no longer those that the others are ranked by, and so they count as pruned.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from snaketune.model.config import Config
+from snaketune.model.records import GATE
+from snaketune.params import is_number
+from snaketune.policy.outcomes import Outcome
+
+
+class HeldBack:
+    def __init__(self, config: Config) -> None:
+        self.finished_before: Mapping[str, Collection[int]] = {}
+        """By stage, the trials that had finished when it was added to the config."""
+        self._stages = list(config.stages.by_name)
+        self._needed = config.needed_metrics
+        self._last_to_give = 0
+        """The index of the last stage that has given an objective or a constraint's metric."""
+        self._kept: dict[int, Outcome] = {}
+
+    def keeps_its_result(self, outcome: Outcome) -> bool:
+        """Return whether a trial that is stopped at its open stage is to count as done."""
+        had_finished = outcome.number in self.finished_before.get(outcome.stage, ())
+        return had_finished and all(is_number(outcome.metrics.get(name)) for name in self._needed)
+
+    def with_consequences(self, outcome: Outcome) -> Iterable[Outcome]:
+        """Return the outcome as it is to count, and any others that count differently for it."""
+        self._kept.pop(outcome.number, None)
+        if outcome.held_back_from:
+            self._kept[outcome.number] = outcome
+            return [self._as_it_counts(outcome)]
+        if outcome.scored_by > self._last_to_give:
+            self._last_to_give = outcome.scored_by
+            return [outcome, *map(self._as_it_counts, self._kept.values())]
+        return [outcome]
+
+    def _as_it_counts(self, outcome: Outcome) -> Outcome:
+        stage = outcome.held_back_from
+        if self._stages.index(stage) > self._last_to_give:
+            return outcome
+        giver = self._stages[self._last_to_give]
+        reason = f"its only_if held it back, and the others are ranked by what {giver} gives"
+        return outcome._replace(
+            status="pruned", stage=stage, cause=GATE, reason=reason, losses=(), violations=()
+        )

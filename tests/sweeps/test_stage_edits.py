@@ -1,0 +1,112 @@
+"""Stages that are added, removed or renamed in a sweep that has run."""
+
+from pathlib import Path
+
+import pytest
+from support.fake_cluster import FakeCluster
+
+from snaketune.model.ends import TaskEnd
+from snaketune.sweeps.view import View
+
+STAGE = {"command": "true"}
+GATED = {**STAGE, "only_if": {"metric": "loss", "below": 0.5}}
+
+
+def gives(**metrics):
+    return TaskEnd("done").measuring(metrics=metrics)
+
+
+def stages_run(cluster):
+    return [tasks[0].stage for tasks in cluster.scheduler.jobs.values()]
+
+
+def edited(cluster, stages, forced=()):
+    cluster.raw["stages"] = stages
+    cluster.said.clear()
+    cluster.restart(forced)
+    return " ".join(cluster.said)
+
+
+@pytest.mark.parametrize("forced", [["train"], ["train", "finetune", "score"]])
+def test_a_trial_that_is_redone_runs_a_stage_that_was_inserted(tmp_path, forced):
+    (cluster := FakeCluster(tmp_path, {"train": STAGE, "score": STAGE}, trials=1)).run()
+    edited(cluster, {"train": STAGE, "finetune": STAGE, "score": STAGE}, forced)
+    cluster.run()
+    assert stages_run(cluster)[2:] == ["train", "finetune", "score"]
+
+
+def test_a_stage_that_was_removed_is_told_of_until_the_next_is_forced(tmp_path):
+    (cluster := FakeCluster(tmp_path, dict.fromkeys(["prepare", "augment", "fit"], STAGE))).run()
+    stages = {"prepare": STAGE, "fit": STAGE}
+    for _ in range(2):
+        said = edited(cluster, stages)
+        assert "4 trial(s) ran augment" in said and "'--forcerun fit'" in said
+    edited(cluster, stages, ["fit"])
+    cluster.run()
+    assert "augment" not in edited(cluster, stages)
+
+
+def test_a_renamed_stage_that_is_forced_does_not_find_the_old_checkpoint(tmp_path):
+    cluster, found = FakeCluster(tmp_path, {"prepare": STAGE, "fit": STAGE}, trials=1), []
+
+    def script(task):
+        if task.stage != "prepare":
+            checkpoint = Path(task.files.folder.path, "model.ckpt")
+            found.append(checkpoint.exists())
+            checkpoint.write_text(task.stage)
+        return gives(loss=1)
+
+    cluster.run(script)
+    edited(cluster, {"prepare": STAGE, "refit": {"command": "other"}}, ["refit"])
+    cluster.run(script)
+    assert found == [False, False]
+
+
+def with_a_gated_stage_added(tmp_path, metric, first="fit", added="confirm"):
+    """The first stage gives x as the loss. The added one gives x + 10 as `metric`."""
+    cluster = FakeCluster(tmp_path, {first: STAGE}, trials=3)
+
+    def script(task):
+        x = cluster.params(task)["x"]
+        return gives(**{metric: x + 10}) if task.stage == added else gives(loss=x)
+
+    cluster.run(script)
+    edited(cluster, {first: STAGE, added: GATED})
+    cluster.run(script)
+    return cluster, script
+
+
+def test_trials_that_were_held_back_are_not_ranked_against_a_new_objective(tmp_path):
+    cluster, script = with_a_gated_stage_added(tmp_path, "loss")
+    for view in (
+        cluster.sweep.fresh_view(),
+        View.read(cluster.sweep.config, cluster.raw, cluster.tree),
+    ):
+        assert [outcome.status for outcome in view.outcomes] == ["done", "pruned", "pruned"]
+        assert view.ranking.best.losses == (10,)
+    cluster.send("retry", [1])
+    cluster.restart()
+    assert cluster.run(script) == ["done", "done", "pruned"]
+    assert cluster.sweep.outcomes[1].losses == (11,)
+
+
+def test_once_they_are_redone_the_gate_prunes_them_as_in_a_fresh_sweep(tmp_path):
+    cluster, script = with_a_gated_stage_added(tmp_path, "size")
+    assert cluster.statuses() == ["done"] * 3
+    cluster.restart(["fit"])
+    assert cluster.run(script) == ["done", "pruned", "pruned"]
+
+
+def test_taking_the_gate_away_tells_of_those_that_it_held_back(tmp_path):
+    cluster, script = with_a_gated_stage_added(tmp_path, "size")
+    stages = {"fit": STAGE, "confirm": STAGE}
+    assert "held 2 finished trial(s) back from confirm" in edited(cluster, stages)
+    cluster.restart(["confirm"])
+    cluster.run(script)
+    assert [outcome.metrics["size"] for outcome in cluster.sweep.outcomes.values()] == [10, 11, 12]
+
+
+def test_a_training_that_was_held_back_is_not_taken_for_deleted(tmp_path):
+    cluster, _ = with_a_gated_stage_added(tmp_path, "size", "pretrain", "train")
+    cluster.restart()
+    assert not cluster.engine.work.waiting
