@@ -199,3 +199,17 @@ def test_a_retry_that_reopens_another_settings_trial_reopens_its_repeats_too(tmp
     cluster.send("retry", [0])
     cluster.restart()
     assert cluster.run() == ["done"] * 4
+
+
+def test_a_new_driver_does_not_ask_the_gate_again_of_a_stage_that_is_running(tmp_path):
+    gate = {"only_if": {"metric": "loss", "best_fraction": 0.25, "min_trials": 1}}
+    space = {"a": {"choice": [4, 3, 2, 1]}, "b": 1, "x": 0}
+    cluster = chain(tmp_path, 4, 4, space, fit=gate)
+    cluster.tick()
+    for task in cluster.scheduler.tasks("queued"):
+        task.start()
+        task.finish(TaskEnd("done").measuring(metrics={"loss": cluster.params(task)["a"]}))
+        cluster.tick(5)
+    assert jobs(cluster)["fit"] == 4
+    cluster.restart()
+    assert cluster.run() == ["done"] * 4

@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 from support.fake_cluster import FakeCluster
 
+from snaketune.config.load import from_mapping
+from snaketune.errors import SnaketuneError
 from snaketune.model.ends import TaskEnd
+from snaketune.sweeps.importing import import_trials
 from snaketune.sweeps.view import View
 
 STAGE = {"command": "true"}
@@ -110,3 +113,39 @@ def test_a_training_that_was_held_back_is_not_taken_for_deleted(tmp_path):
     cluster, _ = with_a_gated_stage_added(tmp_path, "size", "pretrain", "train")
     cluster.restart()
     assert not cluster.engine.work.waiting
+
+
+def test_a_stage_that_built_on_one_which_now_follows_it_is_told_of(tmp_path):
+    (cluster := FakeCluster(tmp_path, dict.fromkeys("abc", STAGE))).run()
+    said = edited(cluster, dict.fromkeys("acb", STAGE), ["b"])
+    assert "4 trial(s) ran b before c" in said and "'--forcerun c'" in said
+
+
+def imported_into(tmp_path, stages):
+    old = FakeCluster(tmp_path / "old", {"prepare": STAGE, "fit": STAGE}, trials=1)
+    old.run()
+    new = FakeCluster(tmp_path / "new", stages, trials=1)
+    import_trials(Path(old.tree.path), from_mapping(new.raw), print)
+    new.restart()
+    return new
+
+
+def test_an_import_does_not_credit_a_stage_that_never_ran(tmp_path):
+    cluster = imported_into(tmp_path, dict.fromkeys(["prepare", "fit", "confirm"], STAGE))
+    assert cluster.run() == ["done"] and stages_run(cluster) == ["confirm"]
+    cluster = imported_into(tmp_path / "b", dict.fromkeys(["prepare", "augment", "fit"], STAGE))
+    assert "1 trial(s) began before augment was added" in " ".join(cluster.said)
+
+
+def test_an_import_keeps_the_word_of_another_command(tmp_path):
+    cluster = imported_into(tmp_path, {"prepare": {"command": "edited"}, "fit": STAGE})
+    assert "1 trial(s) ran another command in prepare" in " ".join(cluster.said)
+
+
+def test_an_import_does_not_hide_an_edit_from_the_next_run(tmp_path):
+    (cluster := FakeCluster(tmp_path, {"fit": STAGE, "score": STAGE})).run()
+    cluster.raw["stages"] = {"fit": STAGE, "rate": STAGE}
+    (table := tmp_path / "more.csv").write_text("x,loss\n50,1\n")
+    import_trials(table, from_mapping(cluster.raw), print)
+    with pytest.raises(SnaketuneError, match="ran score, which is gone"):
+        cluster.restart()

@@ -150,3 +150,13 @@ def test_patience_does_not_work_the_front_out_again_for_each_draw(monkeypatch):
     tuning.run(lambda p: [(1, p["x"])], lambda p: {"size": -min(p["x"], 199)})
     assert len(tuning.tuner.ranking.pareto_front()) == 200 and len(tuning.tuner.outcomes) == 205
     assert len(calls) == 1
+
+
+def test_taking_repeats_out_crowns_no_lucky_seed():
+    losses = {0: [1, 1, 1], 1: [0.5, 5, 5]}
+    tuning = Tuning([0, 1], {"repeats": 3})
+    tuning.run(lambda params: [(1, losses[params["x"]][params["seed"]])])
+    del tuning.raw["search"]["repeats"]
+    tuning.restart(tuning.tuner.outcomes.values())
+    best = tuning.tuner.ranking.best.summary()
+    assert (best["params"], best["trials"]) == ({"x": 0}, [0, 1, 2])

@@ -128,11 +128,20 @@ class LiveTrial:
         position = self._stored.state.position
         if context.inside_job or position.has_begun or self._admitted_to == position.stage:
             return None
-        outcome = self._sweep.outcomes[self.number]
-        verdict = position.skipped or self._sweep.tuner.before_stage(outcome)
+        verdict = position.skipped
+        if not verdict and not self._was_let_through():
+            verdict = self._sweep.tuner.before_stage(self._sweep.outcomes[self.number])
         if not verdict:
             self._admitted_to = position.stage
         return verdict
+
+    def _was_let_through(self) -> bool:
+        """Return whether the shared run that it waits for is running, or has run for this trial."""
+        run = self._sweep.shared.awaited_by(self._stored)
+        if not run or not run.state.attempts[run.stage]:
+            return False
+        is_first_time = not self._stored.state.attempts[run.stage]
+        return bool(run.state.live) or (is_first_time and run.draw.number == self.number)
 
     def _close(self, why: Verdict, context: Context) -> None:
         self._stored.close(self._stored.state.position.stage, why, context.clock.now())

@@ -91,7 +91,7 @@ class Work:
         if not trial.is_over:
             return
         outcome = self._sweep.outcomes[trial.number]
-        if trial.halted and not outcome.is_open:
+        if outcome.status == "pruned":
             keys = self._sweep.config.stages.keys_of(outcome.draw.params)
             self.runs.halt_shared(UNNEEDED, keys.items())
         del self.in_flight[trial.number]

@@ -46,7 +46,7 @@ class Changes:
         self._reruns: Counter[str] = Counter()
         self._unknown_files: Counter[str] = Counter()
         self._built_on_gone: defaultdict[str, dict[int, str]] = defaultdict(dict)
-        """By a stage that the config has lost, each trial's first stage that built on it."""
+        """By a stage that was removed or moved back, each trial's first stage that built on it."""
         self._redone: dict[int, str] = {}
         self._extended: list[int] = []
         """The trials that had finished, and have stages to run that were added since."""
@@ -67,13 +67,15 @@ class Changes:
                 self._reruns[start.stage] += 1
             if self._last and position.done.keys() >= self._last.stages.by_name.keys():
                 self._extended.append(trial.draw.number)
+        earlier: set[str] = set()
         for stage, end in position.done.items():
             if start and start.redo and start.stage == stage:
                 break
             if not end.attempt:
                 self._passed_over[stage] += 1
-            for gone in (end.upstream or {}).keys() - position.done.keys():
+            for gone in (end.upstream or {}).keys() - earlier:
                 self._built_on_gone[gone].setdefault(trial.draw.number, stage)
+            earlier.add(stage)
         if start and start.redo:
             self._redone[trial.draw.number] = start.stage
             if _has_no_record_of_its_files(trial, start.stage, self._config):
@@ -129,9 +131,10 @@ class Changes:
                 f"To run it, and the later stages again, use '--forcerun {stage}'."
             )
         for gone, firsts in self._built_on_gone.items():
+            stage = next(iter(firsts.values()))
             say(
-                f"Warning: {len(firsts)} trial(s) ran {gone}, which the config no longer has, and "
-                f"stay in the table. To redo them, use '--forcerun {next(iter(firsts.values()))}'. "
+                f"Warning: {len(firsts)} trial(s) ran {gone} before {stage}, as the config no "
+                f"longer does, and stay in the table. To redo them, use '--forcerun {stage}'. "
                 "To start afresh, run 'snaketune archive'."
             )
         first = next(iter(self._config.stages.by_name))
@@ -173,8 +176,8 @@ class Changes:
         for stage, count in held_back.items():
             if f"stages.{stage}.only_if" in edited:
                 say(
-                    f"Warning: an earlier only_if held {count} finished trial(s) back from {stage}. "
-                    f"'--forcerun {stage}' judges them again."
+                    f"Warning: an earlier only_if held {count} finished trial(s) back from "
+                    f"{stage}. '--forcerun {stage}' judges them again."
                 )
         if edited and stopped:
             numbers = " ".join(map(str, stopped[:20])) + (" ..." if stopped[20:] else "")

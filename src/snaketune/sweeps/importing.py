@@ -13,7 +13,7 @@ from snaketune.config.load import Loaded
 from snaketune.decoding import parse_json
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
-from snaketune.model.ends import End, Ending, Measured, TaskEnd, Times, Verdict, Where
+from snaketune.model.ends import End, Ending, Measured, Ran, TaskEnd, Times, Verdict, Where
 from snaketune.model.records import Draw
 from snaketune.model.stage_files import flag_of
 from snaketune.model.written import Wrote
@@ -74,7 +74,9 @@ def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> l
         changes = Changes(loaded, tree, bool(sweep.scan.draws))
         changes.refuse_another_sweep()
         adopted = list(_from_table(table, sweep) if table else _from_folders(files, sweep))
-        tree.save_config(changes.to_save())
+        # Otherwise the next run must still see what has been edited since the last.
+        if not sweep.scan.draws or not tree.saved():
+            tree.save_config(changes.to_save())
         if misfits := [t for t in adopted if not config.fits(t.draw.params)]:
             say(f"{len(misfits)} setting(s) lie outside the space, and will not inform the search.")
         return adopted
@@ -192,31 +194,35 @@ def _adopt(source: Path, old: StageRecords, sweep: _Sweep) -> StageRecords:
 
 
 def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config) -> Position:
-    folder, stages = trial.folder, list(config.stages.by_name)
+    """Record the stages that the files or the `old` records show to have ended."""
+    folder = trial.folder
+    stages = _stages_to_look_at(old, list(config.stages.by_name))
     # A results file proves nothing where the old sweep's records say that it did not finish.
     unfinished = old.position if old.every_attempt and old.position.state != "done" else None
-    has_results = folder.results_file() and not unfinished
-    proven = stages[: stages.index(config.stages.results_stage) + 1] if has_results else []
-    by_stage = written.by_standing_stage(old)
-    while (position := trial.state.position).state == "open":
-        stage, end = position.stage, None
+    single_tasks = [stage for stage in stages if stage not in config.stages.fan_outs]
+    proven = []
+    if single_tasks and folder.results_file() and not unfinished:
+        proven = stages[: stages.index(single_tasks[-1]) + 1]
+    made = written.by_standing_stage(old)
+    for stage in stages:
         before = old.position.done.get(stage) if old.every_attempt else None
+        end = None
         if stage in proven:
             folder.raise_flag(stage)  # its absence would mean a redo
-        if not unfinished or (before and stage != stages[-1]):
+        if not unfinished or (before and config.stages.after(stage)):
             end = end_from_files(folder, stage, config, stage in proven or bool(before))
         if end and before and stage != config.stages.results_stage:
             flows = before.measured.flows or end.measured.flows
-            metrics, unusable = before.measured.metrics, before.measured.unusable
-            end = end.measuring(metrics=metrics, unusable=unusable, flows=flows)
+            measured = before.measured
+            end = end.measuring(metrics=measured.metrics, unusable=measured.unusable, flows=flows)
         if not end and unfinished and unfinished.state != "open":
             end = TaskEnd(*unfinished.ends[-1].verdict)
         if not end:
             break
-        times = Times(ended=time.time())
-        wrote = _all_made(by_stage[stage]) if by_stage.get(stage) else None
-        whole = End(*end.verdict, times=times, where=Where(hostname()), measured=end.measured)
-        trial.copy_end(stage, whole._replace(wrote=wrote))
+        trial.copy_end(stage, _imported(end, before, made.get(stage)))
+        if end.outcome != "done":
+            break
+    position = trial.state.position
     if unfinished and position.state == "open":
         is_kept = any(end.measured.metrics is not None for end in unfinished.done.values())
         stale = [] if is_kept else results_among(records.listing(folder.path))
@@ -224,6 +230,23 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
     return position
 
 
-def _all_made(attempts: list[Wrote]) -> Wrote:
-    """Return what a stage's attempts made, so that a redo can still move it aside."""
-    return Wrote(sorted({path for attempt in attempts for path in attempt.made}))
+def _stages_to_look_at(old: StageRecords, stages: list[str]) -> list[str]:
+    """Return today's stages, less those that a finished trial's records show it never ran."""
+    ran = {attempt.stage for attempt in old.every_attempt}
+    is_same_pipeline = bool(ran) and ran <= set(stages)
+    if is_same_pipeline and old.position.state == "done":
+        return [stage for stage in stages if stage in ran]
+    return stages
+
+
+def _imported(end: TaskEnd, before: End | None, attempts: list[Wrote] | None) -> End:
+    """Return an end with no job, which still says what ran, and what a redo has to move aside."""
+    made = sorted({path for attempt in attempts or () for path in attempt.made})
+    return End(
+        *end.verdict,
+        times=Times(ended=time.time()),
+        where=Where(hostname()),
+        measured=end.measured,
+        ran=before.ran if before else Ran(),
+        wrote=Wrote(made) if attempts else None,
+    )

@@ -64,7 +64,7 @@ def _tell_of_repeats(sweep: Sweep, new: int, say: Callable[[str], None]) -> None
             "and are not ranked until they have all. The best get theirs first. Set "
             f"search.trials to {len(sweep.outcomes) + missing} for all of them."
         )
-    if more := sum(s.in_space and len(s.trials) > s.repeats for s in ranking.settings):
+    if more := sum(s.in_space and len(s.trials) > repeats for s in ranking.settings):
         say(f"Warning: {more} setting(s) have more than {repeats} seeds. All count in the mean.")
 
 

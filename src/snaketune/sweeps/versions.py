@@ -24,7 +24,7 @@ class Versions:
                 return
             if end.stands_for.shared:
                 yield stage, [end.ran, *self._of_shared_run(stage, end.stands_for.shared)]
-            elif end.times.submitted:
+            elif end.times.submitted or end.ran.command:
                 yield stage, _versions(trial, stage)
         if start and not start.redo:
             key = self._shared.key_awaited_by(trial)

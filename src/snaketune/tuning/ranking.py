@@ -34,6 +34,9 @@ class Setting:
         others = (trial for trial in self.trials if trial.number != outcome.number)
         trials = tuple(sorted([*others, outcome], key=lambda trial: trial.number))
         self.trials = trials
+        if len(trials) > self.repeats:  # `repeats` has been lowered
+            self.repeats = len(trials)
+            self.params = _without_seed(self.params)
         done = self.succeeded
         self.losses = ()
         self.violations = ()
@@ -135,6 +138,7 @@ class Ranking:
     def __init__(self, config: Config) -> None:
         self._repeats = config.search.repeats
         self._fits = config.fits
+        self._seed_is_a_parameter = self._repeats == 1 and "seed" in config.search_space.names
         self._settings: dict[object, Setting] = {}
         self._front: dict[Losses, list[Setting]] | None = None
         """The Pareto front, with equals together. None until it is asked for."""
@@ -151,18 +155,21 @@ class Ranking:
 
     def setting_of(self, outcome: Outcome) -> Setting:
         params = outcome.draw.params
-        key: object = outcome.number
-        is_repeat = self._repeats > 1 and "seed" in params
-        if is_repeat:
-            params = {name: value for name, value in params.items() if name != "seed"}
-            key = identity(params)
+        # Runs with seeds stay one setting when `repeats` is taken out, or a lucky one would win.
+        has_seed = "seed" in params and not self._seed_is_a_parameter
+        key = identity(_without_seed(params)) if has_seed else outcome.number
         if key not in self._settings:
-            if is_repeat or self._repeats == 1:
-                self._settings[key] = Setting(params, self._repeats, self._fits(params))
-            else:
-                self._settings[key] = Setting(params, 1, in_space=False, is_seedless=True)
-                self.seedless.append(self._settings[key])
+            self._settings[key] = self._new_setting(params, has_seed)
         return self._settings[key]
+
+    def _new_setting(self, params: Params, has_seed: bool) -> Setting:
+        if self._repeats == 1:
+            return Setting(params, 1, self._fits(params))
+        if has_seed:
+            return Setting(_without_seed(params), self._repeats, self._fits(params))
+        setting = Setting(params, 1, in_space=False, is_seedless=True)
+        self.seedless.append(setting)
+        return setting
 
     def update(self, outcome: Outcome) -> Setting:
         setting = self.setting_of(outcome)
@@ -233,6 +240,10 @@ class Ranking:
                 if rank == 0:
                     self._front.setdefault(setting.losses, []).append(setting)
         return self._front
+
+
+def _without_seed(params: Params) -> Params:
+    return {name: value for name, value in params.items() if name != "seed"}
 
 
 def _deviation(values: list[float]) -> float:
