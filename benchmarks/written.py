@@ -11,7 +11,8 @@ from snaketune.store import links
 from snaketune.store.folder import KEPT
 from snaketune.store.written import take_stock, written_since
 
-_FOLDERS, _FILES_IN_EACH = 1000, 1000
+_FOLDERS = 1000
+_FILES_IN_EACH = 1000
 
 
 def record(folder: Path, stock: Stock | None = None) -> float:
@@ -23,15 +24,18 @@ def record(folder: Path, stock: Stock | None = None) -> float:
 
 def written() -> list[Figure]:
     with scratch() as tune:
-        run, trial = tune / "shared/prepare/key", tune / "trials/hash"
+        run = tune / "shared/prepare/key"
+        trial = tune / "trials/hash"
         for folder in (run, trial):
             folder.mkdir(parents=True)
         empty = take_stock(str(run), KEPT)
         for part in range(_FOLDERS):
-            (folder := run / f"data/{part}").mkdir(parents=True)
+            folder = run / f"data/{part}"
+            folder.mkdir(parents=True)
             for number in range(_FILES_IN_EACH):
                 os.mknod(f"{folder}/{number}")
-        made, among = record(run, empty), record(run)
+        made = record(run, empty)
+        among = record(run)
         links.mirror(str(run), str(trial), ())
         beside = record(trial)
         links.unseal_folders(str(run))

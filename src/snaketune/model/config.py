@@ -101,7 +101,7 @@ class Config(Section):
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
-        """For each stage, a digest of all in the config that decides what its numbers mean."""
+        """Each stage's digest of all in the config that decides what its numbers mean."""
         found = {}
         for name, stage in self.stages.by_name.items():
             takes_best = getattr(stage.sources.get("results"), "take", "") == "best"

@@ -21,12 +21,12 @@ class Estimate(NamedTuple):
     uncertainty: float = 0.0
 
 
-def sample(ranked: list[T]) -> list[T]:
+def sample_peers(ranked: list[T]) -> list[T]:
     """Return the best of a ranked list, and an even sample of the rest."""
     return ranked[:_PEERS] + ranked[_PEERS :: max(len(ranked) // _PEERS - 1, 1)]
 
 
-def estimates(
+def by_rank(
     finished: Sequence[tuple[float, LossCurve]], stopped: Sequence[LossCurve]
 ) -> list[float | None]:
     """Return a loss for each stopped curve, or None. `finished` pairs losses with curves.
@@ -34,7 +34,7 @@ def estimates(
     A curve that was third best at its last step gets the third best loss. Matching by order needs
     no common unit, and never ranks a worse curve above a better one.
     """
-    peers = sample(sorted((pair for pair in finished if pair[1]), key=lambda pair: pair[0]))
+    peers = sample_peers(sorted((pair for pair in finished if pair[1]), key=lambda pair: pair[0]))
 
     @cache
     def scale(step: float) -> tuple[list[float], list[float]]:
@@ -50,10 +50,10 @@ def estimates(
     return [estimate(curve) if curve else None for curve in stopped]
 
 
-def calibrated(
+def by_calibration(
     finished: Sequence[tuple[float, LossCurve]], stopped: Sequence[LossCurve]
 ) -> list[Estimate]:
-    """Like `estimates`, but go by how well such curves foretold the final loss.
+    """Like `by_rank`, but go by how well such curves foretold the final loss.
 
     Each estimate comes with its uncertainty.
     """
@@ -74,7 +74,7 @@ def calibrated(
     return list(map(estimate, stopped))
 
 
-def beaten(losses: Sequence[float], margins: Sequence[float | None]) -> list[float | None]:
+def by_race_margin(losses: Sequence[float], margins: Sequence[float | None]) -> list[float | None]:
     """Return a loss for each trial that lost a race by one of these margins, or None.
 
     `losses` are those of finished trials. A margin is not in the objective's unit, so it is scaled

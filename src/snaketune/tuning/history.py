@@ -11,7 +11,13 @@ from snaketune.model.searching import gate_direction
 from snaketune.policy.outcomes import Outcome
 from snaketune.search.curves import LossCurve, best_so_far
 from snaketune.search.pareto import pareto_ranks
-from snaketune.search.pruned_losses import Estimate, beaten, calibrated, estimates, sample
+from snaketune.search.pruned_losses import (
+    Estimate,
+    by_calibration,
+    by_race_margin,
+    by_rank,
+    sample_peers,
+)
 from snaketune.search.samplers.base import Observation
 from snaketune.tuning.ranking import Setting
 
@@ -91,7 +97,7 @@ class History:
         if not unfinished or len(self._config.objective) > 1:
             return observations
         done = [trial for entry in entries for trial in entry.trials if trial.status == "done"]
-        peers = sample(sorted(done, key=lambda outcome: outcome.losses))
+        peers = sample_peers(sorted(done, key=lambda outcome: outcome.losses))
         by_stopping_point = defaultdict(list)
         for trial in unfinished:
             if trial.is_open or trial.status == "pruned":
@@ -117,15 +123,18 @@ class History:
         """Estimate the losses of trials that stand at one stage, from finished `peers`."""
         margins = [trial.margin for trial in trials]
         if any(margins):
-            return [Estimate(loss) for loss in beaten([peer.losses[0] for peer in peers], margins)]
+            return [
+                Estimate(loss)
+                for loss in by_race_margin([peer.losses[0] for peer in peers], margins)
+            ]
         curves = [self._curve(trial, stage, is_gated) for trial in trials]
         finished = []
         if any(curves):  # or the peers' curves need not be read
             finished = [(peer.losses[0], self._curve(peer, stage, is_gated)) for peer in peers]
         rule = self._config.search.prune
         if not is_gated and rule and rule.algorithm == "auto":
-            return calibrated(finished, curves)
-        return [Estimate(loss) for loss in estimates(finished, curves)]
+            return by_calibration(finished, curves)
+        return [Estimate(loss) for loss in by_rank(finished, curves)]
 
     def _curve(self, outcome: Outcome, stage: str, is_gated: bool) -> LossCurve:
         """Return the curve of a training, or the one point that a gate saw."""
