@@ -38,7 +38,7 @@ def test_gpus_asked_for_by_count_stay_on_one_node():
 def test_a_machine_to_avoid_is_added_to_the_users_requirements():
     needs = Resources(site={"requirements": "Memory > 1"}, avoid=["elsewhere"])
     assert HTCondorBackend().can_avoid(needs) and "elsewhere" in description(needs)[-1]
-    assert "Memory < 1" in HTCondorBackend().doubt(
+    assert "Memory < 1" in HTCondorBackend().why_pending(
         needs._replace(site={"requirements": "Memory < 1"})
     )
 

@@ -36,10 +36,10 @@ def test_the_last_trials_on_a_bad_node_run_again_after_a_late_answer(tmp_path, m
 def test_a_late_warning_of_a_long_wait_is_given_once(tmp_path, monkeypatch):
     cluster = FakeCluster(tmp_path, trials=1)
 
-    def doubt(needs):
+    def why_pending(needs):
         return "no slot matches" if cluster.clock.elapsed() > 50 else None
 
-    monkeypatch.setattr(cluster.engine.context.tracker, "doubt", doubt)
+    monkeypatch.setattr(cluster.engine.context.tracker, "why_pending", why_pending)
     for _ in range(20):
         cluster.tick(5)
     assert cluster.said.count("Warning: the jobs of train will wait, since no slot matches.") == 1

@@ -5,7 +5,7 @@ import yaml
 
 from snaketune.config.load import validate
 from snaketune.model.records import Draw
-from snaketune.prepare.scripts import Places, params_text
+from snaketune.prepare.scripts import ScriptFolders, params_text
 
 BASE = {"size": 1, "epochs": 1, "seed": 1, "opt": {"name": "x", "beta": 1, "eps": 1}, "path": "p"}
 SPACE = {
@@ -37,5 +37,7 @@ def test_a_shared_stage_gets_no_default_for_a_parameter_it_does_not_list(tmp_pat
     }
     config = validate(raw, {})
     params = PARAMS if uses is None else config.stages.params_of("prepare", PARAMS)
-    text = params_text(config, "prepare", Draw(0, "", params, ""), 1, Places("", str(tmp_path)))
+    text = params_text(
+        config, "prepare", Draw(0, "", params, ""), 1, ScriptFolders("", str(tmp_path))
+    )
     assert yaml.safe_load(text) == {**expected, "path": "p"}

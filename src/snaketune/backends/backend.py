@@ -114,7 +114,7 @@ class Backend(ABC):
     def check(self, resources: Resources) -> None:
         """Raise Rejected if a job with these needs could never run. Submits nothing."""
 
-    def doubt(self, resources: Resources) -> str:
+    def why_pending(self, resources: Resources) -> str:
         """Why a job with these needs would wait although there is no queue, if it would."""
         return ""
 

@@ -152,7 +152,7 @@ class HTCondorBackend(Backend):
                 "Ask for less.".format(*needs)
             )
 
-    def doubt(self, resources: Resources) -> str:
+    def why_pending(self, resources: Resources) -> str:
         text = "\n".join([*description(resources), "queue\n"])
         with tempfile.NamedTemporaryFile() as ad:
             _submit(["-dry-run", ad.name, "-"], text, Path.cwd())
@@ -164,7 +164,7 @@ class HTCondorBackend(Backend):
 
     def can_avoid(self, resources: Resources) -> bool:
         machines = _run("condor_status", "-af", "Machine").stdout.split()
-        return bool(set(machines) - set(resources.avoid)) and not self.doubt(resources)
+        return bool(set(machines) - set(resources.avoid)) and not self.why_pending(resources)
 
     def for_driver(self, resources: Resources, after: str) -> Resources:
         rerun = f"on_exit_remove = ExitBySignal =!= true && ExitCode =!= {EXIT_RERUN}"

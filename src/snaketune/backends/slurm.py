@@ -117,7 +117,7 @@ class SlurmBackend(Backend):
         if chosen := re.search(r"in partition (\S+)", result.stderr):
             _check_time(resources, chosen.group(1))
 
-    def doubt(self, resources: Resources) -> str:
+    def why_pending(self, resources: Resources) -> str:
         return _out_of_service(resources) if _NO_NODE.search(_test(resources).stderr) else ""
 
     def can_avoid(self, resources: Resources) -> bool:

@@ -162,9 +162,9 @@ class Tracker:
 
     # Questions. An answer of None means that the scheduler has yet to give one: ask again.
 
-    def doubt(self, needs: Resources) -> str | None:
+    def why_pending(self, needs: Resources) -> str | None:
         """Return why a job with these needs would wait although there is no queue, or ""."""
-        answer: str | None = self._remembered("doubt", needs, fallback="")
+        answer: str | None = self._remembered("why_pending", needs, fallback="")
         return answer
 
     def can_avoid(self, needs: Resources) -> bool | None:

@@ -162,7 +162,7 @@ def schedulers(resources: Mapping[str, Resources]) -> Iterator[Finding]:
             silent = f"{needs.backend} does not answer, so try again later: {error}"
             yield Finding("error", stage, silent)
         else:
-            if doubt := backends[needs.backend].doubt(needs):
+            if doubt := backends[needs.backend].why_pending(needs):
                 yield Finding("warning", stage, f"its jobs would wait, since {doubt}")
             elif needs.capabilities.is_cluster:
                 yield Finding("ok", stage, f"{needs.backend} would take its jobs")

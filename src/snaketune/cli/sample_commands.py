@@ -15,7 +15,7 @@ from snaketune.model.records import Draw
 from snaketune.model.stages import Metric
 from snaketune.params import Params, params_hash
 from snaketune.policy.reasons import telling_line
-from snaketune.prepare.scripts import Places, command_values, stage_script
+from snaketune.prepare.scripts import ScriptFolders, command_values, stage_script
 from snaketune.shell_syntax import scan
 
 _SETUP_SECONDS = 120
@@ -30,7 +30,7 @@ class Shell(NamedTuple):
     fault: str = ""
 
 
-def sample_draw(config: Config, stage: str, params: Params) -> tuple[Draw, Places]:
+def sample_draw(config: Config, stage: str, params: Params) -> tuple[Draw, ScriptFolders]:
     params = {**params, "seed": 0} if config.search.repeats > 1 else params
     name = params_hash(params)
     folder = f"trials/{name}"
@@ -38,7 +38,7 @@ def sample_draw(config: Config, stage: str, params: Params) -> tuple[Draw, Place
         name = config.stages.keys_of(params)[stage]
         params, folder = config.stages.params_of(stage, params), f"shared/{stage}/{name}"
     trial = os.path.abspath(os.path.join(config.tune_dir, folder))
-    return Draw(0, name, params, "check"), Places(trial, os.getcwd())
+    return Draw(0, name, params, "check"), ScriptFolders(trial, os.getcwd())
 
 
 def command_line(config: Config, stage: str, params: Params) -> str:
@@ -75,7 +75,7 @@ def after_setup(config: Config, stage: str, params: Params) -> Shell:
     probe = config.model_copy(update={"stages": config.stages.model_copy(update={"root": stages})})
     with tempfile.TemporaryDirectory(prefix="snaketune-", ignore_cleanup_errors=True) as scratch:
         draw = sample_draw(config, stage, params)[0]
-        script = stage_script(probe, stage, draw, 1, Places(scratch, os.getcwd()))
+        script = stage_script(probe, stage, draw, 1, ScriptFolders(scratch, os.getcwd()))
         env = {"TRIAL_DIR": scratch, "SNAKETUNE_PROJECT": os.getcwd()}
         env |= {"SNAKETUNE_PYTHON": sys.executable, "_ST_REPORT": f"{scratch}/.report"}
         cwd = scratch if spec.cwd == "trial" else os.getcwd()

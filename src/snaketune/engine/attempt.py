@@ -285,7 +285,7 @@ class LiveAttempt:
         reason = next((f"{one.state}: {one.reason}" for one in pending if one.reason), "")
         is_unexplained = reason in ("", "queued: no match found")
         if never_started and is_unexplained and waited > _ASK_WHY_PENDING_AFTER:
-            if doubt := self._tracker.doubt(self.job.resources):
+            if doubt := self._tracker.why_pending(self.job.resources):
                 reason = f"queued: {doubt}"
 
         limit = self.job.resources.queue_timeout

@@ -113,7 +113,7 @@ class Context:
     def warn_of_long_waits(self) -> bool:
         """Return False, and say nothing, while a scheduler has yet to answer."""
         stages = {} if self.delegate else self.resources
-        doubts = {stage: self.tracker.doubt(needs) for stage, needs in stages.items()}
+        doubts = {stage: self.tracker.why_pending(needs) for stage, needs in stages.items()}
         if None in doubts.values():
             return False
         for stage, doubt in doubts.items():

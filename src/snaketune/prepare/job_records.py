@@ -30,7 +30,7 @@ from snaketune.prepare.fan_out import (
     plan_shards,
     record_what_runs,
 )
-from snaketune.prepare.scripts import Places, own_params_file, params_text, stage_script
+from snaketune.prepare.scripts import ScriptFolders, own_params_file, params_text, stage_script
 from snaketune.stderr import say
 from snaketune.store import links, records, source_files
 from snaketune.store.copies import path_digest_of
@@ -90,7 +90,7 @@ def open_attempt(
     this = next_try(position.ends, spec.retries, setting.resources)
     needs, environment = this.needs, setting.environment
     gpus = needs.gpus if needs.capabilities.splits_gpus else math.ceil(needs.gpus)
-    places = Places(folder.path, os.path.abspath(setting.workdir))
+    places = ScriptFolders(folder.path, os.path.abspath(setting.workdir))
     project = os.path.relpath(setting.workdir, folder.real_path)
     if name := own_params_file(config, stage):
         text = params_text(config, stage, trial.draw, this.number, places)

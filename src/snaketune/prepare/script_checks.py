@@ -8,7 +8,7 @@ from snaketune.model.config import Config
 from snaketune.model.records import Draw
 from snaketune.model.source_kinds import UNSHARE
 from snaketune.prepare.alone import is_elsewhere
-from snaketune.prepare.scripts import Places, params_text
+from snaketune.prepare.scripts import ScriptFolders, params_text
 from snaketune.readers.events import INSTALL
 from snaketune.store.curves import reader_of
 from snaketune.store.folder import TrialFolder
@@ -25,7 +25,7 @@ def refuse_unworkable(config: Config, parallel: int, project: str = ".") -> None
                 problem = f"the trials in flight would all write to {source.path}"
                 raise SnaketuneError(f"{where}: {problem}. {UNSHARE}")
         if config.params_base:
-            places = Places("", str(Path(project).absolute()))
+            places = ScriptFolders("", str(Path(project).absolute()))
             params_text(config, name, Draw(0, "", {}, ""), 1, places)
 
 

@@ -53,7 +53,7 @@ echo $? >&8
 done"""
 
 
-class Places(NamedTuple):
+class ScriptFolders(NamedTuple):
     """Absolute paths. With a snapshot, `project` is the copy."""
 
     trial: str
@@ -65,7 +65,7 @@ def stage_script(
     stage: str,
     draw: Draw,
     attempt: int,
-    places: Places,
+    places: ScriptFolders,
     environment: Environment | None = None,
 ) -> str:
     spec = config.stages.by_name[stage]
@@ -109,7 +109,7 @@ def stage_script(
 
 
 def command_values(
-    config: Config, stage: str, draw: Draw, attempt: int, places: Places
+    config: Config, stage: str, draw: Draw, attempt: int, places: ScriptFolders
 ) -> dict[str, Any]:
     """Of the placeholders that are known before the job starts. Two are lists of words."""
     params = _passed(config, stage, draw, attempt, places)
@@ -137,7 +137,7 @@ def own_params_file(config: Config, stage: str) -> str | None:
     return f"{stage}.params.{config.params_format}" if spec.extra_params else None
 
 
-def params_text(config: Config, stage: str, draw: Draw, attempt: int, places: Places) -> str:
+def params_text(config: Config, stage: str, draw: Draw, attempt: int, places: ScriptFolders) -> str:
     params = _passed(config, stage, draw, attempt, places)
     if config.params_base:
         base = Path(places.project, config.params_base)
@@ -150,7 +150,7 @@ def params_text(config: Config, stage: str, draw: Draw, attempt: int, places: Pl
     return json.dumps(params, indent=2) + "\n"
 
 
-def _passed(config: Config, stage: str, draw: Draw, attempt: int, places: Places) -> Params:
+def _passed(config: Config, stage: str, draw: Draw, attempt: int, places: ScriptFolders) -> Params:
     values = {"trial_dir": places.trial, "project_dir": places.project, "attempt": attempt}
     extra = config.stages.by_name[stage].extra_params
     return _merged(draw.params, templates.fill(extra, templates.values_of(draw) | values))
