@@ -16,7 +16,8 @@ def held(code: int, reason: str, subcode: int = 0) -> Status:
     """Code 34 is for any resource, and pools' own policies use a generic code and their words."""
     cause = _HOLD_CAUSES.get(code) or _by_policy(reason)
     if code == 34 and (subcode == _DISK or re.search(r"(?i)\bdisk\b", reason)):
-        cause, reason = "failed", f"{reason.rstrip('. ')}. Raise 'request_disk' in the profile"
+        cause = "failed"
+        reason = f"{reason.rstrip('. ')}. Raise 'request_disk' in the profile"
     return Status("held", cause, " ".join(reason.split()))
 
 
@@ -56,7 +57,8 @@ def read_events(text: str) -> dict[int, Status]:
             statuses[process] = Status("running")
             starts[process] = _moment(day, clock)
         elif code == "005" and (end := re.search(r"\((return value|signal) (\d+)\)", body)):
-            start, now = starts.get(process), _moment(day, clock)
+            start = starts.get(process)
+            now = _moment(day, clock)
             seconds = (now - start).total_seconds() if start and now else None
             sign = -1 if end.group(1) == "signal" else 1
             statuses[process] = exited(sign * int(end.group(2)), seconds)

@@ -275,7 +275,8 @@ def _queued(file: Path, cwd: Path) -> list[tuple[str, int]]:
     result = commands.run(argv, install=_INSTALL, cwd=cwd, env=env)
     if result.returncode:
         raise Rejected(f"HTCondor refused {file}: {commands.words(result)}")
-    jobs, program = [], ""
+    jobs = []
+    program = ""
     for name, value in re.findall(r"(?m)^(Cmd|ClusterId|ProcId)\s*=\s*(.*)", result.stdout):
         if name == "ProcId" and value.isdigit():
             jobs.append((program, int(value)))

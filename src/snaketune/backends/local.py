@@ -32,9 +32,11 @@ from snaketune.faults import is_passing, patiently
 from snaketune.model.resources import Resources, Status
 from snaketune.processes import Process, hostname, identify, is_alive, threads_of_this_user
 
-_POLL, _LEASE_RETRY = 0.02, 0.2
+_POLL = 0.02
+_LEASE_RETRY = 0.2
 _BEYOND_GRACE = 5.0
-_PROCESSES_A_TASK, _SPARE_PROCESSES = 8, 20
+_PROCESSES_A_TASK = 8
+_SPARE_PROCESSES = 20
 _LIMITS: dict[int | None, str] = {errno.EAGAIN: "ulimit -u", errno.EMFILE: "ulimit -n"}
 _GONE = Status("ended", "lost", "its process is gone")
 _CANCELLED = Status("ended", "cancelled", "cancelled")
@@ -73,7 +75,8 @@ class LocalBackend(Backend):
     def __init__(self, cores: int | None = None, pool: str = "", lease_gpus: bool = True) -> None:
         self._cores = cores or len(os.sched_getaffinity(0))
         self._pool = pool or new_token()
-        self._lease_gpus, self._most_tasks = lease_gpus, sys.maxsize
+        self._lease_gpus = lease_gpus
+        self._most_tasks = sys.maxsize
         self.spawn: Callable[[Job, Mapping[str, str], Sequence[int]], Child] = spawn
         self._lock = threading.RLock()
         self._order = count()

@@ -71,7 +71,8 @@ class SlurmBackend(Backend):
         found = {row.chunk: row.job_id for row in self._rows([handle])} if again else {}
         size = most = self._array_limit(handle.cluster) if job.tasks > 1 else 1
         ids = []
-        first, crowded = 0, False
+        first = 0
+        crowded = False
         while first < job.tasks:
             stop = min(first + size, job.tasks, *(c.start for c in found if c.start > first))
             chunk = next((known for known in found if known.start == first), range(first, stop))
@@ -83,9 +84,11 @@ class SlurmBackend(Backend):
                     self._refuse_if_hopeless(job.resources)
                 if crowded or len(chunk) == 1 or not _QUEUE_FULL.search(str(error)):
                     raise
-                size, crowded = 1, True
+                size = 1
+                crowded = True
             else:
-                first, size = chunk.stop, min(2 * size, most)
+                first = chunk.stop
+                size = min(2 * size, most)
         return job.handle(ids)
 
     def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
@@ -241,7 +244,8 @@ class SlurmBackend(Backend):
 
 def _check_time(resources: Resources, partition: str) -> None:
     """sbatch takes a job that is over its partition's limit, and leaves it pending for ever."""
-    site, wanted = resources.site, resources.time_limit
+    site = resources.site
+    wanted = resources.time_limit
     chosen_by_hand = re.search(r"(^|\s)(--time\b|-t)", site.get("slurm_extra", ""))
     if not wanted or chosen_by_hand or "," in site.get("slurm_partition", ""):
         return

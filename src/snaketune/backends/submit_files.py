@@ -101,8 +101,11 @@ def _is_queue(line: str) -> bool:
 
 
 def _queued(text: list[str], file: Path, folder: Path) -> Iterator[_Settings]:
-    macros, lines = built_in(str(file)), dict[str, _Line]()
-    cluster, process, executable = 0, 0, None
+    macros = built_in(str(file))
+    lines = dict[str, _Line]()
+    cluster = 0
+    process = 0
+    executable = None
     for line in _statements(text):
         if _is_queue(line.text) and (queue := _QUEUE.fullmatch(line.text)):
             names = re.findall(r"\w+", (queue["names"] or "").lower())
@@ -119,7 +122,9 @@ def _queued(text: list[str], file: Path, folder: Path) -> Iterator[_Settings]:
                     settings = _Settings(own | macros | values, lines, str(folder))
                     # Another executable starts another cluster.
                     if (named := settings.macros.get("executable")) != executable:
-                        cluster, process, executable = cluster + 1, 0, named
+                        cluster = cluster + 1
+                        process = 0
+                        executable = named
                     settings.macros.update(dict.fromkeys(["cluster", "clusterid"], str(cluster)))
                     settings.macros.update(dict.fromkeys(["process", "procid"], str(process)))
                     settings.macros["jobid"] = f"{cluster}.{process}"
@@ -139,7 +144,8 @@ def _rows(
 ) -> list[tuple[int, _Macros]]:
     if not queue["verb"]:
         return [(0, {})]
-    verb, text = queue["verb"].lower(), queue["items"].strip()
+    verb = queue["verb"].lower()
+    text = queue["items"].strip()
     first, newline, rest = text.partition("\n")
     text = expand(first, macros, str(folder)) + newline + rest
     only = re.match(r"(?i)(files|dirs|any)\s+", text) if verb == "matching" else None
@@ -219,7 +225,8 @@ def _words(settings: _Settings, names: tuple[str, ...], old_separator: str | Non
 
 
 def _transfer(settings: _Settings) -> dict[str, Any] | None:
-    get, when = settings.get, settings.get("should_transfer_files").lower()
+    get = settings.get
+    when = settings.get("should_transfer_files").lower()
     lists = {}
     for key, separator in (("input_files", ","), ("output_files", ","), ("output_remaps", ";")):
         text = get(f"transfer_{key}", f"transfer{key.replace('_', '')}").strip('"')

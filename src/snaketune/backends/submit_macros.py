@@ -73,7 +73,8 @@ def _path_parts(path: str, parts: str, submit_folder: str) -> str:
     path = path[1:-1] if len(path) > 1 and path[0] == path[-1] == '"' else path
     if "f" in parts:
         path = os.path.join(submit_folder, path.removeprefix("./"))
-    folder, name = path[: path.rfind("/") + 1], path[path.rfind("/") + 1 :]
+    folder = path[: path.rfind("/") + 1]
+    name = path[path.rfind("/") + 1 :]
     stem, dot, suffix = name.rpartition(".")
     stem, suffix = (stem, dot + suffix) if stem else (name, "")
     if "p" not in parts:

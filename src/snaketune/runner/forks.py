@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 
 from snaketune.runner import shard, single, task  # noqa: F401  (loaded once, for every fork)
 
-_MOST_BYTES, _MOST_DESCRIPTORS = 1 << 20, 200
+_MOST_BYTES = 1 << 20
+_MOST_DESCRIPTORS = 200
 
 
 def main() -> int:

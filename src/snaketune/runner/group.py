@@ -29,7 +29,8 @@ class Group:
         """`pass_fds` maps a descriptor's number in bash to one of ours."""
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become ours, and not init's
         (watched, self._lifeline), (self._heard, voice) = os.pipe(), os.pipe()
-        dup, mark = os.POSIX_SPAWN_DUP2, f"SNAKETUNE_GROUP_{os.urandom(6).hex()}"
+        dup = os.POSIX_SPAWN_DUP2
+        mark = f"SNAKETUNE_GROUP_{os.urandom(6).hex()}"
         self._guard = os.posix_spawn(
             "/bin/sh",
             ["sh", "-c", _GUARD, mark],

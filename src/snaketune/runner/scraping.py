@@ -16,7 +16,8 @@ from snaketune.store.source_files import Log
 
 
 def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
-    source, kind = job.outputs.results, source_files.kind_of(job.outputs.results)
+    source = job.outputs.results
+    kind = source_files.kind_of(job.outputs.results)
     takes_best = source.get("take") == "best"
     jobs = source_files.jobs_so_far(folder, job)
 

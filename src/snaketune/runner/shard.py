@@ -28,7 +28,8 @@ from snaketune.runner.shard_flows import REPLIES, FlowFiles, PackedFlows
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store.folder import AttemptFiles
 
-_QUICK_SECONDS, _REPORT_SECONDS = 0.005, 1.0
+_QUICK_SECONDS = 0.005
+_REPORT_SECONDS = 1.0
 
 
 def run_shard(
@@ -55,8 +56,12 @@ class _Shard:
     def __init__(
         self, files: AttemptFiles, task: int, flows: FlowFiles | PackedFlows, watch: Watch
     ) -> None:
-        self._files, self._task, self._flows, self._watch = files, task, flows, watch
-        self._place, self._succeeded = 0, flows.finished
+        self._files = files
+        self._task = task
+        self._flows = flows
+        self._watch = watch
+        self._place = 0
+        self._succeeded = flows.finished
         self._failed: dict[str, str] = {}
         self._ready = False
         self._in_order = True
@@ -78,7 +83,8 @@ class _Shard:
             self._take_replies()
             self._watch.stop_command()
             self._take_replies(stopped=True)  # quick flows finish while it is being stopped
-            result, self._in_order = stopped.end, False
+            result = stopped.end
+            self._in_order = False
             if result.outcome == "interrupted":
                 self._failed.clear()  # the signal may have been what failed them
             if result.cause in (TIMEOUT, SILENCE) and self._ready and self._has_more:
@@ -122,7 +128,9 @@ class _Shard:
             os.close(descriptor)
         self._pipe = self._replies, writer = os.pipe()
         os.set_blocking(self._replies, False)
-        self._ready, self._in_order, self._unread = False, True, b""
+        self._ready = False
+        self._in_order = True
+        self._unread = b""
         above = {
             theirs: fcntl.fcntl(ours, fcntl.F_DUPFD_CLOEXEC, 30)
             for theirs, ours in {**given, REPLIES: writer}.items()

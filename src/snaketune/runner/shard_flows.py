@@ -27,7 +27,9 @@ class ShardFlows:
 
     def __init__(self, folder: TrialFolder, job: JobRecord) -> None:
         assert job.flows
-        self._folder, self._job, self._counts = folder, job, job.flows
+        self._folder = folder
+        self._job = job
+        self._counts = job.flows
         self._own = folder.flows(job.stage)
         records.make_folder(self._own.partial)
 
@@ -49,7 +51,8 @@ class FlowFiles(ShardFlows):
 
     def __init__(self, folder: TrialFolder, job: JobRecord, scripts: Mapping[str, str]) -> None:
         super().__init__(folder, job)
-        self._scripts, self._form = scripts, self._counts.form
+        self._scripts = scripts
+        self._form = self._counts.form
         self._kept = self._own.finished if self._form == "submit_file" else self._own.results
         records.make_folder(self._kept)
         finished = set(records.listing(self._kept))  # by this job, before a requeue
@@ -62,7 +65,9 @@ class FlowFiles(ShardFlows):
 
     def open(self, place: int) -> dict[int, int]:
         """Descriptors for a worker that starts at `place`. The caller closes them."""
-        unfinished, stage, left = self._own.partial, self._job.stage, self.left[place:]
+        unfinished = self._own.partial
+        stage = self._job.stage
+        left = self.left[place:]
         for name in set(records.listing(unfinished)).intersection(left):
             self._folder.move_aside([f"{stage}/partial/{name}"], f"{stage}.{self._job.attempt}")
         return {REQUESTS: self._requests([*self._fields(n), f"{unfinished}/{n}"] for n in left)}
@@ -111,12 +116,14 @@ class PackedFlows(ShardFlows):
         super().__init__(folder, job)
         records.make_folder(self._own.results)
         self._inputs = os.path.join(folder.path, self._counts.packed or "")
-        self._size, self._path = lines["size"], f"{self._own.results}/{lines['file']}"
+        self._size = lines["size"]
+        self._path = f"{self._own.results}/{lines['file']}"
         self.in_step = self._counts.form == "command"
         self._results = self._asking = -1
         self._failed: set[int] = set()
         finished = self._take_over()
-        indexes, starts = packed.from_text(lines["indexes"]), packed.from_text(lines["starts"])
+        indexes = packed.from_text(lines["indexes"])
+        starts = packed.from_text(lines["starts"])
         is_left = bytes(not finished[index] for index in indexes)
         self.left = array("Q", compress(indexes, is_left))
         self._starts = array("Q", compress(starts, is_left))
@@ -191,7 +198,8 @@ class PackedFlows(ShardFlows):
         self.flush()
 
     def _take_over(self) -> bytearray:
-        copies, name = self._own.partial, os.path.basename(self._path)
+        copies = self._own.partial
+        name = os.path.basename(self._path)
         if self._results >= 0:
             os.close(self._results)
         take_over = partial(packed.take_over, self._path, self._counts.total, self._failed)

@@ -17,7 +17,8 @@ from snaketune.store.folder import AttemptFiles, TrialFolder, results_among
 def run_single(
     files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[str, str]
 ) -> TaskEnd:
-    folder, stage = files.folder, files.stage
+    folder = files.folder
+    stage = files.stage
     if missing := _missing_flow_results(folder, job, watch):
         return TaskEnd("failed", "missing file", f"missing file: {missing}")
     # An interrupted attempt may have got as far as the flag.
@@ -53,7 +54,8 @@ def _keep_for_a_retry(folder: TrialFolder, job: JobRecord) -> None:
 
 def _missing_flow_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> str | None:
     """Wait for the results of the fan-out before. Say what is lacking if they do not show."""
-    fan_out, expected = job.neighbours.folds, job.neighbours.flow_results
+    fan_out = job.neighbours.folds
+    expected = job.neighbours.flow_results
     if not expected:
         return None
     from snaketune.store.packed import count_results
@@ -65,7 +67,8 @@ def _missing_flow_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> 
 
 
 def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
-    stage, end = job.stage, _gather(folder, job, watch, had_flag)
+    stage = job.stage
+    end = _gather(folder, job, watch, had_flag)
     if end.outcome != "done":
         return end
     folder.raise_flag(stage)

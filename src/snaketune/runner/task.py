@@ -42,11 +42,13 @@ def main(trial_dir: str, stage: str, attempt: str) -> int:
     try:
         return _run(files, int(os.environ.get("SNAKETUNE_TASK", "0")))
     except (SnaketuneError, OSError) as error:
-        message, code = str(error), _EXIT_UNSURE if faults.is_passing(error) else EXIT_UNRECORDED
+        message = str(error)
+        code = _EXIT_UNSURE if faults.is_passing(error) else EXIT_UNRECORDED
     except Exception:  # our fault, not the trial's
         import traceback
 
-        message, code = traceback.format_exc(), EXIT_UNRECORDED
+        message = traceback.format_exc()
+        code = EXIT_UNRECORDED
     try:  # noqa: SIM105  (on a full disk, this fails too)
         os.write(2, os.fsencode(f"snaketune: {message}\n"))
     except OSError:
@@ -75,7 +77,8 @@ def _run(files: AttemptFiles, task: int) -> int:
     if files.kinds() & {"end", TaskRecord.PART.of(task)}:
         return 0
     files.remove(TaskRecord.GUESS.of(task))
-    started, began = time.time(), time.monotonic()
+    started = time.time()
+    began = time.monotonic()
     if job.tasks > 1 and job.resources.capabilities.is_cluster:
         faults.patiently(partial(files.keep_own_logs, task))
     shard = f", shard {task}" if job.tasks > 1 else ""

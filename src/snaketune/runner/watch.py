@@ -32,16 +32,20 @@ class Stopped(Exception):
 
 class Watch:
     def __init__(self, files: AttemptFiles, job: JobRecord, lock: Lock) -> None:
-        self._files, self._job, self._lock = files, job, lock
+        self._files = files
+        self._job = job
+        self._lock = lock
         self._group: Group | None = None
         self._started = self._next_look = time.monotonic()
-        self._next_search, self._next_census = self._started + 2, self._started + 0.5
+        self._next_search = self._started + 2
+        self._next_census = self._started + 0.5
         self._deadline = self._warn_at = float("inf")
         self._terminated = self._is_halted = False
         self._node = node_of(job.resources.backend)
         self._has_scheduler = job.resources.capabilities.has_scheduler
         self._has_steps = bool(self._node.step_launcher) and self._node.step_launcher in job.script
-        self._silent_since, self._sizes = self._started, list[object]()
+        self._silent_since = self._started
+        self._sizes = list[object]()
         self._oom_kills = machine.oom_kills() if self._has_scheduler else 0
         self.warned = False
         """Whether the command was told that its job is about to end, and heard it."""
@@ -209,7 +213,8 @@ class Watch:
         ]
         sizes: list[object] = [stat and (stat.st_size, stat.st_mtime_ns) for stat in stats]
         if sizes != self._sizes:
-            self._sizes, self._silent_since = sizes, now
+            self._sizes = sizes
+            self._silent_since = now
         elif now - self._silent_since > limit:
             why = f"no output and no progress for {format_duration(limit)}"
             raise Stopped(TaskEnd("failed", SILENCE, why))
