@@ -213,3 +213,21 @@ def test_a_new_driver_does_not_ask_the_gate_again_of_a_stage_that_is_running(tmp
     assert jobs(cluster)["fit"] == 4
     cluster.restart()
     assert cluster.run() == ["done"] * 4
+
+
+def test_a_stage_that_stops_sharing_is_redone_without_the_shared_runs_files(tmp_path):
+    cluster, found = chain(tmp_path, 1), []
+
+    def script(task):
+        out = Path(task.files.folder.path, "out")
+        found.append(sorted(path.name for path in out.glob("*")))
+        out.mkdir(exist_ok=True)
+        (out / task.stage).touch()
+        return cluster.succeed(task)
+
+    cluster.run(script)
+    del cluster.raw["stages"]["fit"]["uses"]
+    cluster.restart(["fit"])
+    cluster.run(script)
+    assert found[3:] == found[1:3] == [["prepare"], ["fit", "prepare"]]
+    assert all(path.exists() for path in tmp_path.glob("tune/trials/*/previous/**/*"))

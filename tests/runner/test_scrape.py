@@ -89,10 +89,15 @@ def test_an_earlier_stages_results_file_is_not_the_last_ones(run_trial):
 
 
 @pytest.mark.parametrize(
-    ("metric", "status"), [("true", "done"), ("echo { > {trial_dir}/results.json", "failed")]
+    ("command", "gate", "status"),
+    [
+        ("true", None, "failed"),
+        ("true", {"metric": "loss", "below": 9}, "done"),
+        ("echo { > {trial_dir}/results.json", {"metric": "loss", "below": 9}, "failed"),
+    ],
 )
-def test_the_last_stage_may_leave_no_results_if_the_objective_is_known(run_trial, metric, status):
-    outcome = run_trial(RESULT, metric=metric)
+def test_only_a_gated_last_stage_may_leave_no_results(run_trial, command, gate, status):
+    outcome = run_trial(RESULT, metric={"command": command, "only_if": gate})
     assert (outcome.status, outcome.metrics) == (status, {"loss": 7})
 
 

@@ -82,6 +82,7 @@ class LiveTrial:
         elif key := self._sweep.shared.key_awaited_by(stored):
             self._share(key, context)
         else:
+            self._sweep.shared.stop_sharing(stored)
             self._join(self._runs.take_up(stored, position.stage, may_start=True))
         # Unchanged records may only lag behind what another host has written.
         return bool(self._run) or stored.state != records

@@ -222,7 +222,10 @@ def _made_before_an_import(trial: StoredStages, stages: Iterable[str]) -> list[s
     standing = written.by_standing_stage(trial.state).values()
     kept = {path for attempts in standing for wrote in attempts for path in wrote.made}
     ends = (attempt.end for stage in stages for attempt in trial.state.attempts[stage])
-    imported = (end.wrote for end in ends if end and end.wrote and not end.times.submitted)
+    without_a_job = (
+        end for end in ends if end and not (end.times.submitted or end.stands_for.shared)
+    )
+    imported = (end.wrote for end in without_a_job if end.wrote)
     return [path for wrote in imported for path in wrote.made if path not in kept]
 
 

@@ -167,7 +167,8 @@ def _as_one_task(
     outputs = Outputs(
         require_flag=getattr(spec, "require_flag", False),
         gives_results=stage == stages.results_stage,
-        has_objective=_has_objective(trial, config),
+        # Any other last stage that leaves no results has most likely written them elsewhere.
+        has_objective=bool(spec.only_if) and _has_objective(trial, config),
         results=given.get("results", {}),
         progress=given.get("progress", {}),
         output_from=first.outputs.output_from if first and first.outputs.output_from else sizes,

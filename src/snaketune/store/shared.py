@@ -122,6 +122,17 @@ class SharedRuns:
         is_first = files.read_if_whole("claim", Claim) == claim
         trial.copy_end(stage, as_used(last, earlier, run.key, run.mark, is_first))
 
+    def stop_sharing(self, trial: StoredTrial) -> None:
+        """Leave the trial with the earlier runs' files alone, if it is to redo a stage by itself."""
+        position = trial.state.position
+        ends = (attempt.end for attempt in trial.state.attempts[position.stage])
+        was_shared = any(end and end.stands_for.shared for end in ends)
+        earlier = [(stage, end.stands_for.shared) for stage, end in position.done.items()]
+        if was_shared and not position.has_begun and all(key for _, key in earlier):
+            self._clear(trial, position.stage)
+            if earlier:
+                self._mirror(*earlier[-1], trial.folder)
+
     def asking(self, trial: StoredTrial, stage: str) -> str:
         """Return the `source` by which a trial's retry or redo is also one of its shared run."""
         key = keys_of(trial.state, self._config.stages).get(stage)
