@@ -64,7 +64,9 @@ def _wait_until_begun(driver):
 
 class User:
     def __init__(self, lab, sweep):
-        self.lab, self.folder, self.sweep = lab, lab / "project", sweep
+        self.lab = lab
+        self.folder = lab / "project"
+        self.sweep = sweep
         project.create(self.folder, sweep, lab / "scratch")
         self.log = WorkLog(lab / "work.log")
         self.commands = []
@@ -345,13 +347,13 @@ class User:
         return command
 
     def _drive(self, arguments, meanwhile):
-        table_file, best_file = self.results / "trials.csv", self.results / "best.json"
-        sweep, events = self.sweep, len(self.log.read())
-        before, best_before = observations.read_table(table_file), observations.read_json(best_file)
+        sweep = self.sweep
+        events = len(self.log.read())
+        before, best_before = observations.read_results(self.results)
         driver = self._start("snakemake", "--cores", "4", *arguments)
         meanwhile(driver)
         driver.wait()
-        table, best = observations.read_table(table_file), observations.read_json(best_file)
+        table, best = observations.read_results(self.results)
         did_work = len(self.log.read()) > events
         return Run(sweep, driver.code, driver.output, before, table, best_before, best, did_work)
 

@@ -38,7 +38,8 @@ def examples_of(name, key):
 
 def work(names, key, deadline):
     """Try examples until the deadline, and return the counts."""
-    counts, kinds = Counter(), Counter()
+    counts = Counter()
+    kinds = Counter()
     batches = ((name, examples_of(name, f"{key}.{name}.{n}")) for n in count() for name in names)
     for name, example in ((name, example) for name, batch in batches for example in batch):
         if time.time() > deadline:
@@ -64,10 +65,12 @@ def main():
     parser.add_argument("--seed", type=int, default=random.randrange(10**9))
     parser.add_argument("--only", choices=PROPERTIES, action="append")
     options = parser.parse_args()
-    names, deadline = sorted(set(options.only or PROPERTIES)), time.time() + 60 * options.minutes
+    names = sorted(set(options.only or PROPERTIES))
+    deadline = time.time() + 60 * options.minutes
     print(f"Seed {options.seed}, {options.jobs} job(s), {options.minutes:g} minutes.", flush=True)
 
-    counts, kinds = Counter(), Counter()
+    counts = Counter()
+    kinds = Counter()
     with ProcessPoolExecutor(options.jobs) as pool:
         keys = [f"{options.seed}.{job}" for job in range(options.jobs)]
         for job in [pool.submit(work, names, key, deadline) for key in keys]:

@@ -47,36 +47,23 @@ def metrics(sweep, trial, versions=None, until="audit"):
     stages = [stage for stage in sweep.stages if STAGES.index(stage) <= STAGES.index(until)]
     is_unlucky = trial.a == sweep.unlucky
 
-    rank_a = (trial.a + sweep.landscape) % 3
-    data = 3000 * rank_a
+    data_stamp = 0
     if "prepare" in stages:
         if version["prepare"].shared and sweep.uses_omits == "a":
             return None
-        data += stamp(version["prepare"], "prepare")
+        data_stamp = stamp(version["prepare"], "prepare")
 
-    train = version["train"]
-    shares_seeds = "train" in train.shared_stages and train.uses_omits == "seed"
-    seed = 0 if shares_seeds else trial.seed or 0
-    if is_unlucky and (sweep.always_fails, seed) in (("training", seed), ("seed", 1)):
+    if "train" in version["train"].shared_stages and sweep.uses_omits == "seed":
+        trial = trial._replace(seed=None)
+    if is_unlucky and sweep.always_fails == "training":
         return None
-    rank_b = (trial.b + sweep.landscape // 3) % 3
-    rank = 3 * rank_a + rank_b
-    worse = -1 if sweep.rising else 1
-    luck = worse * (trial.b == 2) * (30_000 if seed == 1 else -9000)
-    noise = {"close": 100 * seed, "wide": 3000 * seed, "lucky": luck}[sweep.seeds]
-    weights = 50_000 + data + 1000 * rank_b + noise + stamp(train, "train")
-    gaps = {"dips": [3, -1, 2, 0], "sparse": [2, 0] if trial.b == 1 else [3, 2, 1, 0]}
-    curve = [weights + worse * 10_000 * gap for gap in gaps.get(sweep.curve, [3, 2, 1, 0])]
-    if sweep.curve == "crossing":
-        curve[:3] = [value + 2000 * (4 - rank) for value in curve[:3]]
-    loss = curve[-1]
-    if train.take == "best":
-        loss = min(curve) if train.mode == "min" else max(curve)
-    found = {"loss": loss, "size": 100 - worse * 10 * (rank - 4) + 25 * (trial.b == 2) + 6 * seed}
+    if is_unlucky and sweep.always_fails == "seed" and trial.seed == 1:
+        return None
+    weights, found = training(version["train"], trial, data_stamp)
 
     if "flows" in stages:
         flows = version["flows"]
-        cases = set(range(flows.cases + 2 * ("flows.inputs" in flows.revised)))
+        cases = set(range(flows.cases + 2 if "flows.inputs" in flows.revised else flows.cases))
         if is_unlucky and sweep.always_fails == "flow":
             if not flows.max_failed:
                 return None
@@ -86,12 +73,36 @@ def metrics(sweep, trial, versions=None, until="audit"):
         read = found["loss"] if sweep.score_reads_results else weights
         found["loss"] = read + 50 + stamp(version["score"], "score")
     if "audit" in stages:
-        audited = weights + 70 + stamp(version["audit"], "audit")
-        found |= {"loss": audited} if sweep.audit == "loss" else {"bytes": audited}
+        found[sweep.audit] = weights + 70 + stamp(version["audit"], "audit")
 
     with_loss = [stage for stage in stages if stage != "audit" or sweep.audit == "loss"]
     is_nan = is_unlucky and with_loss[-1] in sweep.nan_stages
     return None if is_nan else found
+
+
+def training(sweep, trial, data_stamp):
+    """Return the number in the checkpoint, and the training's metrics."""
+    seed = trial.seed or 0
+    rank = 3 * ((trial.a + sweep.landscape) % 3) + (trial.b + sweep.landscape // 3) % 3
+    worse = -1 if sweep.rising else 1
+    # With lucky seeds, b = 2 leads on two of them and is far behind on the other.
+    luck = worse * (30_000 if seed == 1 else -9000) if trial.b == 2 else 0
+    noise = {"close": 100 * seed, "wide": 3000 * seed, "lucky": luck}[sweep.seeds]
+    weights = 50_000 + 1000 * rank + noise + data_stamp + stamp(sweep, "train")
+
+    gaps = [3, -1, 2, 0] if sweep.curve == "dips" else [3, 2, 1, 0]
+    curve = [weights + worse * 10_000 * gap for gap in gaps]
+    if sweep.curve == "crossing":
+        curve[:3] = [value + 2000 * (4 - rank) for value in curve[:3]]
+    if sweep.curve == "sparse" and trial.b == 1:
+        curve = curve[1::2]
+    loss = curve[-1]
+    if sweep.take == "best":
+        loss = min(curve) if sweep.mode == "min" else max(curve)
+
+    # Better settings are mostly larger, so that a front has several and a constraint bites.
+    size = 100 - worse * 10 * (rank - 4) + 6 * seed + (25 if trial.b == 2 else 0)
+    return weights, {"loss": loss, "size": size}
 
 
 def means(sweep, ended):

@@ -61,12 +61,12 @@ def table_of(records):
     return table
 
 
-def read_table(path):
-    return table_of(csv.DictReader(path.read_text().splitlines())) if path.exists() else {}
-
-
-def read_json(path):
-    return json.loads(path.read_text()) if path.exists() else None
+def read_results(folder):
+    """Return the table of trials.csv and the contents of best.json. Either file may be absent."""
+    table = folder / "trials.csv"
+    best = folder / "best.json"
+    records = csv.DictReader(table.read_text().splitlines()) if table.exists() else []
+    return table_of(records), json.loads(best.read_text()) if best.exists() else None
 
 
 def printed_json(command):

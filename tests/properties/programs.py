@@ -43,7 +43,9 @@ server = cache(Server)
 
 class Command:
     def __init__(self, argv, cwd, env, output):
-        self.argv, self.code, self._output = argv, None, output
+        self.argv = argv
+        self.code = None
+        self._output = output
         output.touch()
         server().commands += 1
         request = {"argv": argv, "cwd": str(cwd), "env": env, "output": str(output)}

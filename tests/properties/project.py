@@ -57,7 +57,7 @@ def create(folder, sweep, scratch):
 
 def configure(folder, sweep):
     (folder / "config/config.yaml").write_text(json.dumps(config_of(sweep), indent=1))
-    offset = model.STAMPS["base"] * ("train.base" in sweep.revised)
+    offset = model.STAMPS["base"] if "train.base" in sweep.revised else 0
     base = folder / f"base{offset}.yaml"
     if not base.exists():
         base.write_text(f"a: 1\nb: 1\noffset: {offset}\n")
@@ -178,7 +178,7 @@ def _stage(sweep, name):
         if sweep.score == "regex":
             stage["results"] = {"regex": r"scored (?P<loss>\S+)"}
     else:
-        stage = {"command": f"{script} {sweep.audit} {'file' * (not sweep.audit_by_regex)}"}
+        stage = {"command": f"{script} {sweep.audit} {'regex' if sweep.audit_by_regex else 'file'}"}
         if sweep.audit_by_regex:
             stage["results"] = {"regex": rf"audited (?P<{sweep.audit}>\S+)"}
 
@@ -212,12 +212,14 @@ def _training(sweep):
 
 def _flows(sweep, script, revised):
     has_more = "inputs" in revised
+    cases = sweep.cases + 2 if has_more else sweep.cases
+    function = "solve_revised" if "command" in revised else "solve"
     each_file = {"command": f"{script} {{input}} {{output}}"}
     forms = {
         "files": each_file,
         "packed": each_file | {"inputs": "more.jsonl" if has_more else "cases.jsonl"},
-        "range": {"command": f"{script} {{start}} {{output}}", "range": sweep.cases + 2 * has_more},
-        "function": {"function": "flow.py:solve" + "_revised" * ("command" in revised)},
+        "range": {"command": f"{script} {{start}} {{output}}", "range": cases},
+        "function": {"function": f"flow.py:{function}"},
         "submit_file": {"submit_file": "run_flow.cmd"},
     }
     stage = forms[sweep.flows] | {"max_failed": sweep.max_failed}

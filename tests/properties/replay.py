@@ -13,7 +13,8 @@ def shrink(check, example, kind):
     def still_fails(smaller):
         return kind in dict(faults.examine(check, smaller)[0])
 
-    sweep, history = example["sweep"], example["history"]
+    sweep = example["sweep"]
+    history = example["history"]
     for at in reversed(range(len(history))):
         shorter = history[:at] + history[at + 1 :]
         if shorter and still_fails({"sweep": sweep, "history": shorter}):

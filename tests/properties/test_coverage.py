@@ -2,20 +2,22 @@
 
 import json
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 from operator import getitem
 
 import typer.main
-from hypothesis import given
 from support.project import REPO
 
-from properties import faults, project, strategies
+from properties import project
+from properties.explore import examples_of
 from properties.sweep import Sweep
 from snaketune.cli.app import app
 
 SCHEMA = json.loads((REPO / "config/schema.json").read_text())
 # What lies below these is the user's own, and not a key of snaketune's.
 FREE_FORM = ("space", "extra", "stages.*.extra_params", "search.initial", "search.skip")
+
+MOST_BATCHES = 400
 
 CANNOT_TOUCH_A_RESULT = {
     "extra": "snaketune never reads it",
@@ -63,35 +65,29 @@ def config_keys(value, prefix=""):
             yield from config_keys(child, f"{key}.")
 
 
-@cache
-def examples():
-    drawn = []
-
-    @faults.slice_of(500)
-    @given(strategies.histories())
-    def collect(example):
-        drawn.append(example)
-
-    collect()
-    return drawn
-
-
-def configs():
-    """Yield each config that the examples write, at first and after each edit."""
-    for example in examples():
-        sweep = Sweep(**example["sweep"])
-        yield project.config_of(sweep)
-        for name, *arguments in example["history"]:
-            if name in ("edit", "interrupt"):
-                sweep = replace(sweep, **arguments[-1])
-                yield project.config_of(sweep)
+def generated_keys(example):
+    """Yield the keys of the example's config, at first and after each edit."""
+    sweep = Sweep(**example["sweep"])
+    yield from config_keys(project.config_of(sweep))
+    for name, *arguments in example["history"]:
+        if name in ("edit", "interrupt"):
+            sweep = replace(sweep, **arguments[-1])
+            yield from config_keys(project.config_of(sweep))
 
 
 def test_every_config_key_is_generated():
     keys = set(schema_keys(SCHEMA))
-    generated = {key for config in configs() for key in config_keys(config)}
-    assert keys - generated == CANNOT_TOUCH_A_RESULT.keys() | TOO_SLOW.keys()
+    excused = CANNOT_TOUCH_A_RESULT.keys() | TOO_SLOW.keys()
+    assert excused <= keys
     assert all((REPO / path).exists() for path in TOO_SLOW.values())
+
+    unseen = keys - excused
+    for batch in range(MOST_BATCHES):
+        for example in examples_of("history", batch):
+            unseen -= set(generated_keys(example))
+        if not unseen:
+            break
+    assert unseen == set()
 
 
 def test_every_command_is_used():

@@ -70,7 +70,7 @@ def acceptable_metrics(user, run, trial):
     may_lack_audit = not user.versions[0].audit and (
         run.sweep.audit_gate or trial in user.from_a_table
     )
-    for sweep in [run.sweep, *[replace(run.sweep, audit="")] * bool(may_lack_audit)]:
+    for sweep in [run.sweep, replace(run.sweep, audit="")] if may_lack_audit else [run.sweep]:
         for versions in product(*earlier):
             yield model.metrics(sweep, trial, dict(zip(told, versions, strict=True)))
 

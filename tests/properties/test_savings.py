@@ -13,7 +13,7 @@ from properties.faults import Fault
 EXAMPLES = strategies.thrifty_sweeps()
 
 
-@faults.slice_of(6)
+@faults.slice_of(8)
 @given(EXAMPLES)
 def test_savings_do_not_change_the_answer(example):
     faults.require("savings", check, example)
@@ -21,7 +21,8 @@ def test_savings_do_not_change_the_answer(example):
 
 def check(user, history):
     run = next(user.play(history))
-    sweep, truth = run.sweep, model.fresh(run.sweep)
+    sweep = run.sweep
+    truth = model.fresh(sweep)
     ended = observations.endings(run.table)
     if run.table.keys() != truth.keys():
         yield Fault("the space was not covered", run.output[-400:])

@@ -16,7 +16,7 @@ class Work(NamedTuple):
 
     def serves(self, trial):
         pairs = zip((self.a, self.b, self.seed), (trial.a, trial.b, trial.seed), strict=True)
-        return all(own is None or own == theirs for own, theirs in pairs)
+        return all(seen is None or seen == value for seen, value in pairs)
 
     def is_from(self, stage):
         return STAGES.index(self.stage) >= STAGES.index(stage)

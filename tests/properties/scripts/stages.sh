@@ -213,7 +213,7 @@ score() {
   [[ $score == regex ]] || echo "{\"loss\": $loss}" > results.json
 }
 
-# audit METRIC [file]
+# audit METRIC file|regex
 audit() {
   read_weights
   half_way

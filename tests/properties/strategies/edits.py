@@ -1,0 +1,78 @@
+"""Draws an edit of the config. Each kind returns the fields of the sweep that it changes."""
+
+from properties.strategies.choices import chance, one_of, sometimes, weighted
+from properties.strategies.sweeps import SIZE_LIMITS, VALUES_OF_A, VALUES_OF_B, revisable
+
+
+def revise(draw, sweep):
+    key = draw(one_of(*revisable(sweep)))
+    return {"revised": sorted({key} ^ set(sweep.revised))}
+
+
+def _change_space(draw, sweep):
+    fields = {"a": draw(one_of(*VALUES_OF_A))}
+    if sweep.nan_from or sweep.always_fails:
+        fields = draw(one_of(fields, {"a": [sweep.unlucky]}))
+    elif draw(chance(30)):
+        fields = {"b": draw(one_of(*VALUES_OF_B))}
+    return fields | draw(sometimes(50, {"trials": 6}, otherwise={}))
+
+
+def change_objective(draw, sweep):
+    other_mode = {"mode": "max" if sweep.mode == "min" else "min"}
+    limit = {"size_below": draw(one_of(None, *SIZE_LIMITS)), "size_above": None}
+    return draw(one_of(other_mode, other_mode, {"two_objectives": not sweep.two_objectives}, limit))
+
+
+def _change_repeats(draw, sweep):
+    repeats = draw(one_of(*sorted({1, 2, 3} - {sweep.repeats})))
+    return {"repeats": repeats, "trials": draw(one_of(sweep.trials, 4))}
+
+
+def raise_trials(draw, sweep):
+    return {"trials": (sweep.trials or 2) + 2}
+
+
+def _append_stage(draw, sweep):
+    if sweep.audit:
+        return revise(draw, sweep)
+    gate = draw(sometimes(40, "bound", "fraction"))
+    metric = draw(one_of("loss", "bytes"))
+    return {"audit": metric, "audit_gate": gate, "audit_by_regex": draw(chance(25))}
+
+
+def _change_reading(draw, sweep):
+    edits = [{"progress": "" if sweep.progress else "jsonl"}]
+    if sweep.results not in ("file", "project_csv"):
+        edits += [{"take": "best" if sweep.take == "last" else "last"}] * 2
+    if sweep.flows and sweep.crash_in != "flows":
+        edits += [{"max_failed": 1 - sweep.max_failed}]
+    if sweep.checkpoint != "runs":
+        edits += [{"shared": 0 if sweep.shared else 1}]
+    return draw(one_of(*edits))
+
+
+def _change_nothing_that_matters(draw, sweep):
+    edits = [
+        {"resources": not sweep.resources},
+        {"retries": 1 - sweep.retries},
+        {"shards": 3 - sweep.shards},
+        {"parallel": sweep.parallel % 3 + 1},
+        {"stop": "", "prune": "", "gate": ""},
+        {"keep_top": 1},
+    ]
+    return draw(one_of(*edits))
+
+
+def any_edit(draw, sweep):
+    weights = {
+        revise: 3,
+        _change_space: 6 if sweep.nan_from or sweep.always_fails else 2,
+        change_objective: 2,
+        _append_stage: 2 if sweep.keep_top is None else 8,
+        _change_repeats: 1,
+        raise_trials: 1,
+        _change_reading: 2,
+        _change_nothing_that_matters: 1,
+    }
+    return draw(weighted(weights))(draw, sweep)
