@@ -231,3 +231,23 @@ def test_a_stage_that_stops_sharing_is_redone_without_the_shared_runs_files(tmp_
     cluster.run(script)
     assert found[3:] == found[1:3] == [["prepare"], ["fit", "prepare"]]
     assert all(path.exists() for path in tmp_path.glob("tune/trials/*/previous/**/*"))
+
+
+def test_a_force_reaches_a_run_that_no_trial_builds_on_at_present(tmp_path):
+    (cluster := chain(tmp_path, 1)).run()
+    for uses in (["b", "x"], ["b"]):
+        cluster.raw["stages"]["fit"]["uses"] = uses
+        cluster.restart(["fit"])
+        cluster.run()
+    assert jobs(cluster) == {"prepare": 1, "fit": 3, "score": 3}
+
+
+def test_a_large_folder_with_a_later_stages_name_is_one_link(tmp_path):
+    stages = {"prepare": {"command": "a", "uses": []}, "train": {"command": "b"}}
+    cluster = FakeCluster(tmp_path, stages, trials=1)
+    data = Path(until_running(cluster, "prepare").files.folder.path, "train")
+    data.mkdir()
+    for number in range(600):
+        (data / str(number)).touch()
+    cluster.run()
+    assert sum(path.is_symlink() for path in (tmp_path / "tune/trials").rglob("*")) < 10

@@ -160,3 +160,12 @@ def test_taking_repeats_out_crowns_no_lucky_seed():
     tuning.restart(tuning.tuner.outcomes.values())
     best = tuning.tuner.ranking.best.summary()
     assert (best["params"], best["trials"]) == ({"x": 0}, [0, 1, 2])
+
+
+def test_a_setting_that_has_lost_its_mean_sets_no_bar():
+    tuning = Tuning([0, 1], {"repeats": 2, "prune": {"algorithm": "median", "min_trials": 1}})
+    failing, running, other = (tuning.draw() for _ in range(3))
+    for draw in (failing, running):
+        tuning.report(draw, 1, 1)
+    tuning.tuner.on_trial(tuning.tuner.outcomes[failing.number]._replace(status="failed"))
+    assert not tuning.report(other, 1, 2)

@@ -80,7 +80,7 @@ def open_attempt(
     position, folder = trial.state.position, trial.folder
     stage, spec = position.stage, config.stages.by_name[position.stage]
     if config.stages.shared or any(end.stands_for.shared for end in position.done.values()):
-        links.make_writable(folder, stage)
+        links.make_writable(folder, stage, stage in config.stages.fan_outs)
     if warning := clear_the_way(trial, config.stages):
         setting.say(warning)
         folder.note(stage, warning)

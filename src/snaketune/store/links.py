@@ -60,11 +60,11 @@ def seal(folder: str, stage: str) -> None:
                 _set_mode(entry.path, status.st_mode & ~_WRITABLE)
 
 
-def make_writable(folder: TrialFolder, stage: str) -> None:
-    """Get a folder ready for an attempt, which writes to STAGE/ and may move old files aside."""
+def make_writable(folder: TrialFolder, stage: str, is_fan_out: bool) -> None:
+    """Get a folder ready for an attempt, which may move old files aside or write flows' results."""
     path = f"{folder.path}/{stage}"
     scratch = f"{folder.path}/.{stage}.new"
-    if leads_to_shared(path) and os.path.isdir(path):
+    if is_fan_out and leads_to_shared(path) and os.path.isdir(path):
         source = _destination(path)
         _link(source, scratch, {source})
         os.unlink(path)

@@ -4,7 +4,7 @@ Its folder is laid out as a trial's. A trial's record of it is a copy of its end
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from snaketune.model.config import Config
 from snaketune.model.ends import End, Verdict
@@ -123,7 +123,7 @@ class SharedRuns:
         trial.copy_end(stage, as_used(last, earlier, run.key, run.mark, is_first))
 
     def stop_sharing(self, trial: StoredTrial) -> None:
-        """Leave the trial with the earlier runs' files alone, if it is to redo a stage by itself."""
+        """Leave only the earlier runs' files in a trial that is to redo a stage by itself."""
         position = trial.state.position
         ends = (attempt.end for attempt in trial.state.attempts[position.stage])
         was_shared = any(end and end.stands_for.shared for end in ends)
@@ -152,6 +152,16 @@ class SharedRuns:
                 outcome = "redo" if state == "done" else asked[0].outcome
                 run.close(stage, Verdict(outcome, asked[0].cause), now)
 
+    def redo_all(self, stages: Collection[str], now: float) -> None:
+        """Open the runs of these stages again, also those that no trial builds on at present."""
+        if not stages:
+            return
+        for run in self.every():
+            attempts = run.state.attempts[run.stage]
+            last = attempts[-1].end if attempts else None
+            if run.stage in stages and attempts and not (last and last.outcome == "redo"):
+                run.close(run.stage, Verdict("redo"), now)
+
     def outdated_stage(self, trial: StoredTrial) -> str | None:
         """The first whose run has been redone or deleted since the trial used it."""
         for stage, end in trial.state.position.done.items():
@@ -163,7 +173,9 @@ class SharedRuns:
     def _mirror(self, stage: str, key: str, target: TrialFolder, only: str = "") -> None:
         if not only:  # the run holds all that still stands of the runs before it
             links.unlink_shared(target.path, self._tree.shared)
-        private = [name for name in self._stages if name not in self._config.stages.shared]
+        private = [
+            name for name in self._config.stages.fan_outs if name not in self._config.stages.shared
+        ]
         own_folders = [] if target.is_shared else private
         links.mirror(self._tree.shared_folder(stage, key).path, target.path, own_folders, only)
 

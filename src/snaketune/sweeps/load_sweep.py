@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     """The numbers to draw."""
     used_inputs: Counter[tuple[str, str, str]]
     """How many trials' finished stages saw an input as it was: (stage, path, fingerprint)."""
+    forced: Collection[str]
 
 
 def open_sweep(
@@ -79,7 +80,7 @@ def open_sweep(
     for end, number, stage in sorted(placed, key=lambda entry: entry[0].times.ended):
         sweep.node_health.add(number, stage, end)
     sweep.node_health.changed.clear()  # only this run's failures set anything aside
-    plan = Plan(starts, sweep.undrawn(), used_inputs)
+    plan = Plan(starts, sweep.undrawn(), used_inputs, forced)
     if not plan.starts and not plan.new:
         refuse_a_run_with_no_answer(sweep)
     changes.tell(sweep, sweep.say)
@@ -121,6 +122,7 @@ def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
     sweep.tree.set_pending_redo(Redo({k: v for k, v in later.items() if k not in now}))
     for number in starts if sweep.config.stages.shared else ():
         sweep.shared.reopen_for(sweep.trial(sweep.outcomes[number].draw), sweep.clock.now())
+    sweep.shared.redo_all(set(plan.forced) & set(stages), sweep.clock.now())
     return list(starts)
 
 

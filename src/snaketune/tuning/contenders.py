@@ -106,6 +106,8 @@ class Bar:
             return True
         if self._must_have_finished or not setting.in_space or setting.state in ("done", "failed"):
             return False
+        if 2 * len(setting.failed) >= setting.repeats:
+            return False  # it can no longer have a mean
         return all(trial.cause != KILLED for trial in setting.trials)
 
 
