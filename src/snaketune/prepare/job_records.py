@@ -85,7 +85,7 @@ def open_attempt(
         setting.say(warning)
         folder.note(stage, warning)
     if trial.state.attempts[stage]:
-        folder.part_empty_logs(stage)
+        folder.unshare_empty_logs(stage)
     stock = _stock(trial)
     this = next_try(position.ends, spec.retries, setting.resources)
     needs, environment = this.needs, setting.environment

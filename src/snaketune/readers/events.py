@@ -29,7 +29,8 @@ class EventReader(Reader):
 
     def _next(self, file: BinaryIO, final: bool) -> list[Record]:
         event_of, damage, as_array = _library()
-        size, until = os.fstat(file.fileno()).st_size, max(self._offset, self._from) + STEP_BYTES
+        size = os.fstat(file.fileno()).st_size
+        until = max(self._offset, self._from) + STEP_BYTES
         size = size if self._end is None else min(size, self._end)
         records: list[Record] = []
         while self._offset + _FRAME.size <= size and self._offset < until:

@@ -35,7 +35,8 @@ class Last:
 
     def result(self) -> tuple[dict[str, Any], dict[str, str]]:
         """The values, and what is wrong with each name that has none."""
-        values, unclear = dict(self._values), {}
+        values = dict(self._values)
+        unclear = {}
         for name in sorted(self._blank):
             if name not in values:
                 unclear[name] = "blank in every row, or null, which is how pandas writes NaN"
@@ -74,7 +75,8 @@ class Best(Last):
     def __init__(self, objective: str, sign: int, step: str | None = None) -> None:
         """`step` is the name of the step, if it is not `step` or `epoch`."""
         super().__init__()
-        self._objective, self._sign = objective, sign
+        self._objective = objective
+        self._sign = sign
         self._group: dict[str, Any] = {}
         self._leaders: deque[dict[str, Any]] = deque(maxlen=_MOST_LEADERS)
         self._beside: set[str] = set()
@@ -116,7 +118,8 @@ class Best(Last):
         return values | self._leaders[-1], unclear
 
     def _close_group(self) -> None:
-        group, self._group = self._group, {}
+        group = self._group
+        self._group = {}
         if is_number(value := group.get(self._objective, "")):
             self._beside.update(group)
             self._note_step(self.step_of(group))
@@ -131,7 +134,8 @@ class Best(Last):
             elif not self._has_passes:
                 while self._leaders and self._is_from(self._leaders[-1], step):
                     self._leaders.pop()
-        self._step, self._has_resumed = step, False
+        self._step = step
+        self._has_resumed = False
 
     def _is_from(self, record: Mapping[str, Any], first: float) -> bool:
         step = self.step_of(record)

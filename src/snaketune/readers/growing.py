@@ -43,7 +43,8 @@ class Reader:
                 self.changed = True
                 if self._seen and not self._goes_on(file):
                     self._start = self._offset = 0
-                    self.restarted, self._reads_whole = True, False
+                    self.restarted = True
+                    self._reads_whole = False
                     self._reset()
                 self.behind = False
                 records = self._next(file, final)

@@ -35,7 +35,8 @@ class JsonReader(Reader):
         return bool(rest.startswith("{") and _of(first))
 
     def _document(self, file: BinaryIO, final: bool) -> list[Record]:
-        self._reads_whole, self._offset = True, 0
+        self._reads_whole = True
+        self._offset = 0
         file.seek(0)
         data = file.read()
         try:

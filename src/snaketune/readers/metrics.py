@@ -11,7 +11,8 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.records import Values
 from snaketune.params import is_number
 
-_MOST_METRICS, _LONGEST_TEXT = 10_000, 1000
+_MOST_METRICS = 10_000
+_LONGEST_TEXT = 1000
 
 
 class BadResults(SnaketuneError):

@@ -34,7 +34,8 @@ class OutputReader(Reader):
         # So it is shown a number of the same length, and the values come from the real text.
         has_nan = not self._spells_nan and any(w in text for w in ("nan", "NaN", "inf", "Inf"))
         shown = _NOT_FINITE.sub(_as_digits, text) if has_nan else text
-        records, end = [], 0
+        records = []
+        end = 0
         for match in self._regex.finditer(shown):
             spans = ((name, match.span(name)) for name in self._regex.groupindex)
             if record := {name: _value(text[a:b]) for name, (a, b) in spans if a < b}:

@@ -22,7 +22,8 @@ class Foreign:
 
     def __new__(cls, *arguments: Any, **_: Any) -> "Foreign":
         self = super().__new__(cls)
-        self.arguments, self.entries = arguments, {}
+        self.arguments = arguments
+        self.entries = {}
         return self
 
     def __setstate__(self, state: Any) -> None:
@@ -83,9 +84,11 @@ def _number(value: Foreign) -> Any:
         elif value.origin.endswith("._frombuffer"):
             raw, dtype = value.arguments[:2]
         else:
-            dtype, raw = value.state[2], value.state[4]
+            dtype = value.state[2]
+            raw = value.state[4]
         raw = raw.encode("latin-1") if isinstance(raw, str) else bytes(raw)
-        kind, order = dtype.arguments[0], dtype.state[1].replace("|", "=")
+        kind = dtype.arguments[0]
+        order = dtype.state[1].replace("|", "=")
         if kind.startswith("U") and value.origin.endswith(".scalar"):
             return raw.decode("utf-32-be" if order == ">" else "utf-32-le").rstrip("\0")
         if kind == "f16" and len(raw) == 16 and order == ("<", ">")[sys.byteorder == "big"]:

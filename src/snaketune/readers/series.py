@@ -12,7 +12,8 @@ from snaketune.readers.growing import Record
 Curve = list[tuple[float, dict[str, float]]]
 """(step, values), by rising step."""
 
-_MOST_POINTS, _MOST_NAMES = 4096, 500
+_MOST_POINTS = 4096
+_MOST_NAMES = 500
 _SPANS_TO_AN_E_FOLD = 64
 
 
@@ -32,7 +33,8 @@ class Series:
         self.repeating: set[str] = set()
         """The names that are in a later pass over steps which they have a value for."""
         self.one_clock = one_clock
-        self._key, self._rewinds = step or "step", rewinds
+        self._key = step or "step"
+        self._rewinds = rewinds
         self._step: float = 0
         self._limits: dict[str, int] = {}
 
@@ -138,7 +140,8 @@ def _beyond(points: list[tuple[float, float]], step: float) -> int:
 def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
     """The lowest, highest and last point of spans that widen with the step. So the best value so
     far stays exact to within 2% of the step, whichever way is better."""
-    first, gap = points[0][0], points[1][0] - points[0][0]
+    first = points[0][0]
+    gap = points[1][0] - points[0][0]
     kept = []
     for _, group in groupby(
         points, lambda point: int(math.log1p((point[0] - first) / gap) * _SPANS_TO_AN_E_FOLD)

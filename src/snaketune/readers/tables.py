@@ -11,7 +11,8 @@ from snaketune.readers.growing import Reader, Record
 from snaketune.readers.metrics import BadResults
 
 _DELIMITERS = ",;\t| "
-_HEADER_BYTES, _HEADER_LINES = 262144, 100
+_HEADER_BYTES = 262144
+_HEADER_LINES = 100
 _NOT_MEASURED = ("na", "n/a", "#n/a")
 _BLANK = ("", "none", "null", "<na>")
 _SUMMARY = r"(?i)(grand )?totals?|sum|mean|average|avg|std|median|min|max"
@@ -58,9 +59,11 @@ class TableReader(Reader):
         return records
 
     def _find_header(self, file: BinaryIO, final: bool) -> bool:
-        offset, self._offset = self._offset, 0
+        offset = self._offset
+        self._offset = 0
         lines = self._next_lines(file, final)[:_HEADER_BYTES].split("\n")[:_HEADER_LINES]
-        self._offset, self.behind = offset, False
+        self._offset = offset
+        self.behind = False
         if not (found := max(self._candidates(lines), default=None)):
             return False
         _, heads_numbers, minus_at, _, delimiter, cells = found
@@ -68,7 +71,8 @@ class TableReader(Reader):
             delimiter = ","  # one column
         if not heads_numbers and not final:
             return False  # it may yet turn out to be a title
-        self._delimiter, self._above = delimiter, 0 if offset else 1 - minus_at
+        self._delimiter = delimiter
+        self._above = 0 if offset else 1 - minus_at
         self._take_names(cells)
         return True
 

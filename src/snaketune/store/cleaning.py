@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -18,33 +19,38 @@ from snaketune.store.folder import TrialFolder
 from snaketune.store.written import writers_of
 
 CLEANED = "snaketune_cleaned.json"
-_NEVER = re.compile(r"(?i)params\.\w+|(\w+_)?results\.(pkl|json)|.*\.(log|out|err)|records/.*")
+_NEVER_DELETED = re.compile(
+    r"(?i)params\.\w+|(\w+_)?results\.(pkl|json)|.*\.(log|out|err)|records/.*"
+)
 _SET_ASIDE = re.compile(r"^previous/[^/]+/")
 
 
 class Cleaned(NamedTuple):
+    """The record that says what was cleaned out of a folder."""
+
     stage: str
     attempt: int
     """Files of this attempt are gone. Until it is redone, no later stage can run."""
     deleted: Sequence[str]
-    """Empty for a trial that came from a table, and never had any."""
+    """What was deleted. It is empty for a trial that came from a table, and never had files."""
 
 
 class Doomed(NamedTuple):
-    """Paths are from the folder."""
+    """The files that a cleaning is to delete, by their paths inside the folder."""
 
     flows: dict[str, list[str]]
-    """By the fan-out that they belong to."""
+    """The inputs and results of flows, by the fan-out that they belong to."""
     matches: list[str]
+    """The other files, which match one of the user's patterns."""
     size: int
 
     @property
     def paths(self) -> list[str]:
-        return [*(path for own in self.flows.values() for path in own), *self.matches]
+        return [*chain.from_iterable(self.flows.values()), *self.matches]
 
     @property
     def summary(self) -> list[str]:
-        flows = [f"{len(own):,} file(s) of {stage}" for stage, own in self.flows.items()]
+        flows = [f"{len(paths):,} file(s) of {stage}" for stage, paths in self.flows.items()]
         return [*flows, *self.matches]
 
 
@@ -57,21 +63,29 @@ def check_patterns(patterns: Sequence[str]) -> None:
 
 
 def doomed_in(folder: TrialFolder, stages: Stages, patterns: Sequence[str]) -> Doomed:
-    """A link counts as a file, wherever it leads."""
+    """Return the files to delete. A link counts as a file, wherever it leads."""
     kept = {CLEANED, PROGRESS, *map(flag_of, stages.by_name)}
     kept |= {submit_record_of(name) for name in stages.fan_outs}
-    logs = list(_metric_logs(stages))
+    log_patterns = list(_metric_logs(stages))
+
+    def may_go(entry: os.DirEntry[str], path: str, original_path: str) -> bool:
+        if original_path in kept or _NEVER_DELETED.fullmatch(original_path):
+            return False
+        if any(fnmatchcase(entry.name, pattern) for pattern in log_patterns):
+            return False
+        if not any(_matches(original_path, p) or _matches(path, p) for p in patterns):
+            return False
+        # Deleting a link to a shared run would free nothing.
+        return not (entry.is_symlink() and links.leads_to_shared(entry.path))
+
     flows: dict[str, list[str]] = {}
-    matches, size = [], 0
+    matches = []
+    size = 0
     for path, entry in _files(folder.path, ""):
-        own = _SET_ASIDE.sub("", path)
-        if stage := _fan_out_of(own, stages):
+        original_path = _SET_ASIDE.sub("", path)
+        if stage := _fan_out_of(original_path, stages):
             flows.setdefault(stage, []).append(path)
-        elif own in kept or _NEVER.fullmatch(own) or any(fnmatchcase(entry.name, p) for p in logs):
-            continue
-        elif any(_matches(name, pattern) for pattern in patterns for name in (own, path)):
-            if entry.is_symlink() and links.leads_to_shared(entry.path):
-                continue  # it would free nothing
+        elif may_go(entry, path, original_path):
             matches.append(path)
         else:
             continue
@@ -81,30 +95,42 @@ def doomed_in(folder: TrialFolder, stages: Stages, patterns: Sequence[str]) -> D
 
 
 def record(folder: TrialFolder, position: Position, stages: Stages, doomed: Doomed) -> None:
-    """Before anything goes, so that a kill half-way leaves no trial that looks whole."""
+    """Write down what is to be deleted, and the first stage that would have to run again.
+
+    Do so before anything goes, so that a kill half-way leaves no trial that looks whole.
+    """
     names = list(stages.by_name)
-    makers = _makers(position, names, [p for p in doomed.matches if not _SET_ASIDE.match(p)])
+    current_files = [path for path in doomed.matches if not _SET_ASIDE.match(path)]
+    makers = _makers(position, names, current_files)
     for name, paths in doomed.flows.items():
         if not all(map(_SET_ASIDE.match, paths)):
+            # Unless the flows are a range, their inputs come from the stage before.
             makers.append(name if stages.fan_outs[name].range else stages.before(name) or name)
-    if earlier := cleaned_record(folder, position):
+    earlier = cleaned_record(folder, position)
+    if earlier:
         makers.append(earlier.stage)
     stage = next((name for name in names if name in makers), "")
-    if stage and (shared := [name for name, end in position.done.items() if end.stands_for.shared]):
-        # Their own files are whole, and the last of them to be used brings all links back.
+    shared = [name for name, end in position.done.items() if end.stands_for.shared]
+    if stage and shared:
+        # Shared runs keep their files, and using the last of them again brings all links back.
         stage = max(stage, shared[-1], key=names.index)
-    deleted = [*(earlier.deleted if earlier else ()), *doomed.summary]
+    deleted = [*earlier.deleted, *doomed.summary] if earlier else doomed.summary
     write_record(folder, Cleaned(stage, position.upstream.get(stage, 0), deleted))
 
 
 def _makers(position: Position, stages: Sequence[str], paths: Sequence[str]) -> list[str]:
     """Return the stages that made these files. Where no record says, it may be the first."""
-    own = [name for name in stages if not position.done.get(name, PASSED_OVER).stands_for.shared]
+    unshared = [
+        stage for stage in stages if not position.done.get(stage, PASSED_OVER).stands_for.shared
+    ]
     ends = {stage: [end] for stage, end in position.done.items()} | {position.stage: position.ends}
-    made = {
-        stage: [Wrote(end.wrote.made) for end in ends.get(stage, ()) if end.wrote] for stage in own
-    }
-    return list({stage for path in paths for stage in writers_of(path, made) or own[:1]})
+    made = {}
+    for stage in unshared:
+        made[stage] = [Wrote(end.wrote.made) for end in ends.get(stage, ()) if end.wrote]
+    makers: set[str] = set()
+    for path in paths:
+        makers.update(writers_of(path, made) or unshared[:1])
+    return list(makers)
 
 
 def write_record(folder: TrialFolder, cleaned: Cleaned) -> None:
@@ -116,25 +142,27 @@ def read_record(folder: TrialFolder) -> Cleaned | None:
 
 
 def cleaned_record(folder: TrialFolder, position: Position) -> Cleaned | None:
-    """Unless the stage whose files went has run again since."""
+    """Return the record of a cleaning, unless the stage whose files went has run again since."""
     found = read_record(folder)
     return found if found and position.upstream.get(found.stage) == found.attempt else None
 
 
 def delete(folder: TrialFolder, paths: Sequence[str]) -> Iterator[None]:
-    """One file at each step. The folders that this empties go too."""
+    """Delete one file at each step, and then the folders that this has emptied."""
     for path in paths:
         with suppress(FileNotFoundError):
             os.unlink(f"{folder.path}/{path}")
         yield
-    parents = {up for own in set(map(os.path.dirname, paths)) for up in _lineage(own)}
+    parents: set[str] = set()
+    for holder in set(map(os.path.dirname, paths)):
+        parents.update(_path_and_parents(holder))
     for parent in sorted(parents, reverse=True):
         with suppress(OSError):  # it holds more
             os.rmdir(f"{folder.path}/{parent}")
 
 
 def why_not_again(folder: TrialFolder, position: Position, stage: str) -> str | None:
-    """Why this stage cannot run on what the folder holds, with the fix."""
+    """Return why this stage cannot run on what the folder holds, with the fix, or None."""
     done = list(position.done)
     before = done[: done.index(stage)] if stage in done else done
     cleaned = cleaned_record(folder, position) if before else None
@@ -144,12 +172,14 @@ def why_not_again(folder: TrialFolder, position: Position, stage: str) -> str | 
     if cleaned.deleted:
         why = f"its inputs were cleaned ({', '.join(cleaned.deleted[:3])})"
     fix = f"Run '{cleaned.stage}' again first: --forcerun {cleaned.stage} does so for every trial"
-    if (flag := flag_of(cleaned.stage)) and not position.done[cleaned.stage].stands_for.shared:
+    flag = flag_of(cleaned.stage)
+    if flag and not position.done[cleaned.stage].stands_for.shared:
         fix += f", and deleting {folder.path}/{flag} for this one"
     return f"{why}. {fix}"
 
 
 def _files(root: str, inside: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield each file under `root`/`inside` with its path from `root`, except for records/."""
     with suppress(FileNotFoundError), os.scandir(f"{root}/{inside}") as entries:
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
@@ -159,32 +189,38 @@ def _files(root: str, inside: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 
 def _fan_out_of(path: str, stages: Stages) -> str | None:
+    """Return the fan-out of which this file is an input or a result, if any."""
     top, _, rest = path.partition("/")
     if top in stages.fan_outs:
-        inner, slash, _ = rest.partition("/")
-        if inner in ("results", "partial", "finished") if slash else rest.lower().endswith(".json"):
+        subfolder, slash, _ = rest.partition("/")
+        is_result = slash and subfolder in ("results", "partial", "finished")
+        is_input = not slash and rest.lower().endswith(".json")
+        if is_result or is_input:
             return top
-    packed = {os.path.normpath(s.inputs): name for name, s in stages.fan_outs.items() if s.inputs}
-    return packed.get(path)
+    by_packed_file = {
+        os.path.normpath(spec.inputs): name for name, spec in stages.fan_outs.items() if spec.inputs
+    }
+    return by_packed_file.get(path)
 
 
 def _matches(path: str, pattern: str) -> bool:
-    """At any depth, and with all that lies in a folder that matches."""
+    """Return whether the pattern matches the file, or a folder that it lies in, at any depth."""
     pattern = os.path.normpath(pattern)
+    candidates = list(_path_and_parents(path))
     if "**" in pattern:
-        wide = {pattern, pattern.replace("**/", "")}
-        return any(fnmatchcase(own, one) for own in _lineage(path) for one in wide)
-    return pattern != "." and any(PurePosixPath(own).match(pattern) for own in _lineage(path))
+        spellings = {pattern, pattern.replace("**/", "")}
+        return any(fnmatchcase(name, spelling) for name in candidates for spelling in spellings)
+    return pattern != "." and any(PurePosixPath(name).match(pattern) for name in candidates)
 
 
-def _lineage(path: str) -> Iterator[str]:
+def _path_and_parents(path: str) -> Iterator[str]:
     while path:
         yield path
         path = os.path.dirname(path)
 
 
 def _metric_logs(stages: Stages) -> Iterator[str]:
-    """Patterns for the names of the files that results and curves are read from."""
+    """Yield patterns for the names of the files that results and curves are read from."""
     for stage in stages.by_name.values():
         for source in (getattr(stage, key, None) for key in ("results", "progress")):
             if getattr(source, "tensorboard", None):

@@ -9,6 +9,7 @@ from snaketune.model.ends import End
 from snaketune.model.records import FLAT
 
 _RACE_LOST = "race:"
+"""How the reason of a trial that lost a race begins."""
 _JSON_TYPES = frozenset({NoneType, bool, int, float, str, list, dict})
 
 
@@ -21,14 +22,17 @@ class _Shape(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """A kind of record as one row of values: its own fields, and then those of each group."""
+    """A kind of record as one row of values: its own fields, and then those of each group.
+
+    A group is a field marked `FLAT`. It is a record whose fields are stored among its parent's.
+    """
 
     fields: dict[str, tuple[int, frozenset[type], Callable[[Any], Any] | None]]
-    """By key, the place in the row and the shape."""
+    """By key: the index in the row, and the two parts of the field's shape."""
     defaults: list[Any]
     required: frozenset[str]
     groups: list[tuple[int, Any, slice]]
-    """The place and kind of each, and where its fields are."""
+    """For each group: its index in the row, its class, and where its fields are in the row."""
 
 
 def encode(record: Any, *, zeros: bool = True) -> dict[str, Any]:
@@ -58,12 +62,12 @@ def decode(stored: Any, kind: Any) -> Any:
     # Without a call for each field, since opening a large sweep runs this a million times.
     for key, value in stored.items():
         if key in fields:
-            place, types, parse = fields[key]
+            index, types, parse = fields[key]
             if type(value) not in types:
                 raise ValueError(f"its {key} has the wrong type")
-            row[place] = parse(value) if parse else value
-    for place, group, places in groups:
-        row[place] = tuple.__new__(group, row[places])
+            row[index] = parse(value) if parse else value
+    for index, group, span in groups:
+        row[index] = tuple.__new__(group, row[span])
     record = tuple.__new__(kind, row[: len(kind._fields)])
     return _with_margin(record) if kind is End else record
 
@@ -74,28 +78,32 @@ def _layout(kind: Any) -> _Layout:
     names = list(kind._fields)
     hints = dict(kind.__annotations__)
     defaults = dict(kind._field_defaults)
-    places = []
+    group_spans = []
     for key, group in groups.items():
         start = len(names)
         names += group._fields
-        places.append((names.index(key), group, slice(start, len(names))))
+        group_spans.append((names.index(key), group, slice(start, len(names))))
         hints.update(group.__annotations__)
         defaults.update(group._field_defaults)
     if len(hints) < len(names):
         raise NotImplementedError(f"two fields of {kind.__name__} have one key")
-    fields = {key: (at, *_shape(hints[key])) for at, key in enumerate(names) if key not in groups}
+    fields = {
+        key: (index, *_shape(hints[key])) for index, key in enumerate(names) if key not in groups
+    }
     required = frozenset(fields.keys() - defaults.keys())
-    return _Layout(fields, [defaults.get(key) for key in names], required, places)
+    return _Layout(fields, [defaults.get(key) for key in names], required, group_spans)
 
 
 @cache
 def _groups(kind: Any) -> dict[str, Any]:
+    """Return the class of each field that is marked `FLAT`."""
     fields = kind.__annotations__.items()
     return {key: get_args(hint)[0] for key, hint in fields if FLAT in get_args(hint)}
 
 
 def _shape(hint: Any) -> _Shape:
-    origin, arguments = get_origin(hint), get_args(hint)
+    origin = get_origin(hint)
+    arguments = get_args(hint)
     if hint is Any:
         return _Shape(_JSON_TYPES)
     if hint in _JSON_TYPES:

@@ -10,7 +10,7 @@ from snaketune.store.folder import TrialFolder
 
 
 class Whereabouts(Enum):
-    """Where a folder is, as against where it was when its job was submitted."""
+    """Where a folder is now, compared with where it was when its job was submitted."""
 
     IN_PLACE = "in place"
     MOVED = "moved"
@@ -20,7 +20,10 @@ class Whereabouts(Enum):
 
 
 def whereabouts(folder: str, former_path: str) -> Whereabouts:
-    """Ask this of a folder that only snaketune makes: a job may make others at the old path."""
+    """Return whether the folder is still at `former_path`, or was moved or copied from there.
+
+    Ask this only of a folder that snaketune alone makes, as a job may make others at the old path.
+    """
     if folder == former_path:
         return Whereabouts.IN_PLACE
     try:

@@ -24,24 +24,33 @@ from snaketune.store.source_files import Log, Source
 if TYPE_CHECKING:
     from snaketune.model.stages import Stage
 
-_OWN: Source = {"jsonl": ""}
+_PROGRESS_JSONL: Source = {"jsonl": ""}
+"""The source of a stage that names none, and of a curve that is kept in records/."""
 _TAIL_BYTES = 262144
+"""How much of a file's end is read for its latest values."""
 _LOOKS_BETWEEN_SEARCHES = 16
+"""A look costs one `stat`, and a search for new files lists folders, so searches are rarer."""
+_MOST_NAMES_SHOWN = 30
+_MOST_LOGS_FOR_LATEST = 4
 
 
 class _File:
+    """One log, with its reader and the points that it has given so far."""
+
     def __init__(self, log: Log, source: Source) -> None:
-        self.log, self._source = log, source
+        self.log = log
+        self._source = source
         self.reader = source_files.reader_for(log, source)
         self.series = self._new_series()
         self.fault = ""
 
     def read(self, final: bool) -> bool:
-        """One step. True if the series has changed."""
+        """Read one step further, and return whether the series has changed."""
         try:
             found = self.reader.read(final) if final or not self.fault else []
         except BadResults as error:  # what was read so far stands
-            self.fault, self.reader.behind = str(error), False
+            self.fault = str(error)
+            self.reader.behind = False
             return False
         if self.reader.restarted:
             self.series = self._new_series()
@@ -49,7 +58,8 @@ class _File:
         return bool(found) or self.reader.restarted
 
     def _new_series(self) -> Series:
-        one_clock, knows_attempts = self._source is _OWN, bool(self.log.attempt)
+        one_clock = self._source is _PROGRESS_JSONL
+        knows_attempts = bool(self.log.attempt)
         return Series(self._source.get("step"), one_clock, rewinds=not knows_attempts)
 
     @property
@@ -63,8 +73,9 @@ class ProgressReader:
     """Follows one file as it grows, and starts again if a resumed script rewrites it."""
 
     def __init__(self, path: str) -> None:
-        self._files = [_File(Log(path), _OWN)] if path else []
+        self._files = [_File(Log(path), _PROGRESS_JSONL)] if path else []
         self._watched = self._files
+        """The files that each update looks at: the last one that grew, or at first all."""
         self._step: str | None = None
         self.curve: Curve = []
 
@@ -76,49 +87,63 @@ class ProgressReader:
     @property
     def last(self) -> dict[str, float]:
         """The latest value of each name, `step` among them."""
-        last = {name: value for file in self._files for name, value in file.series.last.items()}
-        if self.curve and any(f.log.continues and not f.series.has_steps for f in self._watched):
+        last: dict[str, float] = {}
+        for file in self._files:
+            last.update(file.series.last)
+        counts_on = any(file.log.continues and not file.series.has_steps for file in self._watched)
+        if self.curve and counts_on:
             last["step"] = self.curve[-1][0]  # counted on from an earlier attempt
         return last
 
     def update(self, final: bool = False, between: Callable[[], object] = tuple) -> Curve:
-        """Reads a megabyte at most, and passes over a half-written last record. If `final`, it
-        reads to the very end, and calls `between` after each megabyte."""
-        everywhere = self._search(final)
-        fed = [file for file in self._watched if file.read(final)]
-        if everywhere or final or self.behind or any(f.reader.changed for f in self._watched):
-            fed += [file for file in self._files if file not in self._watched and file.read(final)]
+        """Read up to a megabyte more, and return the curve. A half-written record is left.
+
+        If `final`, read to the very end, and call `between` after each megabyte.
+        """
+        has_searched = self._search(final)
+        grown = [file for file in self._watched if file.read(final)]
+        has_changed = any(file.reader.changed for file in self._watched)
+        if has_searched or final or self.behind or has_changed:
+            others = [file for file in self._files if file not in self._watched]
+            grown += [file for file in others if file.read(final)]
         while final and self.behind:
             between()
-            fed += [file for file in self._files if file.reader.behind and file.read(final)]
-        if any(file.reader.restarted for file in fed) and self._forget():
+            grown += [file for file in self._files if file.reader.behind and file.read(final)]
+        if any(file.reader.restarted for file in grown) and self._forget():
             return self.update(final, between)
-        if fed:
-            self._watched = fed[-1:]
+        if grown:
+            self._watched = grown[-1:]
             self.curve = joined(file.part for file in self._files)
         return self.curve
 
     def complaint(self, wanted: Iterable[str] = ()) -> str | None:
-        """Why the curve so far is empty or lacks a `wanted` name, and what is there instead."""
-        if fault := next((file.fault for file in self._files if file.fault), None):
-            return fault
+        """Return why the curve is empty or lacks a `wanted` name, and what is there instead."""
+        for file in self._files:
+            if file.fault:
+                return file.fault
         names = list(dict.fromkeys(name for file in self._files for name in file.series.points))
         if not names:
-            *others, last = self._files[-2:]
-            said = f"no numbers were found in {last.log.path}: {last.reader.contents()}"
-            for file in others:
-                said += f"; nor in {os.path.basename(file.log.path)}: {file.reader.contents()}"
-            return said
-        has_steps = any(file.series.has_steps for file in self._files)
-        for name in [*([self._step] if self._step and not has_steps else []), *wanted]:
+            return self._why_empty()
+        if self._step and not any(file.series.has_steps for file in self._files):
+            wanted = [self._step, *wanted]
+        for name in wanted:
             if name not in names:
-                near = f" Did you mean '{guess}'?" if (guess := nearest(name, names)) else ""
+                guess = nearest(name, names)
+                hint = f" Did you mean '{guess}'?" if guess else ""
                 path = self._watched[-1].log.path
-                return f"{path} has no '{name}'.{near} It has: {', '.join(names[:30])}"
+                shown = ", ".join(names[:_MOST_NAMES_SHOWN])
+                return f"{path} has no '{name}'.{hint} It has: {shown}"
         return None
 
+    def _why_empty(self) -> str:
+        *others, last = self._files[-2:]
+        message = f"no numbers were found in {last.log.path}: {last.reader.contents()}"
+        for file in others:
+            message += f"; nor in {os.path.basename(file.log.path)}: {file.reader.contents()}"
+        return message
+
     def _search(self, final: bool) -> bool:
-        """Whether it has looked for new files."""
+        """Look for new files if that is due, and return whether it was."""
         return False
 
     def _forget(self) -> bool:
@@ -133,14 +158,18 @@ class _StageReader(ProgressReader):
         self, folder: TrialFolder, stage: str, source: Source, uses_kept: bool = True
     ) -> None:
         super().__init__("")
-        self._folder, self._stage, self._source = folder, stage, source
+        self._folder = folder
+        self._stage = stage
+        self._source = source
         self._uses_kept = uses_kept
         self._step = source.get("step")
         self._jobs: list[JobRecord] = []
         self._names: list[str] | None = None
         """The stage's records, as they were at the last search."""
         self._is_kept = False
-        self._looks = self._next_search = 0
+        """Whether the whole curve comes from the copy in records/."""
+        self._looks = 0
+        self._next_search = 0
 
     def complaint(self, wanted: Iterable[str] = ()) -> str | None:
         if self._is_kept:  # a message should name the script's own files
@@ -149,15 +178,18 @@ class _StageReader(ProgressReader):
                 return reader.complaint(wanted)
         if self._files:
             return super().complaint(wanted)
-        if not self._jobs or self._source is _OWN:
+        if not self._jobs or self._source is _PROGRESS_JSONL:
             return None
-        folder, job = self._folder, self._jobs[-1]
+        folder = self._folder
+        job = self._jobs[-1]
         why_shared = source_files.why_shared(folder, job)
         return why_shared or source_files.why_none(folder, job, self._source)
 
     def _forget(self) -> bool:
-        self._names, self._next_search = None, 0
-        self._watched = self._files = [file for file in self._files if not file.reader.restarted]
+        self._names = None
+        self._next_search = 0
+        self._files = [file for file in self._files if not file.reader.restarted]
+        self._watched = self._files
         return True
 
     def _search(self, final: bool) -> bool:
@@ -169,15 +201,18 @@ class _StageReader(ProgressReader):
         if names != self._names:
             job = _standing_job(self._folder, self._stage, names)
             self._jobs = source_files.jobs_so_far(self._folder, job) if job else []
-        if names != self._names or final or self._source is not _OWN:
+        if names != self._names or final or self._source is not _PROGRESS_JSONL:
             self._follow(self._logs(names, every_name))
         self._names = names
-        has_found = self._files and self._jobs
-        wait = _LOOKS_BETWEEN_SEARCHES if has_found else min(1 + self._looks // 8, 8)
+        if self._files and self._jobs:
+            wait = _LOOKS_BETWEEN_SEARCHES
+        else:  # the first file is likely to come soon, and less so as time passes
+            wait = min(1 + self._looks // 8, 8)
         self._next_search = self._looks + wait
         return True
 
     def _follow(self, logs: list[tuple[Log, Source]]) -> None:
+        """Read these logs from now on, and keep what has been read of those that are known."""
         known = {file.log: file for file in self._files}
         if list(known) != [log for log, _ in logs] or not known:
             self._files = [known.get(log) or _File(log, source) for log, source in logs]
@@ -186,18 +221,21 @@ class _StageReader(ProgressReader):
 
     def _logs(self, names: list[str], every_name: list[str]) -> list[tuple[Log, Source]]:
         """Return the parts of the curve, each with the source that says how to read it."""
-        folder, jobs, self._is_kept = self._folder, self._jobs, False
+        folder = self._folder
+        jobs = self._jobs
+        self._is_kept = False
         if not jobs:
-            is_imported = self._source is _OWN and _came_without_job(
+            is_imported = self._source is _PROGRESS_JSONL and _came_without_job(
                 folder, self._stage, every_name
             )
-            return [(Log(folder.progress), _OWN)] if is_imported else []
+            return [(Log(folder.progress), _PROGRESS_JSONL)] if is_imported else []
         source = _as_the_job_knew(self._source, jobs[-1])
         ended = [job for job in jobs if f"{job.stage}.{job.attempt}.end.json" in names]
         kept = [job for job in ended if os.path.basename(_kept(folder, job)) in names]
         start: list[tuple[Log, Source]] = []
+        # A job without a stock is of an earlier release, and its files cannot be told apart now.
         if kept and self._uses_kept and (_reads_as(kept[-1], source) or not kept[-1].stock):
-            start = [(Log(_kept(folder, kept[-1])), _OWN)]
+            start = [(Log(_kept(folder, kept[-1])), _PROGRESS_JSONL)]
             if kept[-1] is jobs[-1]:
                 self._is_kept = True
                 return start
@@ -218,6 +256,7 @@ def latest_job(folder: TrialFolder, stage: str) -> tuple[JobRecord | None, bool]
 
 
 def _last_number(names: Iterable[str], stage: str, kind: str) -> int:
+    """Return the number of the stage's last attempt that has a record of this kind, or 0."""
     pattern = re.compile(rf"{re.escape(stage)}\.(\d+)\.{kind}\.json")
     return max((int(match[1]) for match in map(pattern.fullmatch, names) if match), default=0)
 
@@ -226,9 +265,11 @@ def _standing_job(folder: TrialFolder, stage: str, names: list[str]) -> JobRecor
     """Return the stage's last job, unless a later record has made it void."""
     number = _last_number(names, stage, "job")
     job = folder.attempt(stage, number).job_if_whole() if number else None
-    for later in range(number + 1, _last_number(names, stage, "end") + 1) if job else ():
+    if not job:
+        return None
+    for later in range(number + 1, _last_number(names, stage, "end") + 1):
         end = folder.attempt(stage, later).read_if_whole("end", End)
-        if job and end and (end.outcome == "redo" or end.upstream != job.upstream):
+        if end and (end.outcome == "redo" or end.upstream != job.upstream):
             return None
     return job
 
@@ -244,31 +285,35 @@ def _came_without_job(folder: TrialFolder, stage: str, names: list[str]) -> bool
 
 def _as_the_job_knew(source: Source, job: JobRecord) -> Source:
     """Return today's source, with what the job knew of its files."""
-    if source is _OWN:
+    if source is _PROGRESS_JSONL:
         return source
-    kind, then = source_files.kind_of(source), job.outputs.progress
-    own = source.get("own") or (then.get("own") and then.get(kind) == source[kind])
-    return {**source, "own": own, "names": then.get("names", ())}
+    kind = source_files.kind_of(source)
+    then = job.outputs.progress
+    is_per_trial = source.get("own") or (then.get("own") and then.get(kind) == source[kind])
+    return {**source, "own": is_per_trial, "names": then.get("names", ())}
 
 
 def _reads_as(job: JobRecord, source: Source) -> bool:
     """Return whether the config's `progress` is still what this job had."""
-    then = job.outputs.progress or _OWN
+    then = job.outputs.progress or _PROGRESS_JSONL
     return all(then.get(key) == source.get(key) for key in (*KINDS, "step"))
 
 
 def _logs(folder: TrialFolder, jobs: Sequence[JobRecord], source: Source) -> list[Log]:
-    if source is _OWN:
+    if source is _PROGRESS_JSONL:
         return source_files.parts_of_progress(folder, jobs)
     logs = source_files.parts_of(folder, jobs, source)
     return [log for log in logs if not (log.shared and jobs[-1].folders.shares_project)]
 
 
 def _logs_of_job(folder: TrialFolder, job: JobRecord) -> list[Log]:
-    return _logs(folder, source_files.jobs_so_far(folder, job), job.outputs.progress or _OWN)
+    return _logs(
+        folder, source_files.jobs_so_far(folder, job), job.outputs.progress or _PROGRESS_JSONL
+    )
 
 
 def _kept(folder: TrialFolder, job: JobRecord) -> str:
+    """Return the path of the copy of the job's curve in records/."""
     return folder.attempt(job.stage, job.attempt).kept("curve.jsonl")
 
 
@@ -291,23 +336,19 @@ def read_curve(path: str) -> Curve:
 
 
 def last_values(path: str) -> dict[str, float]:
-    """The latest value of each name, from the end of a progress.jsonl."""
-    return _last_of([Log(path)], _OWN)
+    """Return the latest value of each name, from the end of a progress.jsonl."""
+    return _last_of([Log(path)], _PROGRESS_JSONL)
 
 
 def _last_of(logs: list[Log], source: Source) -> dict[str, float]:
     values: dict[str, float] = {}
     for log in logs:
         try:
-            with open(log.path, "rb") as stream:
-                end = os.fstat(stream.fileno()).st_size if log.end is None else log.end
-                if (start := end - _TAIL_BYTES) > log.start:
-                    stream.seek(start)
-                    start += len(re.split(rb"[\r\n]", stream.read(_TAIL_BYTES), maxsplit=1)[0])
+            start = _start_of_tail(log)
         except FileNotFoundError:
             continue
-        file = _File(log._replace(start=max(start, log.start)), source)
-        file.read(final=source is _OWN)
+        file = _File(log._replace(start=start), source)
+        file.read(final=source is _PROGRESS_JSONL)
         was_resumed = log.continues and log is not logs[0]
         if (start > log.start or was_resumed) and file.series.last and not file.series.has_steps:
             del file.series.last["step"]  # the records before these were not counted
@@ -316,14 +357,27 @@ def _last_of(logs: list[Log], source: Source) -> dict[str, float]:
     return values
 
 
+def _start_of_tail(log: Log) -> int:
+    """Return where the log's last whole lines begin."""
+    with open(log.path, "rb") as stream:
+        end = os.fstat(stream.fileno()).st_size if log.end is None else log.end
+        start = end - _TAIL_BYTES
+        if start <= log.start:
+            return log.start
+        stream.seek(start)
+        cut_line = re.split(rb"[\r\n]", stream.read(_TAIL_BYTES), maxsplit=1)[0]
+        return start + len(cut_line)
+
+
 def reader_of(folder: TrialFolder, stage: "Stage", draw: Draw) -> ProgressReader:
-    if not (given := getattr(stage, "progress", None)):
-        return _StageReader(folder, stage.name, _OWN)
+    given = getattr(stage, "progress", None)
+    if not given:
+        return _StageReader(folder, stage.name, _PROGRESS_JSONL)
     return _StageReader(folder, stage.name, {**given.for_job(draw), "own": given.is_per_trial()})
 
 
 def reader_of_job(folder: TrialFolder, job: JobRecord) -> ProgressReader:
-    return _StageReader(folder, job.stage, job.outputs.progress or _OWN)
+    return _StageReader(folder, job.stage, job.outputs.progress or _PROGRESS_JSONL)
 
 
 def files_of(folder: TrialFolder, job: JobRecord) -> list[str]:
@@ -335,4 +389,5 @@ def files_of(folder: TrialFolder, job: JobRecord) -> list[str]:
 
 def latest(folder: TrialFolder, job: JobRecord) -> dict[str, float]:
     """Return the last value of each name, `step` among them. It reads only the end of a file."""
-    return _last_of(_logs_of_job(folder, job)[-4:], job.outputs.progress or _OWN)
+    logs = _logs_of_job(folder, job)[-_MOST_LOGS_FOR_LATEST:]
+    return _last_of(logs, job.outputs.progress or _PROGRESS_JSONL)

@@ -22,6 +22,7 @@ class DriverJobs:
         return None if whereabouts(self.folder, former_path) is Whereabouts.COPIED else submission
 
     def begin(self, submission: Submission) -> None:
+        """Record a new submission, and remove the records of the last one."""
         records.make_folder(self.folder)
         for name in records.listing(self.folder):
             if name != "driver.log":
@@ -29,20 +30,28 @@ class DriverJobs:
         records.write(f"{self.folder}/submission.json", submission._replace(folder=self.folder))
 
     def jobs(self, key: str) -> dict[int, DriverJob]:
-        """Return the jobs by their places in the chain."""
-        parts = (name.split(".") for name in records.listing(self.folder))
-        places = sorted(int(p[1]) for p in parts if len(p) == 3 and p[0] == key and p[1].isdigit())
-        found = {n: records.read_if_whole(self._path(key, n), DriverJob) for n in places}
-        return {place: job for place, job in found.items() if job}
+        """Return the jobs of the submission `key`, by their positions in the chain."""
+        positions = []
+        for name in records.listing(self.folder):
+            parts = name.split(".")  # KEY.POSITION.json
+            if len(parts) == 3 and parts[0] == key and parts[1].isdigit():
+                positions.append(int(parts[1]))
+        jobs = {}
+        for position in sorted(positions):
+            if job := records.read_if_whole(self._path(key, position), DriverJob):
+                jobs[position] = job
+        return jobs
 
-    def write(self, key: str, place: int, job: DriverJob) -> None:
-        records.write(self._path(key, place), job)
+    def write(self, key: str, position: int, job: DriverJob) -> None:
+        records.write(self._path(key, position), job)
 
     def end(self, key: str, reason: str) -> None:
+        """Record why the chain has ended, unless that is on record already."""
         records.write(self._path(key, "end"), ChainEnd(reason), replace=False)
 
     def ending(self, key: str) -> str | None:
-        records.listing(self.folder)
+        """Return why the chain has ended, or None if it goes on."""
+        records.listing(self.folder)  # which makes NFS look again
         end = records.read_if_whole(self._path(key, "end"), ChainEnd)
         return end.reason if end else None
 

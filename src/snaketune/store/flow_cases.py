@@ -18,13 +18,18 @@ class _Cases:
         assert spec.race
         flows = folder.flows(spec.name)
         self.total = counts.total
-        self._order = _first_lines(counts.total) if spec.inputs else first_cases(flows.inputs())
-        self._reader = FlowLosses(
-            flows.results, spec.race, set(self._order) if spec.inputs else None
-        )
+        if spec.inputs:
+            self._order = _first_lines(counts.total)
+            packed_names = set(self._order)
+        else:
+            self._order = first_cases(flows.inputs())
+            packed_names = None
+        self._reader = FlowLosses(flows.results, spec.race, packed_names)
 
 
 class FinishedCases(_Cases):
+    """The losses of a fan-out that has ended."""
+
     def __init__(self, folder: TrialFolder, spec: Flows, counts: FlowCounts) -> None:
         super().__init__(folder, spec, counts)
         self.losses = {name: FAILED for name in self._order if name in counts.failed}
@@ -45,6 +50,8 @@ class FinishedCases(_Cases):
 
 
 class RunningCases(_Cases):
+    """The losses of a fan-out that is running, as they come in."""
+
     def __init__(self, folder: TrialFolder, spec: Flows, counts: FlowCounts) -> None:
         super().__init__(folder, spec, counts)
         self.in_turn: list[tuple[str, float]] = []
@@ -61,6 +68,7 @@ class RunningCases(_Cases):
         return self._reader.behind
 
     def read(self, files: AttemptFiles, kinds: Collection[str]) -> None:
+        """Add to `in_turn` what has finished. `kinds` are those of the attempt's records."""
         self._reader.behind = False
         if self._turns:
             self._read_shards(files, kinds)
@@ -73,6 +81,7 @@ class RunningCases(_Cases):
         return FAILED if name in self._failed else self._reader.of(name)
 
     def _read_shards(self, files: AttemptFiles, kinds: Collection[str]) -> None:
+        """Note which shards have started, and which flows have failed."""
         started = TaskRecord.START.tasks_in(kinds)
         if files.number != self._attempt:
             self._read_new_attempt(files, started)
@@ -101,4 +110,5 @@ class RunningCases(_Cases):
 
 @lru_cache(maxsize=4)
 def _first_lines(total: int) -> list[str]:
+    """Return the order of the cases of packed flows, which are named by their lines."""
     return first_cases(range(total))

@@ -22,20 +22,29 @@ from snaketune.store.records import R, listing
 from snaketune.store.written import written_since
 
 MAX_FLOWS = 5_000_000
-_TELLING_BYTES = 65536
 LOGS = ("log", "out", "err")
+"""The kinds of a stage's logs: snaketune's events, and the command's stdout and stderr."""
 
 KEPT = ("params.json", "params.yaml", "params.gin", "records", "previous")
+"""The names in a trial's folder that belong to no stage, and so are never moved or linked."""
+
+_LOG_END_BYTES = 65536
+"""How much of a log is searched for the cause of a failure."""
+_BYTES_PER_TAIL_LINE = 400
 
 
 class TrialFolder:
+    """The folder of a trial, or of a shared run, which is laid out in the same way."""
+
     def __init__(self, path: str, is_shared: bool = False) -> None:
-        self.path, self.is_shared = path, is_shared
+        self.path = path
+        self.is_shared = is_shared
         self.notify_dir = "../../../news" if is_shared else "../../news"
+        """The path from here to tune/news/, where runners say that they have ended."""
         self.records = f"{path}/records"
         self.progress = f"{path}/{PROGRESS}"
         self.own_logs: dict[str, str] = {}
-        """By stage, the start of the names of those that this process alone writes."""
+        """By stage, the path, without its suffix, of the logs that this process alone writes."""
 
     @cached_property
     def real_path(self) -> str:
@@ -45,16 +54,21 @@ class TrialFolder:
         return FlowFolders(f"{self.path}/{stage}")
 
     def log(self, stage: str, kind: str) -> str:
-        """`kind` is log, out or err."""
-        return f"{self.own_logs.get(stage) or f'{self.path}/{stage}'}.{kind}"
+        """Return the path of the stage's log of this kind, which is one of `LOGS`."""
+        stem = self.own_logs.get(stage) or f"{self.path}/{stage}"
+        return f"{stem}.{kind}"
 
     def shard_logs(self, stage: str, kind: str) -> list[str]:
-        """Those of shards on a cluster, until they are joined to the stage's own."""
-        names = [n for n in listing(self.records) if n.startswith(f"{stage}.") and ".shard-" in n]
-        ordered = sorted(names, key=lambda name: (len(name), name))
-        return [f"{self.records}/{name}" for name in ordered if name.endswith(f".{kind}")]
+        """Return the logs of shards on a cluster that are not yet joined to the stage's log."""
+        names = [
+            name
+            for name in listing(self.records)
+            if name.startswith(f"{stage}.") and ".shard-" in name and name.endswith(f".{kind}")
+        ]
+        return [f"{self.records}/{name}" for name in _in_numeric_order(names)]
 
     def join_logs(self, stage: str) -> None:
+        """Append the shards' logs to the stage's logs, and remove them."""
         from shutil import copyfileobj
 
         for kind in LOGS:
@@ -68,15 +82,16 @@ class TrialFolder:
         return stat.st_size if stat else 0
 
     def log_end(self, stage: str, kind: str, start: int) -> str:
-        """The last of what was written from `start` on."""
+        """Return the end of what was written to a log from the byte `start` on."""
         try:
             with open(self.log(stage, kind), "rb") as file:
-                file.seek(max(start, os.fstat(file.fileno()).st_size - _TELLING_BYTES))
-                return file.read(_TELLING_BYTES).decode(errors="replace")
+                file.seek(max(start, os.fstat(file.fileno()).st_size - _LOG_END_BYTES))
+                return file.read(_LOG_END_BYTES).decode(errors="replace")
         except FileNotFoundError:
             return ""
 
     def note(self, stage: str, event: str) -> None:
+        """Append an event to the stage's log."""
         try:
             with open(self.log(stage, "log"), "a", encoding="utf-8", errors="replace") as file:
                 file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event}\n")
@@ -84,11 +99,12 @@ class TrialFolder:
             pass  # records matter and report their own failure; this log does not
 
     def tail(self, stage: str, lines: int = 15) -> str:
-        """The end of the first of the stage's stderr, stdout and events that holds anything."""
+        """Return the end of the stage's stderr, or if that is empty its stdout or its events."""
         for kind in ("err", "out", "log"):
             try:
                 with open(self.log(stage, kind), "rb") as file:
-                    file.seek(max(0, os.fstat(file.fileno()).st_size - 400 * lines))
+                    size = os.fstat(file.fileno()).st_size
+                    file.seek(max(0, size - _BYTES_PER_TAIL_LINE * lines))
                     text = file.read().decode(errors="replace").strip()
             except OSError:
                 continue
@@ -97,14 +113,19 @@ class TrialFolder:
         return ""
 
     def results_file(self) -> str | None:
-        """The newest, if there are several."""
-        found = [f"{self.path}/{name}" for name in results_among(listing(self.path))]
-        stats = {path: stat for path in found if (stat := records.stat(path))}
-        files = {path: stat.st_mtime for path, stat in stats.items() if S_ISREG(stat.st_mode)}
-        return max(files, key=files.__getitem__, default=None)
+        """Return the path of the results file, or of the newest if there are several."""
+        modified = {}
+        for name in results_among(listing(self.path)):
+            path = f"{self.path}/{name}"
+            stat = records.stat(path)
+            if stat and S_ISREG(stat.st_mode):
+                modified[path] = stat.st_mtime
+        return max(modified, key=modified.__getitem__, default=None)
 
     def has_flag(self, stage: str) -> bool:
-        return bool(flag := flag_of(stage)) and flag in listing(self.path)
+        """Return whether the file that marks this stage as done is there."""
+        flag = flag_of(stage)
+        return bool(flag) and flag in listing(self.path)
 
     def raise_flag(self, stage: str) -> None:
         if flag := flag_of(stage):
@@ -115,56 +136,75 @@ class TrialFolder:
 
     def own_files(self, stage: str, fan_out: bool) -> list[str]:
         """Return the names that snaketune itself gives to the files of a stage."""
-        names = [*(f"{stage}.{kind}" for kind in LOGS), *filter(None, [flag_of(stage)])]
+        names = [f"{stage}.{kind}" for kind in LOGS]
+        if flag := flag_of(stage):
+            names.append(flag)
         if fan_out:
             names += [f"{stage}/{name}" for name in ("results", "partial", "finished")]
         return names
 
     def remove_backend_files(self, names: Iterable[str]) -> None:
-        """Those of jobs that ended with no driver there. One may hold the user's environment."""
+        """Remove the scheduler's files among `names`, since one may hold the user's environment.
+
+        They are left over from jobs that ended while no driver ran.
+        """
         for name in names:
             if name.endswith(BACKEND_FILE_SUFFIXES):
                 records.remove(f"{self.records}/{name}")
 
     def stamp(self) -> int:
-        """Changes with every record that is written here. 0 if the folder is gone."""
-        return stat.st_mtime_ns if (stat := records.stat(self.records)) else 0
+        """Return a number that changes with each record written here, or 0 for a lost folder."""
+        stat = records.stat(self.records)
+        return stat.st_mtime_ns if stat else 0
 
-    def shed_files(self, stages: Iterable[str], names: Iterable[str]) -> None:
-        """Once the trial has ended: those of ours that hold nothing, for the sake of quotas."""
-        if not (spare := [n for n in names if ".start-" in n or ".shard-" in n or n[0] == "."]):
+    def drop_spare_files(self, stages: Iterable[str], names: Iterable[str]) -> None:
+        """Remove what an ended trial no longer needs, since quotas limit the number of files.
+
+        `names` is the listing of records/.
+        """
+        spare = [name for name in names if _is_spare(name)]
+        if not spare:
             return
-        empty = []
+        has_shard_logs = any(".shard-" in name for name in spare)
+        empty_logs = []
         for stage in stages:
-            if any(".shard-" in name for name in spare):
+            if has_shard_logs:
                 self.join_logs(stage)
-            logs = (self.log(stage, "out"), self.log(stage, "err"))
-            empty += [p for p in logs if (own := records.stat(p)) and not own.st_size]
+            for path in (self.log(stage, "out"), self.log(stage, "err")):
+                stat = records.stat(path)
+                if stat and not stat.st_size:
+                    empty_logs.append(path)
             try:  # noqa: SIM105  (contextlib is slow to import)
                 os.rmdir(self.flows(stage).partial)
             except OSError:
                 pass
-        empty = [path for path in empty if not os.path.islink(path)]
+        self._share_one_inode([path for path in empty_logs if not os.path.islink(path)])
+        for name in spare:
+            records.remove(f"{self.records}/{name}")
+
+    def _share_one_inode(self, empty_files: Sequence[str]) -> None:
+        """Make the files hard links to the first, so that they keep their names and count once."""
         try:
-            for path in empty[1:]:  # they keep their names, and share one inode
-                os.link(empty[0], scratch := f"{self.records}/.link-{os.urandom(4).hex()}")
+            for path in empty_files[1:]:
+                scratch = f"{self.records}/.link-{os.urandom(4).hex()}"
+                os.link(empty_files[0], scratch)
                 os.replace(scratch, path)
                 records.remove(scratch)
         except OSError:
             pass
-        for name in spare:
-            records.remove(f"{self.records}/{name}")
 
-    def part_empty_logs(self, stage: str) -> None:
-        """Before a stage writes to logs that `shed_files` has made one."""
+    def unshare_empty_logs(self, stage: str) -> None:
+        """Remove the empty logs that share an inode, before a stage writes to them again."""
         for path in (self.log(stage, "out"), self.log(stage, "err")):
-            if (stat := records.stat(path)) and stat.st_nlink > 1 and not stat.st_size:
+            stat = records.stat(path)
+            if stat and stat.st_nlink > 1 and not stat.st_size:
                 records.remove(path)
 
     def move_aside(self, names: Iterable[str], label: str) -> None:
-        """Into previous/LABEL. Safe to repeat after a crash, and overwrites nothing."""
+        """Move files into previous/LABEL. It overwrites nothing, and is safe to repeat."""
         for name in names:
-            source, target = f"{self.path}/{name}", f"{self.path}/previous/{label}/{name}"
+            source = f"{self.path}/{name}"
+            target = f"{self.path}/previous/{label}/{name}"
             if records.stat(source) or os.path.islink(source):
                 records.make_folder(os.path.dirname(target))
                 try:
@@ -192,7 +232,7 @@ class TrialFolder:
 
 
 class FlowFolders:
-    """Those of one fan-out stage."""
+    """The folders of one fan-out stage."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -203,9 +243,10 @@ class FlowFolders:
         """An empty file for each finished queue item of a submit file."""
 
     def inputs(self) -> list[str]:
-        """By name, 2.json before 10.json."""
-        names = [n for n in listing(self.path) if n[-5:].lower() == ".json" and n[0] != "."]
-        return sorted(names, key=lambda name: (len(name), name))
+        """Return the names of the flows' input files, in numeric order."""
+        return _in_numeric_order(
+            name for name in listing(self.path) if name[-5:].lower() == ".json" and name[0] != "."
+        )
 
 
 class AttemptFiles:
@@ -225,28 +266,35 @@ class AttemptFiles:
         return f"{self.folder.records}/{self._prefix}{name}"
 
     def kinds(self) -> set[str]:
-        names = listing(self.folder.records)
-        ours = (name for name in names if name.startswith(self._prefix) and name[-5:] == ".json")
-        return {name[len(self._prefix) : -5] for name in ours}
+        """Return the kinds of record that this attempt has, such as "job" and "end"."""
+        return {
+            name[len(self._prefix) :].removesuffix(".json")
+            for name in listing(self.folder.records)
+            if name.startswith(self._prefix) and name.endswith(".json")
+        }
 
     def keep_own_logs(self, task: int) -> None:
-        """Over NFS, lines that two hosts append to one file overwrite each other."""
+        """Send this process's output to logs of its own.
+
+        Over NFS, lines that two hosts append to one file overwrite each other.
+        """
         self.folder.own_logs[self.stage] = f"{self.folder.records}/{self._prefix}shard-{task}"
-        for number, kind in ((1, "out"), (2, "err")):
+        for descriptor, kind in ((1, "out"), (2, "err")):
             with open(self.folder.log(self.stage, kind), "ab") as file:
-                os.dup2(file.fileno(), number)
+                os.dup2(file.fileno(), descriptor)
 
     def read(self, kind: str, record: type[R]) -> R | None:
         return records.read(self.path(kind), record)
 
     def read_if_whole(self, kind: str, record: type[R]) -> R | None:
-        """For the records whose loss costs nothing."""
+        """Read a record whose loss costs nothing, so that a damaged one counts as absent."""
         return records.read_if_whole(self.path(kind), record)
 
     def job_if_whole(self) -> JobRecord | None:
         return self.read_if_whole("job", JobRecord)
 
     def write(self, kind: str, record: NamedTuple, *, replace: bool = True) -> bool:
+        """Write a record. Without `replace`, return False if there is one already."""
         # A power cut ends local jobs anyway, and a damaged job or shard list counts as interrupted.
         is_local_job = (
             isinstance(record, JobRecord) and not record.resources.capabilities.is_cluster
@@ -282,12 +330,13 @@ class AttemptFiles:
 
     def notify_end(self, job: JobRecord) -> None:
         """Tell the driver to look here. It would in the end, so a failure costs only time."""
+        if not job.bell:
+            return
+        # The path is resolved by name, since tune/trials may be a link to another place.
+        notify_dir = os.path.normpath(f"{self.folder.path}/{job.bell}")
         try:
-            if job.bell:
-                # By name, since tune/trials may be a link to another place.
-                news = os.path.normpath(f"{self.folder.path}/{job.bell}")
-                os.makedirs(news, exist_ok=True)
-                open(f"{news}/{job.token}", "wb").close()
+            os.makedirs(notify_dir, exist_ok=True)
+            open(f"{notify_dir}/{job.token}", "wb").close()
         except OSError:
             pass
 
@@ -295,8 +344,18 @@ class AttemptFiles:
         records.remove(self.path(kind))
 
     def lock(self, task: int) -> Lock:
-        """Held by the task's runner, and left behind as the record of its start."""
+        """Return the lock that the task's runner holds, and leaves as the record of its start."""
         return Lock(self.path(TaskRecord.START.of(task)))
+
+
+def _in_numeric_order(names: Iterable[str]) -> list[str]:
+    """Sort names so that 2.json comes before 10.json."""
+    return sorted(names, key=lambda name: (len(name), name))
+
+
+def _is_spare(name: str) -> bool:
+    """Return whether a file in records/ is a start record, a shard's log or a scratch file."""
+    return ".start-" in name or ".shard-" in name or name.startswith(".")
 
 
 def results_among(names: Iterable[str]) -> list[str]:
@@ -304,8 +363,9 @@ def results_among(names: Iterable[str]) -> list[str]:
 
 
 def free_name(path: str) -> str:
-    """`path`, or the first of path-2, path-3 and so on that does not exist."""
-    candidate, count = path, 1
+    """Return the first of `path`, path-2, path-3 and so on that does not exist."""
+    candidate = path
+    count = 1
     while os.path.lexists(candidate):
         count += 1
         candidate = f"{path}-{count}"

@@ -16,6 +16,8 @@ from snaketune.store import codec, records
 
 
 class Entry(NamedTuple):
+    """One line of the index: a trial's draw, and each of its ends with its stage."""
+
     stamp: int
     draw: Draw
     ends: Sequence[tuple[str, End]]
@@ -35,7 +37,7 @@ class Index:
         entries: dict[int, Entry] = {}
         with _collector_paused():
             for line in self._lines():
-                # One that is damaged, or cut short by a kill, leaves its trial to its own records.
+                # If a line is damaged, or cut short by a kill, its trial's own records are read.
                 with suppress(ValueError, TypeError, RecursionError):
                     entry = _entry_of(line)
                     entries[entry.draw.number] = entry
@@ -47,6 +49,7 @@ class Index:
                 file.write(b"".join(lines))
 
     def replace(self, lines: Sequence[bytes]) -> None:
+        """Write the index anew, unless it holds these lines already."""
         with suppress(OSError, records.CannotWrite):
             if sorted(map(hash, self._lines())) != sorted(map(hash, lines)):
                 records.write_file(self.path, b"".join(lines), sync=False)
@@ -58,7 +61,7 @@ class Index:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Entries hold no cycles, and the garbage collector would search them again and again."""
+    """Pause the garbage collector, which would search the entries for cycles again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -78,7 +81,10 @@ def _entry_of(line: bytes) -> Entry:
 
 
 def line_of(trial: StageRecords, stamp: int) -> bytes:
-    """With the stamp 0, it withdraws the trial's earlier line."""
-    attempts = trial.every_attempt if stamp else ()
-    ends = [(own.stage, codec.encode(own.end, zeros=False)) for own in attempts if own.end]
+    """Return the trial's line. With the stamp 0, that line withdraws the trial's earlier one."""
+    ends = []
+    if stamp:
+        for attempt in trial.every_attempt:
+            if attempt.end:
+                ends.append((attempt.stage, codec.encode(attempt.end, zeros=False)))
     return json.dumps([stamp, trial.draw, ends], separators=(",", ":")).encode() + b"\n"

@@ -17,7 +17,7 @@ from snaketune.store import records
 from snaketune.store.folder import KEPT, TrialFolder
 from snaketune.store.seals import is_lock, unsealed_names
 
-# For the entries of all the folders at one depth. Later stages mostly write near the top.
+# How many links all the folders at one depth may hold. Later stages mostly write near the top.
 _MOST_LINKS_AT_THE_TOP = 500
 _MOST_LINKS_BELOW = 100
 
@@ -46,9 +46,9 @@ def mirror(source: str, target: str, own_folders: Collection[str], only: str = "
 
 
 def seal(folder: str, stage: str) -> None:
-    """Make a run's files read-only, or a later stage could change them for everyone.
+    """Make a run's files read-only, so that a later stage cannot change them for everyone.
 
-    One that also has a name outside the run, as after `cp -al`, is the user's and is left alone.
+    A file that also has a name outside the run, as after `cp -al`, is the user's and is left alone.
     """
     names_seen: Counter[int] = Counter()
     for entry in _files(folder, but=unsealed_names(stage)):
@@ -78,7 +78,8 @@ def make_writable(folder: TrialFolder, stage: str, is_fan_out: bool) -> None:
 def unseal_folders(top: str) -> None:
     """Let the files under `top` be moved again."""
     for folder, _, _ in os.walk(top):
-        if not (mode := os.stat(folder).st_mode) & stat.S_IWUSR:
+        mode = os.stat(folder).st_mode
+        if not mode & stat.S_IWUSR:
             _set_mode(folder, mode | stat.S_IWUSR)
 
 
@@ -86,15 +87,18 @@ def leads_to_shared(path: str) -> bool:
     """Return whether this is a link to the same path in a run's folder, as `mirror` makes them."""
     if not os.path.islink(path) or not os.path.exists(path):
         return False
-    here, there = path, os.path.join(os.path.dirname(path), os.readlink(path))
+    here = path
+    there = os.path.join(os.path.dirname(path), os.readlink(path))
     while (name := os.path.basename(here)) and name == os.path.basename(there):
-        here, there = os.path.dirname(here), os.path.dirname(there)
+        here = os.path.dirname(here)
+        there = os.path.dirname(there)
         if _has_records(there):
             return True
     return False
 
 
 def unlink_shared(folder: str, shared: str) -> None:
+    """Remove the folder's links into `shared`, the folder of the shared runs."""
     for path, _ in _links_into(folder, shared):
         os.unlink(path)
 
@@ -113,8 +117,10 @@ def mend_moved_runs(shared: str, moved_to: str) -> None:
         folder = os.path.dirname(path)
         old_folder = before + folder.removeprefix(now)
         destination = os.path.normpath(os.path.join(old_folder, os.readlink(path)))
-        if root := next((r for r in (before, shared) if destination.startswith(f"{r}/")), None):
-            destination = now + destination.removeprefix(root)
+        for root in (before, shared):
+            if destination.startswith(f"{root}/"):
+                destination = now + destination.removeprefix(root)
+                break
         if destination != _destination(path):
             with suppress(PermissionError):  # a container wrote it as another user
                 _replace_link(os.path.relpath(destination, folder), path)
@@ -190,7 +196,10 @@ def _first_entries(folder: str, most: int) -> list[str]:
 
 
 def _link(source: str, target: str, to_make: Collection[str], may_seal: bool = True) -> None:
-    """Put `source` at `target`, unless a file of the trial's own is there."""
+    """Put `source` at `target`, unless a file of the trial's own is there.
+
+    A folder in `to_make` is made anew, and each of its entries is put there in the same way.
+    """
     if os.path.islink(target):
         os.unlink(target)
     if os.path.isdir(target) and all(is_lock(entry.name) for entry in _files(target)):
@@ -211,7 +220,7 @@ def _link(source: str, target: str, to_make: Collection[str], may_seal: bool = T
 
 
 def _seal_folders(top: str) -> None:
-    """Make them read-only. `top` comes last, and so shows that all are done."""
+    """Make the folders under `top` read-only. `top` comes last, and so shows that all are done."""
     if os.stat(top).st_mode & _WRITABLE:
         for folder, _, _ in os.walk(top, topdown=False):
             _set_mode(folder, os.stat(folder).st_mode & ~_WRITABLE)
@@ -237,20 +246,22 @@ def _replace_link(text: str, path: str) -> None:
 
 
 def _links_into(folder: str, shared: str) -> list[tuple[str, str]]:
-    """Return each link, and its destination from `shared`."""
+    """Return each link that leads into `shared`, with its destination's path from there."""
     roots = f"{shared}/", f"{os.path.dirname(folder)}/{SIGNPOST}/"
     links = [entry.path for entry in _files(folder, but=KEPT) if entry.is_symlink()]
-    return [
-        (path, destination.removeprefix(root))
-        for path, destination in zip(links, map(_destination, links), strict=True)
-        for root in roots
-        if destination.startswith(root)
-    ]
+    found = []
+    for path in links:
+        destination = _destination(path)
+        for root in roots:
+            if destination.startswith(root):
+                found.append((path, destination.removeprefix(root)))
+    return found
 
 
 def _text_for_a_copy(link: str) -> str:
     """Return where a user's link in a run leads: as it is written, unless that leaves the run."""
-    run = folder = os.path.realpath(os.path.dirname(link))
+    folder = os.path.realpath(os.path.dirname(link))
+    run = folder
     while not _has_records(run) and run != os.path.dirname(run):
         run = os.path.dirname(run)
     destination = os.path.normpath(os.path.join(folder, os.readlink(link)))
@@ -279,5 +290,10 @@ def _is_folder(path: str) -> bool:
 def _files(folder: str, but: Collection[str] = ()) -> Iterator[os.DirEntry[str]]:
     """Yield the files and links at any depth. No link is followed."""
     with os.scandir(folder) as entries:
-        for entry in (entry for entry in entries if entry.name not in but):
-            yield from _files(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]
+        for entry in entries:
+            if entry.name in but:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files(entry.path)
+            else:
+                yield entry

@@ -16,20 +16,27 @@ from snaketune.store import records
 
 BEAT_SECONDS = 5.0
 STALE_SECONDS = 60.0
+"""A holder on another host counts as dead after this long without a heartbeat."""
 _REWRITE_SECONDS = 60.0
-_GLANCE_SECONDS = 2 * BEAT_SECONDS
+"""How often the holder writes down how long it has run. Other beats only touch the file."""
+_WATCH_SECONDS = 2 * BEAT_SECONDS
+"""How long to watch a lock that looks dead, in case it is the clocks that differ."""
 _MOST_SKEW = 7200.0
+"""The largest difference between two hosts' clocks that a reader allows for, in seconds."""
 
 
 class _Sighting(NamedTuple):
+    """The last heartbeat of a lock that this process has seen."""
+
     beat: tuple[str, float]
     since: float
-    """On this process's monotonic clock."""
+    """When it was first seen, on this process's monotonic clock."""
     has_changed: bool
 
 
 _sightings: dict[str, _Sighting] = {}
-_doubted: set[str] = set()
+_paths_to_watch: set[str] = set()
+"""The locks that looked dead only by their times. `second_look` watches them."""
 
 
 class Lock:
@@ -37,47 +44,70 @@ class Lock:
         self.path = path
         self._key = os.urandom(6).hex()
         self._mine: Holder | None = None
-        self._acquired = self._last_beat = self._last_write = self._last_seen = 0.0
+        self._set_times(0.0)
+
+    def _set_times(self, now: float) -> None:
+        self._acquired = now
+        self._last_beat = now
+        self._last_write = now
+        self._last_seen = now
 
     def read(self) -> Holder | None:
-        """Its last holder, alive or not."""
+        """Return the lock's last holder, alive or not."""
         holder = records.read_if_whole(self.path, Holder)
         stat = records.stat(self.path) if holder else None
         return holder._replace(seen=stat.st_mtime) if holder and stat else None
 
     def holder(self, surely: bool = False) -> Holder | None:
+        """Return the lock's holder, if it is alive."""
         holder = self.read()
         return holder if holder and self.is_alive(holder, surely) else None
 
     def is_alive(self, holder: Holder, surely: bool = False) -> bool:
-        """Whoever acts on the answer asks `surely`: one on another host then lives until it has
-        been watched. To those who only show it, one that looks dead is, unless `second_look`."""
+        """Return whether the holder still runs.
+
+        Whoever acts on the answer asks `surely`: a holder on another host then counts as alive
+        until it has been watched for a while. For those who only show the answer, a holder that
+        looks dead is dead, and `second_look` can check that afterwards.
+        """
         # A copy of the folder has a copy of the file, which nobody holds.
         if holder.folder is not None and holder.folder != self._folder():
             return False
         alive = is_alive({"host": holder.host, "pid": holder.pid, "since": holder.since})
         if alive is not None:
             return alive
-        now, beat, last = time.monotonic(), (holder.key, holder.seen), _sightings.get(self.path)
+        now = time.monotonic()
+        beat = (holder.key, holder.seen)
+        last = _sightings.get(self.path)
         if last is None or last.beat != beat:
-            last = _sightings[self.path] = _Sighting(beat, now, last is not None)
-        age, quiet = abs(time.time() - holder.seen), now - last.since
+            last = _Sighting(beat, since=now, has_changed=last is not None)
+            _sightings[self.path] = last
+        age = abs(time.time() - holder.seen)
+        quiet = now - last.since
         if last.has_changed or age < STALE_SECONDS:
             return quiet < STALE_SECONDS
-        if quiet < _GLANCE_SECONDS and age < _MOST_SKEW:
-            _doubted.add(self.path)
-        return surely and quiet < 1.5 * _GLANCE_SECONDS
+        if quiet < _WATCH_SECONDS and age < _MOST_SKEW:
+            _paths_to_watch.add(self.path)
+        return surely and quiet < 1.5 * _WATCH_SECONDS
 
     def has_beaten(self) -> bool:
-        """Whether this process has seen the heartbeat change."""
+        """Return whether this process has seen the heartbeat change."""
         return self.path in _sightings and _sightings[self.path].has_changed
 
     def acquire(self, spent: float = 0, node: str = "", brief: bool = False) -> bool:
-        me, key = identify(os.getpid()), self._key
-        self._mine = mine = Holder(
-            **me, started=time.time(), key=key, folder=self._folder(), spent=spent, ran=0
-        )._replace(node=node, brief=brief)
-        self._acquired = self._last_beat = self._last_write = self._last_seen = time.monotonic()
+        """Take the lock if it is free or its holder is dead. Return whether that worked."""
+        mine = Holder(
+            **identify(os.getpid()),
+            started=time.time(),
+            key=self._key,
+            folder=self._folder(),
+            spent=spent,
+            ran=0,
+            node=node,
+            brief=brief,
+        )
+        self._mine = mine
+        self._set_times(time.monotonic())
         if records.write(self.path, mine, replace=False, sync=False):
             return True
         # Taking over is check-then-write: flock orders that on one host, `beat` catches the rest.
@@ -85,7 +115,7 @@ class Lock:
         try:
             try:
                 fcntl.flock(guard, fcntl.LOCK_EX)
-            except OSError:
+            except OSError:  # without flock, a random pause makes a tie unlikely
                 time.sleep(os.urandom(1)[0] / 1000)
             if self._is_mine():  # a write that was reported as failed got through
                 return True
@@ -97,13 +127,17 @@ class Lock:
             os.close(guard)
 
     def beat(self, absent_for: float = 2 * STALE_SECONDS) -> bool:
-        """Call this often. False once someone else has the lock, or it has been gone a while."""
+        """Show that the holder is alive. Call this often.
+
+        Return False once someone else has the lock, or its file has been gone for `absent_for`.
+        """
         now = time.monotonic()
         if now - self._last_beat < BEAT_SECONDS or not self._mine:
             return True
         self._last_beat = now
         try:
-            if (record := records.read(self.path, Holder)) is None:
+            record = records.read(self.path, Holder)
+            if record is None:
                 return now - self._last_seen < absent_for
             if record.key != self._mine.key:
                 return False
@@ -122,6 +156,7 @@ class Lock:
             records.remove(self.path)
 
     def _folder(self) -> int | None:
+        """Return the inode of the lock's folder, which differs in a copy."""
         stat = records.stat(os.path.dirname(self.path))
         return stat.st_ino if stat else None
 
@@ -131,13 +166,17 @@ class Lock:
 
 
 def second_look() -> bool:
-    """Watch the locks that looked dead by this host's clock, which may be wrong. True if any
-    beats after all: what was read is then to be read again."""
-    locks = [Lock(path) for path in _doubted]
-    deadline = time.monotonic() + _GLANCE_SECONDS
-    while (still := [k for k in locks if not k.has_beaten()]) and time.monotonic() < deadline:
+    """Watch the locks that looked dead by this host's clock, which may be wrong.
+
+    Return whether any of them beats after all. What was read is then to be read again.
+    """
+    locks = [Lock(path) for path in _paths_to_watch]
+    deadline = time.monotonic() + _WATCH_SECONDS
+    silent = [lock for lock in locks if not lock.has_beaten()]
+    while silent and time.monotonic() < deadline:
         time.sleep(1)
-        for lock in still:
+        for lock in silent:
             lock.holder()
-    _doubted.clear()
-    return len(still) < len(locks)
+        silent = [lock for lock in locks if not lock.has_beaten()]
+    _paths_to_watch.clear()
+    return len(silent) < len(locks)

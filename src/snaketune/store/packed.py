@@ -17,6 +17,9 @@ _SHARD_FILE = re.compile(r"(\d+)-of-(\d+)(-shuffled)?\.jsonl")
 # A host that lost power may have left a hole of NULs.
 _WHOLE_LINE = re.compile(rb'\{"index": (\d+), "result": [^\0]+\}\n')
 
+# White space, the end-of-file mark of DOS, and the byte-order mark.
+_BLANK_BYTES = b" \t\r\n\x1a\xef\xbb\xbf"
+
 
 class Layout(NamedTuple):
     """How the flows are dealt. The files' names hold it, since it may not change half-way."""
@@ -25,12 +28,16 @@ class Layout(NamedTuple):
     shuffled: bool
 
     def file_of(self, shard: int) -> str:
-        return f"{shard}-of-{self.shards}{'-shuffled' * self.shuffled}.jsonl"
+        suffix = "-shuffled" if self.shuffled else ""
+        return f"{shard}-of-{self.shards}{suffix}.jsonl"
 
 
 def layout_in(results: str) -> Layout | None:
-    match = next(filter(None, map(_SHARD_FILE.fullmatch, records.listing(results))), None)
-    return Layout(int(match[2]), bool(match[3])) if match else None
+    """Return the layout of the files in the folder `results`, or None if it has none yet."""
+    for name in records.listing(results):
+        if match := _SHARD_FILE.fullmatch(name):
+            return Layout(shards=int(match[2]), shuffled=bool(match[3]))
+    return None
 
 
 def shard_files(results: str) -> list[str]:
@@ -38,17 +45,18 @@ def shard_files(results: str) -> list[str]:
 
 
 def line_starts(path: str, most: int) -> "array[int]":
-    """Of the lines that are not blank, up to `most`."""
-    starts, at = array("Q"), 0
+    """Return the offsets of the lines that are not blank, up to `most` of them."""
+    starts = array("Q")
+    offset = 0
     with open(path, "rb") as file:
         if b"\0" in file.peek(4)[:4]:
             raise ValueError("it is not UTF-8. Save it as that")
         for line in file:
-            if line.strip(b" \t\r\n\x1a\xef\xbb\xbf"):
-                starts.append(at)
+            if line.strip(_BLANK_BYTES):
+                starts.append(offset)
                 if len(starts) == most:
                     break
-            at += len(line)
+            offset += len(line)
     return starts
 
 
@@ -57,24 +65,30 @@ def result_line(index: int, result: str) -> bytes:
 
 
 def lines_of(path: str, start: int = 0) -> Iterator[tuple[int | None, bytes]]:
-    """Each with its flow's index, or with None if a kill has torn it."""
+    """Yield each line with its flow's index, or with None if a kill has torn the line."""
     try:
         with open(path, "rb") as file:
             file.seek(start)
             for line in file:
-                yield int(match[1]) if (match := _WHOLE_LINE.fullmatch(line)) else None, line
+                match = _WHOLE_LINE.fullmatch(line)
+                index = int(match[1]) if match else None
+                yield index, line
     except FileNotFoundError:
         return
 
 
 def take_over(path: str, total: int, without: Container[int]) -> tuple[int, bytearray]:
-    """A descriptor to append results to, and a mark at each index that has one already."""
+    """Replace a shard's file with a copy of its whole lines, except for the flows `without`.
+
+    Return a descriptor to append results to, and a mark at each index that has a result already.
+    """
     folder, name = os.path.split(path)
     scratch = f"{os.path.dirname(folder)}/partial/{name}.{os.urandom(4).hex()}"
     finished = bytearray(total)
     descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     with open(descriptor, "wb", closefd=False) as copy:
-        for index, line in lines_of(path) if name in records.listing(folder) else ():
+        earlier_lines = lines_of(path) if name in records.listing(folder) else ()
+        for index, line in earlier_lines:
             if index is not None and index < total and not finished[index] and index not in without:
                 finished[index] = 1
                 copy.write(line)
@@ -84,14 +98,15 @@ def take_over(path: str, total: int, without: Container[int]) -> tuple[int, byte
 
 
 def count_results(results: str) -> int:
-    """How many flows this host sees a result of, packed or not."""
-    if not (names := records.listing(results)) or not any(map(_SHARD_FILE.fullmatch, names)):
+    """Return how many flows this host sees a result of, packed or not."""
+    names = records.listing(results)
+    if not any(map(_SHARD_FILE.fullmatch, names)):
         return len(names)
     return sum(index is not None for path in shard_files(results) for index, _ in lines_of(path))
 
 
 def as_text(numbers: Iterable[int]) -> str:
-    """For a record. A JSON list of a million numbers would take ten times the memory."""
+    """Compress numbers for a record. A JSON list of a million takes ten times the memory."""
     import zlib
 
     return b2a_base64(zlib.compress(array("Q", numbers), 1), newline=False).decode()

@@ -23,13 +23,16 @@ class Damaged(SnaketuneError):
 
 
 patience = 0.0
-"""How long a read or a write outwaits a passing fault. The engine has other things to do."""
+"""For how many seconds a read or a write is tried again after a passing fault.
+
+The engine leaves it at 0, since it has other things to do.
+"""
 waits_for_space = False
-"""Whether a full disk counts as one, as it does while finished work is not yet on record."""
+"""Whether a full disk is a passing fault, as it is while finished work is not yet on record."""
 
 
 def listing(folder: str) -> list[str]:
-    """Listing a folder, unlike asking for one name, makes NFS look again."""
+    """Return the names in a folder. A listing, unlike asking for one name, makes NFS look again."""
     try:
         return patiently(lambda: os.listdir(folder), patience)
     except (FileNotFoundError, NotADirectoryError):
@@ -37,7 +40,10 @@ def listing(folder: str) -> list[str]:
 
 
 def read(path: str, kind: type[R]) -> R | None:
-    """None if there is no such file. Any other OSError says nothing of it, and is raised."""
+    """Return the record, or None if there is no such file. Raise `Damaged` if it is not whole.
+
+    Any other OSError says nothing about the file, and is raised.
+    """
     try:
         stored = json.loads(patiently(lambda: _contents(path), patience))
         if stored["format"] > FORMAT:
@@ -51,8 +57,9 @@ def read(path: str, kind: type[R]) -> R | None:
 
 
 def _contents(path: str) -> bytes:
-    """In three system calls, where a file object makes six."""
-    descriptor, chunks = os.open(path, os.O_RDONLY), list[bytes]()
+    """Read a file in three system calls, where a file object makes six."""
+    descriptor = os.open(path, os.O_RDONLY)
+    chunks = list[bytes]()
     try:
         while not chunks or len(chunks[-1]) == _CHUNK:
             chunks.append(os.read(descriptor, _CHUNK))
@@ -62,7 +69,7 @@ def _contents(path: str) -> bytes:
 
 
 def stat(path: str) -> os.stat_result | None:
-    """Unlike os.path.exists, it does not take an error for an absence."""
+    """Return the file's status, or None. Unlike `os.path.exists`, take no error for an absence."""
     try:
         return patiently(lambda: os.stat(path), patience)
     except (FileNotFoundError, NotADirectoryError):
@@ -77,6 +84,7 @@ def remove(path: str) -> None:
 
 
 def read_if_whole(path: str, kind: type[R]) -> R | None:
+    """Return the record, or None if it is absent or damaged."""
     try:
         return read(path, kind)
     except Damaged:
@@ -89,8 +97,9 @@ def write(path: str, record: NamedTuple, *, replace: bool = True, sync: bool = T
 
 
 def write_file(path: str, data: bytes, *, replace: bool = True, sync: bool = True) -> bool:
-    """Without `replace` the first writer wins, and the others get False.
+    """Write a file atomically, and return whether this call's data is now in it.
 
+    Without `replace` the first writer wins, and the others get False.
     Without `sync` a power cut may leave the file empty, so that is for what nothing would miss.
     """
     try:
@@ -108,8 +117,10 @@ def _put(path: str, data: bytes, replace: bool, sync: bool) -> bool:
             file.flush()
             if sync:
                 os.fsync(file.fileno())
-        if not replace and (won := _link(scratch, path)) is not None:
-            return won
+        if not replace:
+            is_first = _link(scratch, path)
+            if is_first is not None:
+                return is_first
         os.replace(scratch, path)
         scratch = ""
         return True
@@ -122,7 +133,10 @@ def _put(path: str, data: bytes, replace: bool, sync: bool) -> bool:
 
 
 def _link(scratch: str, path: str) -> bool | None:
-    """None if the name is free, and this file system has no hard links."""
+    """Give the scratch file the name `path` unless that is taken, and return whether it was free.
+
+    Return None if the name is free but this file system has no hard links.
+    """
     try:
         os.link(scratch, path)
         return True
@@ -142,7 +156,7 @@ def make_folder(path: str) -> None:
 
 
 def _make_folder(path: str) -> None:
-    """os.makedirs would take an error while looking for a file in the way."""
+    """Make a folder and its parents. `os.makedirs` would take an error for a file in the way."""
     try:
         os.mkdir(path)
     except FileNotFoundError:
@@ -151,5 +165,6 @@ def _make_folder(path: str) -> None:
         _make_folder(os.path.dirname(path))
         os.makedirs(path, exist_ok=True)
     except FileExistsError:
-        if (found := stat(path)) and not S_ISDIR(found.st_mode):
+        found = stat(path)
+        if found and not S_ISDIR(found.st_mode):
             raise

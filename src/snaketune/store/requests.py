@@ -11,14 +11,18 @@ class Requests:
         self._answered: set[int] = set()
 
     def refresh(self) -> bool:
-        """Whether there is a new one."""
+        """Read the requests that have come since the last call. Return whether there were any."""
         count = len(self.all)
-        for number, _, rest in (name.partition(".") for name in records.listing(self.folder)):
-            if number.isdigit() and rest == "answer.json":
-                self._answered.add(int(number))
-            elif number.isdigit() and rest == "json" and int(number) not in self.all:
-                if request := records.read_if_whole(f"{self.folder}/{number}.json", Request):
-                    self.all[int(number)] = request
+        for name in records.listing(self.folder):
+            digits, _, suffix = name.partition(".")
+            if not digits.isdigit():
+                continue
+            number = int(digits)
+            if suffix == "answer.json":
+                self._answered.add(number)
+            elif suffix == "json" and number not in self.all:
+                if request := records.read_if_whole(f"{self.folder}/{name}", Request):
+                    self.all[number] = request
         return len(self.all) > count
 
     @property
@@ -26,7 +30,7 @@ class Requests:
         return sorted(self.all.keys() - self._answered)
 
     def send(self, request: Request) -> int:
-        """Of two senders who pick one number, the second takes the next."""
+        """Store a request, and return its number. If another sender took one, use the next."""
         records.make_folder(self.folder)
         self.refresh()
         number = max(self.all, default=0) + 1
@@ -41,6 +45,7 @@ class Requests:
 
     def answer_to(self, number: int) -> str | None:
         self.refresh()
-        path = f"{self.folder}/{number}.answer.json"
-        answer = records.read_if_whole(path, Answer) if number in self._answered else None
+        if number not in self._answered:
+            return None
+        answer = records.read_if_whole(f"{self.folder}/{number}.answer.json", Answer)
         return answer.text if answer else None

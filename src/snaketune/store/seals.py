@@ -17,7 +17,7 @@ from snaketune.model.stage_files import PROGRESS, RESULTS_FILES, flag_of
 from snaketune.store import records
 from snaketune.store.folder import KEPT, LOGS, AttemptFiles, TrialFolder
 
-# Those nearest the top are watched, so that a million files cost a job no more than these do.
+# The files nearest the top are watched, so that a million files cost a job no more than these do.
 _MOST_WATCHED = 50_000
 _MOST_IN_A_FOLDER = 10_000
 _MOST_WATCHED_IF_READ_ONLY = 200
@@ -68,6 +68,7 @@ def why_changed(folder: TrialFolder, upstream: Mapping[str, int], shared: str) -
 
 
 def _first_changed(files: AttemptFiles) -> str | None:
+    """Return the first path that differs from the attempt's seal. If it has none, write one."""
     run = files.folder
     dated = os.stat(f"{run.records}/draw.json").st_mtime_ns
     seal = files.read_if_whole("seal", Seal)
@@ -89,8 +90,10 @@ def _first_changed(files: AttemptFiles) -> str | None:
 
 
 def _differs(path: str, stamp: Sequence[int], has_times: bool) -> bool:
+    """Return whether a path differs from its stamp. Times count only if `has_times`."""
     size, time = stamp
-    if not (status := records.stat(path)):
+    status = records.stat(path)
+    if not status:
         return True
     if not S_ISDIR(status.st_mode):
         return status.st_size != size or (has_times and status.st_mtime_ns != time)
@@ -101,6 +104,7 @@ def _differs(path: str, stamp: Sequence[int], has_times: bool) -> bool:
 
 
 def _survey(run: str, stage: str, dated: int) -> Seal:
+    """Return a seal of the run's files as they are now."""
     stamps = {}
     has_writable = False
     for path, size, status in islice(_nearest_first(run, stage), _MOST_WATCHED):

@@ -19,7 +19,10 @@ from snaketune.store.trial import StoredTrial
 
 
 class SharedRun(StoredStages):
-    """Its `draw` holds its key, the parameters that it uses, and the first trial that needed it."""
+    """One run of a shared stage.
+
+    Its `draw` holds its key, the parameters that it uses, and the first trial that needed it.
+    """
 
     def __init__(self, draw: Draw, folder: TrialFolder, stage: str, earlier: Sequence[str]) -> None:
         super().__init__(draw, folder, [*earlier, stage])
@@ -32,19 +35,35 @@ class SharedRun(StoredStages):
 
     @property
     def mark(self) -> str:
-        """It differs after each attempt, and in a run that was deleted and made anew."""
+        """A name for the run's state. It changes with each attempt, and if the run is made anew."""
         return f"{self.draw.origin}.{self.state.next_number(self.stage) - 1}"
+
+
+def _unclaimed_ends(run: SharedRun, stage: str, before: int) -> list[End]:
+    """Return the ends that led up to attempt `before`, and whose cost no trial has counted."""
+    ends: list[End] = []
+    for attempt in run.state.attempts[stage]:
+        if attempt.number >= before:
+            continue
+        is_claimed = f"{stage}.{attempt.number}.claim.json" in run.names
+        if attempt.end and not is_claimed:
+            ends.append(attempt.end)
+        else:
+            ends = []
+    return ends
 
 
 class SharedRuns:
     def __init__(self, tree: Tree, config: Config) -> None:
-        self._tree, self._config, self._stages = tree, config, list(config.stages.by_name)
+        self._tree = tree
+        self._config = config
+        self._stages = list(config.stages.by_name)
 
     def find(self, stage: str, key: str) -> SharedRun | None:
         folder = self._tree.shared_folder(stage, key)
         draw = records.read_if_whole(f"{folder.records}/draw.json", Draw)
-        chain = self._stages[: self._stages.index(stage)] if stage in self._stages else []
-        return SharedRun(draw, folder, stage, chain) if draw else None
+        earlier = self._stages[: self._stages.index(stage)] if stage in self._stages else []
+        return SharedRun(draw, folder, stage, earlier) if draw else None
 
     def every(self) -> Iterator[SharedRun]:
         for stage in records.listing(self._tree.shared):
@@ -53,6 +72,7 @@ class SharedRuns:
                     yield run
 
     def key_awaited_by(self, trial: StoredTrial) -> str | None:
+        """Return the key of the shared run that the trial needs next, if it needs one."""
         position = trial.state.position
         if position.state != "open" or position.stage not in self._config.stages.shared:
             return None
@@ -63,7 +83,10 @@ class SharedRuns:
         return self.find(trial.state.position.stage, key) if key else None
 
     def activity(self, trial: StoredTrial, now: float) -> Activity | None:
-        """Its own, or that of the run it waits for, whose time only one trial counts."""
+        """Return what the trial, or the run that it waits for, is doing.
+
+        Only the first trial that needed a run counts the run's CPU and GPU time.
+        """
         run = self.awaited_by(trial)
         activity = (run or trial).activity(now)
         if activity and run and run.draw.number != trial.draw.number:
@@ -83,28 +106,33 @@ class SharedRuns:
         return None if is_current else run
 
     def prepare(self, trial: StoredTrial, key: str) -> SharedRun:
-        """The run that `trial` waits for, made if need be, on the files that the trial has."""
-        position, stages = trial.state.position, self._config.stages
-        if not (run := self.find(position.stage, key)):
+        """Return the run that `trial` waits for, made if need be, with the trial's inputs."""
+        position = trial.state.position
+        stages = self._config.stages
+        run = self.find(position.stage, key)
+        if not run:
             params = stages.params_of(position.stage, trial.draw.params)
             draw = Draw(trial.draw.number, key, params, os.urandom(4).hex())
             folder = self._tree.shared_folder(position.stage, key)
             self._tree.create_trial_folder(draw, self._config.params_format, folder)
             run = SharedRun(draw, folder, position.stage, list(position.done))
+        earlier_stages = list(position.done)
         for stage, end in position.done.items():
             known = run.state.position.done.get(stage)
-            if not known or known.stands_for.source != end.stands_for.source:
-                if known or stage == next(iter(position.done)):
-                    self._clear(run, position.stage)
-                if stage == next(reversed(position.done)):
-                    self._mirror(stage, end.stands_for.shared, run.folder)
-                times = end.times._replace(submitted=None, started=None)
-                run.copy_end(stage, end._replace(times=times))
+            if known and known.stands_for.source == end.stands_for.source:
+                continue
+            if known or stage == earlier_stages[0]:
+                self._clear(run, position.stage)
+            if stage == earlier_stages[-1]:
+                self._mirror(stage, end.stands_for.shared, run.folder)
+            times = end.times._replace(submitted=None, started=None)
+            run.copy_end(stage, end._replace(times=times))
         return run
 
     def use(self, run: SharedRun, trial: StoredTrial) -> None:
         """Give the trial the run's files, and then its end."""
-        stage, position = trial.state.position.stage, run.state.position
+        stage = trial.state.position.stage
+        position = run.state.position
         last = position.done.get(stage) or position.ends[-1]
         if any(end.outcome == "redo" for end in trial.state.position.ends):
             self._clear(trial, stage)
@@ -115,10 +143,7 @@ class SharedRuns:
         files.write("claim", claim, replace=False)
         only = "" if last.outcome == "done" else f"{stage}."
         self._mirror(stage, run.key, trial.folder, only)
-        earlier: list[End] = []
-        for attempt in (own for own in run.state.attempts[stage] if own.number < last.attempt):
-            is_counted = f"{stage}.{attempt.number}.claim.json" in run.names
-            earlier = [] if is_counted or not attempt.end else [*earlier, attempt.end]
+        earlier = _unclaimed_ends(run, stage, before=last.attempt)
         is_first = files.read_if_whole("claim", Claim) == claim
         trial.copy_end(stage, as_used(last, earlier, run.key, run.mark, is_first))
 
@@ -142,15 +167,18 @@ class SharedRuns:
 
     def reopen_for(self, trial: StoredTrial, now: float) -> None:
         """Retry or redo the run as the trial's last record asks, unless another's has done so."""
-        stage, asked = trial.state.position.stage, trial.state.position.ends[-1:]
-        if asked and asked[0].stands_for.source and (run := self.awaited_by(trial)):
-            state = run.state.position.state
-            if run.mark == asked[0].stands_for.source and (
-                state != "open" or asked[0].outcome == "redo"
-            ):
-                # One that is done is retried because its results lack the objective.
-                outcome = "redo" if state == "done" else asked[0].outcome
-                run.close(stage, Verdict(outcome, asked[0].cause), now)
+        position = trial.state.position
+        if not position.ends or not position.ends[-1].stands_for.source:
+            return
+        asked = position.ends[-1]
+        run = self.awaited_by(trial)
+        if not run or run.mark != asked.stands_for.source:
+            return
+        state = run.state.position.state
+        if state != "open" or asked.outcome == "redo":
+            # A run that is done is retried only because its results lack the objective.
+            outcome = "redo" if state == "done" else asked.outcome
+            run.close(position.stage, Verdict(outcome, asked.cause), now)
 
     def redo_all(self, stages: Collection[str], now: float) -> None:
         """Open the runs of these stages again, also those that no trial builds on at present."""
@@ -163,14 +191,16 @@ class SharedRuns:
                 run.close(run.stage, Verdict("redo"), now)
 
     def outdated_stage(self, trial: StoredTrial) -> str | None:
-        """The first whose run has been redone or deleted since the trial used it."""
+        """Return the first stage whose run has been redone or deleted since the trial used it."""
         for stage, end in trial.state.position.done.items():
-            run = self.find(stage, end.stands_for.shared) if end.stands_for.shared else None
-            if end.stands_for.shared and not (run and run.mark == end.stands_for.source):
-                return stage
+            if key := end.stands_for.shared:
+                run = self.find(stage, key)
+                if not run or run.mark != end.stands_for.source:
+                    return stage
         return None
 
     def _mirror(self, stage: str, key: str, target: TrialFolder, only: str = "") -> None:
+        """Link a run's files into `target`: all, or those whose names start with `only`."""
         if not only:  # the run holds all that still stands of the runs before it
             links.unlink_shared(target.path, self._tree.shared)
         private = [
@@ -180,6 +210,7 @@ class SharedRuns:
         links.mirror(self._tree.shared_folder(stage, key).path, target.path, own_folders, only)
 
     def _clear(self, trial: StoredStages, stage: str) -> None:
+        """Remove the folder's links, and move aside all that stages have written there."""
         folder = trial.folder
         links.unlink_shared(folder.path, self._tree.shared)
         names = [name for name in records.listing(folder.path) if name not in KEPT]

@@ -47,7 +47,9 @@ def take_over(snapshot: Path, manifest: Manifest) -> None:
 
 def catch_up(snapshot: Path, folder: TrialFolder) -> None:
     """Before a job in `folder`, link what its earlier jobs have since left in other snapshots."""
-    if len(records.listing(str(snapshot.parent))) < 2 or not (manifest := _manifest(snapshot)):
+    has_others = len(records.listing(str(snapshot.parent))) > 1
+    manifest = _manifest(snapshot) if has_others else None
+    if not manifest:
         return
     for name, ended in _snapshots_of_ended_jobs(folder, snapshot.parent):
         if name != snapshot.name and ended >= manifest.linked_at.get(name, 0):
@@ -70,7 +72,8 @@ def _snapshots_of_ended_jobs(folder: TrialFolder, store: Path) -> Iterator[tuple
             workdir = Path(job.folders.home or job.cwd)
             if workdir.parent.name == store.name and (end_file := records.stat(files.path("end"))):
                 yield workdir.name, end_file.st_mtime_ns
-        elif (end := files.read_if_whole("end", End)) and (key := end.stands_for.shared):
+        elif (end := files.read_if_whole("end", End)) and end.stands_for.shared:
+            key = end.stands_for.shared
             run = TrialFolder(f"{store.parent}/shared/{stage}/{key}", is_shared=True)
             if run.path != folder.path:
                 yield from _snapshots_of_ended_jobs(run, store)
@@ -152,7 +155,10 @@ def _origin(snapshot: Path, path: Path) -> Path:
 
 
 def _link(output: Path, target: Path, store: Path) -> None:
-    """Two folders are joined, and of two files the newer is seen, as if they had one place."""
+    """Link `output` at `target`, as if both had been written to one path.
+
+    So two folders are joined, and of two files the newer is seen.
+    """
     if not output.exists():
         return
     if target.exists():

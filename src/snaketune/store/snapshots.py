@@ -50,7 +50,8 @@ def freeze(
 
     entries = _entries(project, wanted, ignore, is_output)
     is_copied = {path: kind == "file" for path, kind in entries}
-    if sum((project / path).stat().st_size for path in is_copied if is_copied[path]) > MAX_BYTES:
+    size = sum((project / path).stat().st_size for path, copied in is_copied.items() if copied)
+    if size > MAX_BYTES:
         fix = "List fewer paths, or put the data under 'ignore'."
         raise SnaketuneError(f"snapshot: it would copy over {MAX_BYTES / 1e9:g} GB. {fix}")
 
@@ -110,22 +111,31 @@ def copy_code(
     target.mkdir(parents=True, exist_ok=True)
     listed = dict(_entries(source, [Path()], ignore, lambda path: path in outputs))
     for path, kind in listed.items():
-        original, copy = source / path, target / path
+        original = source / path
+        copy = target / path
         if kind == "left out":
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
         if kind == "file":
             shutil.copy2(original, copy)
         elif original.is_symlink():
+            # The link is relative if what it leads to is copied too, and otherwise absolute.
             destination = os.path.realpath(original)
             inner = Path(os.path.relpath(destination, source.resolve()))
-            skipped = any(listed.get(part) == "left out" for part in (inner, *inner.parents))
-            if ".." not in inner.parts and not skipped:
+            is_left_out = any(listed.get(part) == "left out" for part in (inner, *inner.parents))
+            if ".." not in inner.parts and not is_left_out:
                 destination = os.path.relpath(destination, original.parent.resolve())
             copy.unlink(missing_ok=True)
             copy.symlink_to(destination)
         elif original.is_dir():
             copy.mkdir(exist_ok=True)
+
+
+def _matches(path: Path, pattern: str) -> bool:
+    """Return whether a pattern of `ignore` matches. A leading slash ties it to the top folder."""
+    if pattern.startswith("/"):
+        return fnmatch.fnmatch(f"/{path}", pattern)
+    return fnmatch.fnmatch(path.name, pattern) or fnmatch.fnmatch(str(path), pattern)
 
 
 def _entries(
@@ -135,15 +145,12 @@ def _entries(
     patterns = [*_NEVER_COPIED, *(pattern.rstrip("/") for pattern in ignore)]
 
     def ignored(path: Path) -> bool:
-        return any(
-            fnmatch.fnmatch(spelling, pattern)
-            for pattern in patterns
-            for spelling in ([f"/{path}"] if pattern.startswith("/") else [path.name, str(path)])
-        )
+        return any(_matches(path, pattern) for pattern in patterns)
 
     def walk(folder: Path) -> Iterator[tuple[Path, _Kind]]:
         for name in sorted(set(os.listdir(project / folder)) - {"__pycache__"}):
-            path, source = folder / name, project / folder / name
+            path = folder / name
+            source = project / path
             inside = any(path.is_relative_to(root) for root in wanted)
             above = any(root.is_relative_to(path) for root in wanted)
             environment = any(os.path.exists(source / mark) for mark in _ENVIRONMENT_MARKS)

@@ -19,12 +19,17 @@ Source = Mapping[str, Any]
 """A job record's `results` or `progress`."""
 
 _CHECKSUMS = 20
+"""How many of a source's newest files get a checksum, which shows if one is appended to."""
+_MOST_FOR_A_HINT = 200
+"""How many folders, and files in each, are searched for the file that the user may mean."""
 _STREAMS = ("err", "out")
 """Loggers write to stderr. Where both match, stdout wins."""
 _ENDINGS = {"csv": (".csv", ".tsv"), "json": (".json",), "jsonl": (".jsonl", ".json")}
 
 
 class Log(NamedTuple):
+    """A file that numbers are read from, or the part of it that one attempt wrote."""
+
     path: str
     start: int = 0
     """Where this try's part begins."""
@@ -40,6 +45,9 @@ class Log(NamedTuple):
     """Whether it was appended to what the same script wrote before."""
 
 
+_Match = tuple[Log, os.stat_result]
+
+
 def kind_of(source: Source) -> str:
     return next(kind for kind in KINDS if kind in source)
 
@@ -51,7 +59,9 @@ def reader_for(log: Log, source: Source) -> Reader:
 
 
 def _new_reader(log: Log, source: Source) -> Reader:
-    if (kind := kind_of(source)) == "regex":
+    """Return the reader for the source's kind. Only that one is imported, for a quick start."""
+    kind = kind_of(source)
+    if kind == "regex":
         from snaketune.readers.output import OutputReader
 
         return OutputReader(log.path, log.start, source["regex"])
@@ -71,7 +81,10 @@ def _new_reader(log: Log, source: Source) -> Reader:
 def logs_of(
     folder: TrialFolder, job: JobRecord, source: Source, earlier_tries: bool = False
 ) -> list[Log]:
-    """Oldest first. With `earlier_tries`, also what those left in the trial's own folder."""
+    """Return the logs that the job has written to, the oldest first.
+
+    With `earlier_tries`, also return what those left in the trial's own folder.
+    """
     if "regex" in source:
         starts = job.outputs.output_from
         return [Log(folder.log(job.stage, stream), starts.get(stream, 0)) for stream in _STREAMS]
@@ -101,35 +114,37 @@ def parts_of(folder: TrialFolder, jobs: Sequence[JobRecord], source: Source) -> 
     if "regex" in source:
         return _printed(folder, jobs)
     for matches in _matches(folder, jobs[-1], source):
-        parts = [
-            part
-            for log, status in matches
+        parts: list[Log] = []
+        for log, status in matches:
             # Between two attempts, other trials may have written to a shared file.
-            for part in _parts(log, _key(folder, log.path), status, jobs[-1 if log.shared else 0 :])
-        ]
+            writers = jobs[-1:] if log.shared else jobs
+            parts += _parts(log, _key(folder, log.path), status, writers)
         if parts:
             return sorted(parts, key=lambda part: part.attempt)
     return []
 
 
 def parts_of_progress(folder: TrialFolder, jobs: Sequence[JobRecord]) -> list[Log]:
-    """Return the same for progress.jsonl. The last job has a part even before it writes."""
-    log, status = Log(folder.progress), records.stat(folder.progress)
+    """Return each job's part of progress.jsonl. The last job has one even before it writes."""
+    log = Log(folder.progress)
+    status = records.stat(folder.progress)
     if not jobs or not jobs[-1].stock:
         return [log]
     parts = list(_parts(log, PROGRESS, status, jobs))[::-1] if status else []
     if parts and parts[-1].attempt == jobs[-1].attempt:
         return parts
     size = status.st_size if status else 0
-    parts[-1:] = [part._replace(end=size) for part in parts[-1:]]
+    if parts:
+        parts[-1] = parts[-1]._replace(end=size)
     return [*parts, log._replace(start=size, attempt=jobs[-1].attempt, continues=size > 0)]
 
 
 def stamps(folder: TrialFolder, job: JobRecord) -> dict[str, Stamp]:
     """Return the files that the job's numbers may be read from, as they are before it runs."""
     found: dict[str, Stamp] = {}
-    sources = [own for own in (job.outputs.results, job.outputs.progress) if own]
-    for source in (own for own in sources if "regex" not in own):
+    for source in (job.outputs.results, job.outputs.progress):
+        if not source or "regex" in source:
+            continue
         for matches in _matches(folder, job, source):
             for age, (log, status) in enumerate(reversed(matches)):
                 stamp = stamp_of(log.path) if age < _CHECKSUMS else []
@@ -146,7 +161,8 @@ def find(root: str, pattern: str) -> Iterator[str]:
         yield from glob.iglob(pattern, root_dir=root)
         return
     at = parts.index("**")
-    above, below = "".join(f"{part}/" for part in parts[:at]), "/".join(parts[at + 1 :]) or "*"
+    above = "".join(f"{part}/" for part in parts[:at])
+    below = "/".join(parts[at + 1 :]) or "*"
     for top in glob.iglob(above, root_dir=root) if above else [""]:
         for folder in _folders_from(root, top):
             yield from (folder + name for name in find(os.path.join(root, folder), below))
@@ -163,13 +179,18 @@ def _folders_from(root: str, top: str) -> Iterator[str]:
 
 
 def is_outside(key: str) -> bool:
+    """Return whether a file lies outside the trial's folder, given its path from there."""
     return key.startswith("../")
 
 
 def why_shared(folder: TrialFolder, job: JobRecord) -> str | None:
-    """If the job's numbers cannot be told from those of the trials beside it."""
+    """Return why the job's numbers cannot be told from those of the trials beside it, or None."""
+    if not job.folders.shares_project:
+        return None
     for key, source in (("results", job.outputs.results), ("progress", job.outputs.progress)):
-        for log in logs_of(folder, job, source) if source and job.folders.shares_project else ():
+        if not source:
+            continue
+        for log in logs_of(folder, job, source):
             if log.shared:
                 problem = f"{key}.{kind_of(source)} matches {log.path}"
                 return f"{problem}, where the other trials in flight write too. {UNSHARE}"
@@ -177,12 +198,16 @@ def why_shared(folder: TrialFolder, job: JobRecord) -> str | None:
 
 
 def why_none(folder: TrialFolder, job: JobRecord, source: Source) -> str:
-    """For a path that matches no file of this try."""
-    kind, (trial, project) = kind_of(source), _roots(folder, job)
-    if old := [log.path for matches in _matches(folder, job, source) for log, _ in matches]:
+    """Return the message for a source that matches no file of this attempt."""
+    kind = kind_of(source)
+    trial, project = _roots(folder, job)
+    old = [log.path for matches in _matches(folder, job, source) for log, _ in matches]
+    if old:
         return f"{old[-1]} was there before this attempt, which did not write it"
     pattern = source[kind].replace(TRIAL_MARK, trial).replace(PROJECT_MARK, project)
-    missing = f"no {pattern}" + ("" if os.path.isabs(pattern) else f" in {trial} or {project}")
+    missing = f"no {pattern}"
+    if not os.path.isabs(pattern):
+        missing += f" in {trial} or {project}"
     others = [
         name
         for name in _files_in(trial)
@@ -196,57 +221,69 @@ def why_none(folder: TrialFolder, job: JobRecord, source: Source) -> str:
 
 def _files_in(trial: str) -> Iterator[str]:
     for count, (parent, folders, names) in enumerate(os.walk(trial)):
-        if count > 200:
+        if count > _MOST_FOR_A_HINT:
             return
         if parent == trial:
             folders[:] = set(folders) - {"records", "previous"}
             names = [name for name in names if not name.startswith("params.")]
-        yield from (os.path.relpath(f"{parent}/{name}", trial) for name in names[:200])
+        for name in names[:_MOST_FOR_A_HINT]:
+            yield os.path.relpath(f"{parent}/{name}", trial)
 
 
 def _roots(folder: TrialFolder, job: JobRecord) -> tuple[str, str]:
-    return folder.path, os.path.normpath(
-        os.path.join(folder.real_path, job.folders.home or job.cwd)
-    )
+    """Return the trial's folder and the project's."""
+    project = os.path.join(folder.real_path, job.folders.home or job.cwd)
+    return folder.path, os.path.normpath(project)
 
 
 def _key(folder: TrialFolder, path: str) -> str:
+    """Return the name by which records know a file: its real path from the trial's folder."""
     return os.path.relpath(os.path.realpath(path), folder.real_path)
 
 
-def _matches(
-    folder: TrialFolder, job: JobRecord, source: Source
-) -> Iterator[list[tuple[Log, os.stat_result]]]:
-    """Those in the trial's folder, and then those in the project's."""
-    kind, (trial, project) = kind_of(source), _roots(folder, job)
-    pattern = source[kind].replace(TRIAL_MARK, glob.escape(trial))
+def _matches(folder: TrialFolder, job: JobRecord, source: Source) -> Iterator[list[_Match]]:
+    """Yield a list of the source's files in the trial's folder, and then one for the project's."""
+    trial, project = _roots(folder, job)
+    pattern = source[kind_of(source)].replace(TRIAL_MARK, glob.escape(trial))
     pattern = pattern.replace(PROJECT_MARK, glob.escape(project))
+    roots = [trial] if os.path.isabs(pattern) else [trial, project]
+    for root in roots:
+        records.listing(root)  # which makes NFS look again
+        logs = _logs_under(root, pattern, source)
+        yield _oldest_first(folder, logs, is_per_trial=bool(source.get("own")))
+
+
+def _logs_under(root: str, pattern: str, source: Source) -> list[Log]:
+    kind = kind_of(source)
+    logs = []
+    for name in find(root, pattern):
+        path = os.path.join(root, name)
+        if kind == "tensorboard" and os.path.isdir(path):
+            for inner in find(path, "**/*tfevents*"):
+                logs.append(Log(os.path.join(path, inner), below="/" in inner))
+        elif kind != "tensorboard" or "tfevents" in os.path.basename(path):
+            logs.append(Log(path, below=glob.has_magic(os.path.dirname(source[kind]))))
+    return logs
+
+
+def _oldest_first(folder: TrialFolder, logs: Sequence[Log], is_per_trial: bool) -> list[_Match]:
+    """Return those logs that can be this trial's, each once and with its status."""
     siblings = f"{os.path.dirname(folder.real_path)}/"
-    for root in (trial,) if os.path.isabs(pattern) else (trial, project):
-        records.listing(root)
-        logs = []
-        for name in find(root, pattern):
-            path = os.path.join(root, name)
-            if kind == "tensorboard" and os.path.isdir(path):
-                inside = find(path, "**/*tfevents*")
-                logs += [Log(os.path.join(path, own), below="/" in own) for own in inside]
-            elif kind != "tensorboard" or "tfevents" in os.path.basename(path):
-                logs.append(Log(path, below=glob.has_magic(os.path.dirname(source[kind]))))
-        found: dict[str, tuple[Log, os.stat_result]] = {}
-        for log in logs:
-            key = _key(folder, log.path)
-            # `**` also reaches what was moved aside, and from the project, the other trials.
-            if key.startswith(("previous/", "records/")) or (
-                is_outside(key) and os.path.realpath(log.path).startswith(siblings)
-            ):
-                continue
-            try:
-                if not os.path.isdir(log.path):
-                    shared = is_outside(key) and not source.get("own")
-                    found.setdefault(key, (log._replace(shared=shared), os.stat(log.path)))
-            except FileNotFoundError:
-                continue
-        yield sorted(found.values(), key=lambda own: (own[1].st_mtime_ns, own[0].path))
+    found: dict[str, _Match] = {}
+    for log in logs:
+        key = _key(folder, log.path)
+        # `**` also reaches what was moved aside, and from the project, the other trials.
+        if key.startswith(("previous/", "records/")):
+            continue
+        if is_outside(key) and os.path.realpath(log.path).startswith(siblings):
+            continue
+        try:
+            if not os.path.isdir(log.path):
+                shared = is_outside(key) and not is_per_trial
+                found.setdefault(key, (log._replace(shared=shared), os.stat(log.path)))
+        except FileNotFoundError:
+            continue
+    return sorted(found.values(), key=lambda match: (match[1].st_mtime_ns, match[0].path))
 
 
 def _parts(log: Log, key: str, status: os.stat_result, jobs: Sequence[JobRecord]) -> Iterator[Log]:
@@ -260,10 +297,12 @@ def _parts(log: Log, key: str, status: os.stat_result, jobs: Sequence[JobRecord]
         yield log._replace(start=start, attempt=job.attempt, continues=start > 0)
         if not start:
             return
-        log, after = log._replace(end=start), before
+        log = log._replace(end=start)
+        after = before
 
 
 def _printed(folder: TrialFolder, jobs: Sequence[JobRecord]) -> list[Log]:
+    """Return each job's part of the stage's stderr and stdout."""
     parts = []
     for job, later in zip(jobs, [*jobs[1:], None], strict=True):
         for stream in _STREAMS:
@@ -283,4 +322,5 @@ def _stamp_before(job: JobRecord, key: str) -> Stamp:
 
 
 def _size_before(job: JobRecord, key: str) -> int:
-    return next(iter(_stamp_before(job, key)), 0)
+    stamp = _stamp_before(job, key)
+    return stamp[0] if stamp else 0

@@ -1,50 +1,84 @@
-"""Reads the records in one folder, and writes those that no job stands behind."""
+"""Reads the records in one folder, and writes the ends that no job has written."""
 
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from snaketune.model.ends import End, Measured, StandsFor, Times, Verdict, Where
 from snaketune.model.record_kinds import TaskRecord
-from snaketune.model.records import DAMAGED, Draw, Wait
+from snaketune.model.records import DAMAGED, Draw, JobRecord, Wait
 from snaketune.policy.position import INTERRUPTED, Activity, Attempt, Span, StageRecords, locate
 from snaketune.processes import hostname
 from snaketune.store import records
 from snaketune.store.copies import Whereabouts, whereabouts_of_job
-from snaketune.store.folder import TrialFolder
+from snaketune.store.folder import AttemptFiles, TrialFolder
 from snaketune.store.locks import BEAT_SECONDS
 
 _RECORD = re.compile(r"([^.]+)\.(\d+)\.(.+)\.json")
 _NOTHING_MEASURED = Measured()
 
 
+class _StartedTask(NamedTuple):
+    is_over: bool
+    is_alive: bool
+    host: str
+    started: float
+    ran_until: float
+
+
+def _started_tasks(
+    files: AttemptFiles, live: Attempt, job: JobRecord, now: float
+) -> Iterator[_StartedTask]:
+    """Yield the tasks with a start record. It outlives a reboot, so each runner is checked."""
+    for task in live.started_tasks:
+        lock = files.lock(task)
+        start = lock.read()
+        if not start:
+            continue
+        is_over = TaskRecord.PART.of(task) in live.kinds
+        # HTCondor runs a submit file's flows with no runner.
+        is_alive = not is_over and (job.is_native or lock.is_alive(start))
+        # The time is by its holder's clock and its heartbeat, since this host's may differ.
+        seconds = start.seconds - start.spent
+        if is_alive:
+            seconds += min(max(now - start.seen, 0), BEAT_SECONDS)
+        ran_until = now if job.is_native else start.started + seconds
+        yield _StartedTask(is_over, is_alive, start.node or start.host, start.started, ran_until)
+
+
 class StoredStages:
     """The stages that have run in a trial's folder, or in that of a shared run."""
 
     def __init__(self, draw: Draw, folder: TrialFolder, stages: Sequence[str]) -> None:
-        self.draw, self.folder, self._stages = draw, folder, stages
+        self.draw = draw
+        self.folder = folder
+        self._stages = stages
         self._ends: dict[tuple[int, str], End] = {}
         self.state = self.reread()
 
     @property
     def label(self) -> str:
-        """What its jobs are called by."""
+        """The name by which its jobs are called."""
         return str(self.draw.number)
 
     def reread(self) -> StageRecords:
-        found: dict[tuple[int, str], set[str]] = {}
+        """List records/ again, and bring `state` up to date."""
         self.names = records.listing(self.folder.records)
-        for match in filter(None, map(_RECORD.fullmatch, self.names)):
-            found.setdefault((int(match[2]), sys.intern(match[1])), set()).add(match[3])
+        kinds_of: dict[tuple[int, str], set[str]] = {}
+        for name in self.names:
+            if match := _RECORD.fullmatch(name):
+                stage, digits, kind = match.groups()
+                kinds_of.setdefault((int(digits), sys.intern(stage)), set()).add(kind)
         attempts: dict[str, list[Attempt]] = {stage: [] for stage in self._stages}
-        for (number, stage), kinds in sorted(found.items()):
-            if end := self._end(stage, number) if "end" in kinds else None:
+        for (number, stage), kinds in sorted(kinds_of.items()):
+            end = self._end(stage, number) if "end" in kinds else None
+            if end:
                 attempts.setdefault(stage, []).append(Attempt(stage, number, end))
             elif "job" in kinds:
-                attempts.setdefault(stage, []).append(
-                    Attempt(stage, number, None, frozenset(kinds))
-                )
+                live = Attempt(stage, number, None, frozenset(kinds))
+                attempts.setdefault(stage, []).append(live)
         self.state = StageRecords(self.draw, attempts, locate(self._stages, attempts))
         return self.state
 
@@ -72,12 +106,13 @@ class StoredStages:
         self.copy_end(stage, end, number)
 
     def copy_end(self, stage: str, end: End, number: int | None = None) -> None:
-        done = self.state.position.upstream
-        names = list(done)
-        end = end._replace(
-            attempt=number or self.state.next_number(stage),
-            upstream={name: done[name] for name in names[: [*names, stage].index(stage)]},
-        )
+        """Write `end` in place of attempt `number`, or else as a new attempt."""
+        upstream = {}
+        for earlier_stage, attempt in self.state.position.upstream.items():
+            if earlier_stage == stage:
+                break
+            upstream[earlier_stage] = attempt
+        end = end._replace(attempt=number or self.state.next_number(stage), upstream=upstream)
         self.folder.attempt(stage, end.attempt).write("end", end, replace=bool(number))
         self._ends.pop((end.attempt, stage), None)
         self.reread()
@@ -90,50 +125,38 @@ class StoredStages:
         return "records" not in records.listing(self.folder.path)
 
     def activity(self, now: float) -> Activity | None:
-        """A start record outlives a reboot, so only a runner that is alive counts as running."""
-        live = next(reversed(self.state.live), None)
-        files = live and self.folder.attempt(live.stage, live.number)
-        if not (live and files and (job := files.job_if_whole())):
+        """Return what the attempt in flight is doing, or None if there is none."""
+        if not self.state.live:
             return None
-        if whereabouts_of_job(job, self.folder) is Whereabouts.COPIED:
+        live = self.state.live[-1]
+        files = self.folder.attempt(live.stage, live.number)
+        job = files.job_if_whole()
+        if not job or whereabouts_of_job(job, self.folder) is Whereabouts.COPIED:
             return None
         wait = files.read_if_whole("wait", Wait) if "wait" in live.kinds else None
-        running = unfinished = False
-        host = ""
-        runs = []
-        for task in live.started_tasks:
-            lock = files.lock(task)
-            if start := lock.read():
-                is_over = TaskRecord.PART.of(task) in live.kinds
-                # HTCondor runs a submit file's flows with no runner.
-                alive = not is_over and (job.is_native or lock.is_alive(start))
-                running, unfinished = running or alive, unfinished or not is_over
-                host = (start.node or start.host) if alive else host
-                # By its holder's clock and its heartbeat, since this host's may differ.
-                ran = (
-                    start.seconds
-                    - start.spent
-                    + alive * min(max(now - start.seen, 0), BEAT_SECONDS)
-                )
-                runs.append((start.started, now if job.is_native else start.started + ran))
-        dead = unfinished and not running and not (wait and wait.reason)
-        ended = max((last for _, last in runs), default=now)
-        started = min((first for first, _ in runs), default=ended)
-        seconds = sum(max(last - first, 0) for first, last in runs)
-        used = (
+        tasks = list(_started_tasks(files, live, job, now))
+        alive = [task for task in tasks if task.is_alive]
+        why_waiting = wait.reason if wait else ""
+        if not alive and not why_waiting and any(not task.is_over for task in tasks):
+            why_waiting = INTERRUPTED
+        ended = max((task.ran_until for task in tasks), default=now)
+        started = min((task.started for task in tasks), default=ended)
+        task_seconds = sum(max(task.ran_until - task.started, 0) for task in tasks)
+        span = Span.in_order(
+            live.stage,
+            job.submitted,
+            started,
+            ended,
             max(ended - started, 0),
-            seconds * job.resources.cpus,
-            seconds * job.hardware.gpus_held,
+            task_seconds * job.resources.cpus,
+            task_seconds * job.hardware.gpus_held,
+            alive[-1].host if alive else "",
         )
-        return Activity(
-            running,
-            INTERRUPTED if dead else wait.reason if wait else "",
-            Span.in_order(live.stage, job.submitted, started, ended, *used, host),
-            in_cluster_queue=bool(job.ids) and job.resources.capabilities.is_cluster,
-        )
+        in_cluster_queue = bool(job.ids) and job.resources.capabilities.is_cluster
+        return Activity(bool(alive), why_waiting, span, in_cluster_queue=in_cluster_queue)
 
     def _end(self, stage: str, number: int) -> End | None:
-        """Each is read once, since it never changes."""
+        """Return an attempt's end. Each is read once, since it never changes."""
         if (number, stage) not in self._ends:
             try:
                 end = self.folder.attempt(stage, number).read("end", End)

@@ -25,17 +25,22 @@ from snaketune.store.trial import StoredTrial
 
 
 class Scan(NamedTuple):
+    """What a look at all the draws and trial folders found."""
+
     draws: dict[int, Draw]
     lost: dict[int, str]
     """Numbers whose draw is damaged in both its copies, and the file to name."""
     restorable: list[Draw]
-    """Those with one good copy of two: the record in draws/ or the trial's folder is not whole."""
+    """Draws with one good copy of two: the record in draws/ or the trial's folder is not whole."""
     foreign: list[str]
     """Trial folders that have no draw."""
 
 
 class Tree:
-    """A draw is stored twice, in draws/ and in its folder, so that either can restore the other."""
+    """The files of one sweep.
+
+    A draw is stored twice, in draws/ and in its trial's folder, so either can restore the other.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = os.path.abspath(path)
@@ -46,7 +51,8 @@ class Tree:
         self.requests = Requests(f"{self.path}/requests")
         self.driver_jobs = DriverJobs(self.path)
         self.index = Index(f"{self.path}/index.jsonl")
-        self._redo, self._notices = f"{self.path}/redo.json", f"{self.path}/notices.json"
+        self._redo = f"{self.path}/redo.json"
+        self._notices = f"{self.path}/notices.json"
         self._draws = f"{self.path}/draws"
         self._sweep = f"{self.path}/sweep.json"
         self._stop = f"{self.path}/stop.json"
@@ -56,18 +62,17 @@ class Tree:
         records.make_folder(self.trials)
 
     def take_lock(self, brief: bool = False) -> None:
-        """One process at a time may draw, run or move trials."""
+        """Take the lock that lets one process at a time draw, run or move trials.
+
+        A holder that took it as `brief` is waited for. Any other is an error.
+        """
         self.create()
-        lock, deadline = self.driver_lock, time.monotonic() + 2 * STALE_SECONDS
+        lock = self.driver_lock
+        deadline = time.monotonic() + 2 * STALE_SECONDS
         while not patiently(lambda: lock.acquire(brief=brief), records.patience):
             holder = lock.holder()
             if (holder and not holder.brief) or time.monotonic() > deadline:
-                who = f": host {holder.host}, pid {holder.pid}" if holder else ""
-                message = f"A driver is already running this sweep{who}. "
-                message += "Wait for it, or end it with 'snaketune stop'."
-                if holder and holder.host != hostname():
-                    message += f" If it was killed, its lock lapses in {STALE_SECONDS:g} s."
-                raise SnaketuneError(message)
+                raise SnaketuneError(_already_running(holder))
             time.sleep(0.2)
         links.mend_signpost(self.trials, self.shared)
 
@@ -78,7 +83,7 @@ class Tree:
         return TrialFolder(f"{self.shared}/{stage}/{key}", is_shared=True)
 
     def folder_of(self, outcome: Outcome, stage: str) -> TrialFolder:
-        """Where that stage of the trial runs."""
+        """Return the folder in which that stage of the trial runs: its own, or a shared one."""
         key = outcome.keys.get(stage)
         return self.shared_folder(stage, key) if key else self.folder(outcome.draw.hash)
 
@@ -93,14 +98,14 @@ class Tree:
 
     def drawn_numbers(self) -> list[int]:
         names = records.listing(self._draws)
-        return sorted(
-            int(name[:-5]) for name in names if name[-5:] == ".json" and name[:-5].isdigit()
-        )
+        stems = (name.removesuffix(".json") for name in names if name.endswith(".json"))
+        return sorted(int(stem) for stem in stems if stem.isdigit())
 
     def scan(self, known: Mapping[int, Draw] = {}) -> Scan:
+        """Read the draws that are not `known`, and match all draws with the trials' folders."""
         # Folders first: a draw is recorded before its folder is made.
         folders = {name for name in records.listing(self.trials) if not name.startswith(".")}
-        scan = Scan({}, {}, [], [])
+        scan = Scan(draws={}, lost={}, restorable=[], foreign=[])
         for number in self.drawn_numbers():
             if draw := known.get(number) or self.read_draw(number):
                 scan.draws[draw.number] = draw
@@ -128,14 +133,16 @@ class Tree:
         """Make whatever is missing of the trial's folder."""
         folder = folder or self.folder(draw.hash)
         records.make_folder(folder.records)
-        for name in {"json", params_format}:
-            if not records.stat(path := f"{folder.path}/params.{name}"):
-                records.write_file(path, _params_text(draw, name).encode())
-        if _read_draw(path := f"{folder.records}/draw.json") != draw:
-            records.write(path, draw, sync=False)
+        for suffix in {"json", params_format}:
+            params_path = f"{folder.path}/params.{suffix}"
+            if not records.stat(params_path):
+                records.write_file(params_path, _params_text(draw, suffix).encode())
+        draw_path = f"{folder.records}/draw.json"
+        if _read_draw(draw_path) != draw:
+            records.write(draw_path, draw, sync=False)
 
     def forget_trials(self) -> None:
-        """Remove all that speaks of trials, but for their own folders."""
+        """Remove every record of the trials, except for their own folders."""
         for path in (self.index.path, self._redo, self._notices):
             records.remove(path)
         shutil.rmtree(self.requests.folder, ignore_errors=True)
@@ -149,10 +156,12 @@ class Tree:
         return records.read_if_whole(self._sweep, SavedConfig)
 
     def saved_config(self) -> dict[str, Any] | None:
-        """As the last driver ran it, overrides included. The next one writes it anew."""
-        return saved.config if (saved := self.saved()) else None
+        """Return the config as the last driver ran it, overrides included."""
+        saved = self.saved()
+        return saved.config if saved else None
 
     def pending_redo(self) -> Redo:
+        """Return the redos that were asked for and are not yet in the trials' records."""
         return records.read_if_whole(self._redo, Redo) or Redo({})
 
     def set_pending_redo(self, redo: Redo) -> None:
@@ -165,11 +174,12 @@ class Tree:
         return records.read_if_whole(self._notices, Notices) or Notices()
 
     def post(self, notices: Notices) -> None:
+        """Store the notices for other processes to show, if they have changed."""
         if notices != self.notices():
             records.write(self._notices, notices, sync=False)
 
     def take_ended_tokens(self) -> list[str]:
-        """The tokens of the jobs that have rung since this was last called."""
+        """Return the tokens of the jobs that have told of their end since the last call."""
         tokens = records.listing(f"{self.path}/news")
         for token in tokens:
             records.remove(f"{self.path}/news/{token}")
@@ -179,12 +189,22 @@ class Tree:
         records.write(self._stop, StopRequest(driver.key, keep_jobs))
 
     def take_stop_request(self) -> StopRequest | None:
-        """If it is meant for the driver that holds the lock now."""
+        """Remove the request to stop, and return it if it is meant for the present driver."""
         if "stop.json" not in records.listing(self.path):
             return None
-        request, holder = records.read_if_whole(self._stop, StopRequest), self.driver_lock.read()
+        request = records.read_if_whole(self._stop, StopRequest)
+        holder = self.driver_lock.read()
         records.remove(self._stop)
         return request if request and holder and request.key == holder.key else None
+
+
+def _already_running(holder: Holder | None) -> str:
+    who = f": host {holder.host}, pid {holder.pid}" if holder else ""
+    message = f"A driver is already running this sweep{who}. "
+    message += "Wait for it, or end it with 'snaketune stop'."
+    if holder and holder.host != hostname():
+        message += f" If it was killed, its lock lapses in {STALE_SECONDS:g} s."
+    return message
 
 
 def _read_draw(path: str) -> Draw | None:

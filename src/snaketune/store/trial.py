@@ -14,33 +14,34 @@ from snaketune.store.stages import StoredStages
 
 class StoredTrial(StoredStages):
     def reopen(self, stage: str, how: Literal["retry", "redo"], now: float) -> None:
-        """A retry keeps the stage's files; a redo has them moved aside when it starts."""
+        """Let a stage run again. A retry keeps its files, and a redo has them moved aside."""
         self.close(stage, Verdict(how), now)
 
     def emptied_stages(self, results_stage: str, file_timeout: float) -> list[str]:
-        """The finished stages whose flag or results file has been deleted."""
+        """Return the finished stages whose flag or results file has been deleted."""
         done = self.state.position.done
         names = records.listing(self.folder.path) if done else []
-        return [
-            stage
-            for stage, end in done.items()
-            if end.attempt and end.cause != GATE
-            if ((flag := flag_of(stage)) and flag not in names)
-            or (
-                stage == results_stage
-                and end.measured.metrics is not None
-                and not results_among(names)
-            )
-            # A file that another host wrote a moment ago may only be late.
-            if end.where.host == hostname() or time.time() - end.times.ended >= file_timeout
-        ]
+        emptied = []
+        for stage, end in done.items():
+            flag = flag_of(stage)
+            lacks_flag = flag and flag not in names
+            had_results = stage == results_stage and end.measured.metrics is not None
+            lacks_results = had_results and not results_among(names)
+            if end.attempt and end.cause != GATE and (lacks_flag or lacks_results):
+                # A file that another host wrote a moment ago may only be late.
+                if end.where.host == hostname() or time.time() - end.times.ended >= file_timeout:
+                    emptied.append(stage)
+        return emptied
 
     def tidy_for_index(self) -> int:
-        """Tidy an ended trial. Returns the stamp under which the index may hold it, or 0."""
+        """Tidy an ended trial, and return the stamp under which the index may hold it, or 0."""
         if self.state.live or self.state.position.state == "open":
             return 0
         self.folder.remove_backend_files(self.names)
-        if any(a.end and a.end.ran.command for a in self.state.every_attempt):  # 0.1.0's stay whole
-            self.folder.shed_files(self.state.attempts, self.names)
-        damaged = any(a.end and a.end.cause == DAMAGED for a in self.state.every_attempt)
-        return 0 if damaged else self.folder.stamp()
+        ends = [attempt.end for attempt in self.state.every_attempt if attempt.end]
+        # The ends of release 0.1.0 name no command. Its trials keep all their files.
+        if any(end.ran.command for end in ends):
+            self.folder.drop_spare_files(self.state.attempts, self.names)
+        if any(end.cause == DAMAGED for end in ends):
+            return 0
+        return self.folder.stamp()

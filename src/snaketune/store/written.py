@@ -1,4 +1,4 @@
-"""Whose file is this? Takes stock of a folder before an attempt, and tells what that wrote.
+"""Takes stock of a folder before an attempt, and tells afterwards what the attempt wrote.
 
 The stock is in the job record, so the answer does not depend on the runner's staying alive.
 The work is bounded, since links are not followed and a large folder is one entry.
@@ -14,13 +14,17 @@ from stat import S_ISDIR, S_ISLNK
 from snaketune.model.written import Stamp, Stock, Wrote
 from snaketune.policy.position import StageRecords
 
-# A folder is listed if it has at most so many entries, while fewer than so many have been seen.
-# So small folders are still listed after several big ones.
-_LISTED = ((1000, 5000), (32, 10_000))
+_LISTING_LIMITS = ((1000, 5000), (32, 10_000))
+"""Pairs of the most entries that a listed folder has, and until how many in all that holds.
+
+So small folders are still listed after several big ones.
+"""
 _MOST_MADE = 100
+"""With more new entries than this, a folder is recorded in place of them."""
 _MOST_SEARCHED = 20_000
 _MOST_CHECKSUMS = 64
 _END_BYTES = 4096
+"""A checksum covers this much of each end of a file."""
 _TOP = "."
 
 
@@ -29,46 +33,63 @@ def take_stock(root: str, spared: Collection[str]) -> Stock:
     files: dict[str, Stamp] = {}
     links: dict[str, str] = {}
     large: dict[str, int] = {}
-    crowd = {_TOP: 0}
-    waiting, seen = deque([(_TOP, [name for name in os.listdir(root) if name not in spared])]), 0
+    entry_counts = {_TOP: 0}
+    top_names = [name for name in os.listdir(root) if name not in spared]
+    waiting = deque([(_TOP, top_names)])
+    seen = 0
     while waiting:
         folder, names = waiting.popleft()
-        for path in (_join(folder, name) for name in sorted(names)):
-            if not (status := _status(f"{root}/{path}")):
+        for name in sorted(names):
+            path = _join(folder, name)
+            status = _status(f"{root}/{path}")
+            if not status:
                 continue
             if S_ISLNK(status.st_mode):
                 links[path] = os.readlink(f"{root}/{path}")
             elif not S_ISDIR(status.st_mode):
                 files[path] = [status.st_size, status.st_mtime_ns]
             else:
-                most = next((most for most, budget in _LISTED if seen < budget), 0)
+                most = _most_entries_to_list(seen)
                 inside = _names_in(f"{root}/{path}", most + 1) if most else None
                 seen += len(inside or ())
                 if inside is None or len(inside) > most:
                     large[path] = status.st_mtime_ns
                 else:
-                    crowd[path] = len(inside)
+                    entry_counts[path] = len(inside)
                     waiting.append((path, inside))
     # A file that is appended to is a log, and logs seldom lie among many other files.
-    filled = [path for path, stamp in files.items() if stamp[0]]
-    for path in sorted(filled, key=lambda path: crowd[_parent(path)])[:_MOST_CHECKSUMS]:
+    not_empty = [path for path, stamp in files.items() if stamp[0]]
+    not_empty.sort(key=lambda path: entry_counts[_parent(path)])
+    for path in not_empty[:_MOST_CHECKSUMS]:
         files[path] = stamp_of(f"{root}/{path}") or files[path]
-    return Stock((), files, links, list(crowd)[1:], large)
+    folders = [folder for folder in entry_counts if folder != _TOP]
+    return Stock((), files, links, folders, large)
+
+
+def _most_entries_to_list(seen: int) -> int:
+    for most, until in _LISTING_LIMITS:
+        if seen < until:
+            return most
+    return 0
 
 
 def written_since(root: str, stock: Stock, spared: Collection[str]) -> Wrote:
     """Return how `root` differs from its stock, but for the `spared` names at its top."""
     made: list[str] = []
     for folder, known in _contents(stock).items():
-        known.update(spared if folder == _TOP else ())
+        if folder == _TOP:
+            known.update(spared)
         names = _names_in(f"{root}/{folder}", len(known) + _MOST_MADE + 1) or []
         new = [_join(folder, name) for name in sorted(names) if name not in known]
         made += [folder] if len(new) > _MOST_MADE else new
-    appended, replaced, removed = {}, [], []
+    appended = {}
+    replaced = []
+    removed = []
     for path in (*stock.files, *stock.links, *stock.folders, *stock.large):
         if path in spared:
             continue
-        if not (status := _status(f"{root}/{path}")):
+        status = _status(f"{root}/{path}")
+        if not status:
             removed.append(path)
         elif _is_as_stocked(root, path, status, stock):
             continue
@@ -83,8 +104,9 @@ def not_in_stock(root: str, stock: Stock, spared: Collection[str]) -> Iterator[s
     """Yield all that has been added since. A new folder stands for what it holds."""
     left_alone: set[str] = set()
     for folder, known in _contents(stock).items():
-        known.update(spared if folder == _TOP else ())
-        if folder != _TOP and (os.path.islink(f"{root}/{folder}") or _parent(folder) in left_alone):
+        if folder == _TOP:
+            known.update(spared)
+        elif os.path.islink(f"{root}/{folder}") or _parent(folder) in left_alone:
             left_alone.add(folder)  # a link has taken its place, and may lead anywhere
             continue
         names = _names_in(f"{root}/{folder}") or []
@@ -93,11 +115,14 @@ def not_in_stock(root: str, stock: Stock, spared: Collection[str]) -> Iterator[s
 
 def is_as_stocked(root: str, path: str, stock: Stock) -> bool:
     """Return whether the entry is untouched, or is a small file that holds the same again."""
-    if not (status := _status(f"{root}/{path}")):
+    status = _status(f"{root}/{path}")
+    if not status:
         return False
     stamp = stock.files.get(path, ())
-    if stamp[2:] and stamp[0] == status.st_size <= 2 * _END_BYTES:
-        return _checksum(f"{root}/{path}", stamp[0]) == stamp[2]
+    if _has_checksum(stamp):
+        size, _, checksum = stamp[:3]
+        if size == status.st_size and size <= 2 * _END_BYTES:
+            return _checksum(f"{root}/{path}", size) == checksum
     return _is_as_stocked(root, path, status, stock)
 
 
@@ -108,10 +133,13 @@ def changed_inside(root: str, folders: Iterable[str], since: int) -> list[str]:
     a bounded number of entries, and a time is weak evidence, so it is good only for a warning.
     """
     changed = []
-    waiting, left = deque((top, top) for top in folders), _MOST_SEARCHED
+    waiting = deque((top, top) for top in folders)
+    left = _MOST_SEARCHED
     while waiting and left > 0:
         top, folder = waiting.popleft()
-        names = [] if top in changed else _names_in(f"{root}/{folder}", left) or []
+        if top in changed:
+            continue
+        names = _names_in(f"{root}/{folder}", left) or []
         left -= len(names)
         for path in (f"{folder}/{name}" for name in names):
             status = _status(f"{root}/{path}")
@@ -135,9 +163,17 @@ def stamp_of(path: str) -> list[int]:
 
 def began_at(path: str, size: int, before: Stamp | None) -> int:
     """Return where the file was appended to since `before`, or 0 if it was written anew."""
-    if before and before[2:] and size > before[0] and _checksum(path, before[0]) == before[2]:
-        return before[0]
+    if not before or not _has_checksum(before):
+        return 0
+    old_size, _, old_checksum = before[:3]
+    if size > old_size and _checksum(path, old_size) == old_checksum:
+        return old_size
     return 0
+
+
+def _has_checksum(stamp: Stamp) -> bool:
+    """Return whether a checksum follows the size and the time."""
+    return len(stamp) > 2
 
 
 def by_standing_stage(trial: StageRecords) -> dict[str, list[Wrote]]:

@@ -52,7 +52,8 @@ class Changes:
         """The trials that had finished, and have stages to run that were added since."""
 
     def refuse_another_sweep(self) -> None:
-        last, config = self._last, self._config
+        last = self._last
+        config = self._config
         if last and last.name != config.name and _commands(last) != _commands(config):
             raise SnaketuneError(
                 f"{config.tune_dir} holds the sweep '{last.name}', and '{config.name}' has other "
@@ -151,7 +152,8 @@ class Changes:
                 )
 
     def _tell_of_the_objective(self, sweep: Sweep, say: Callable[[str], None]) -> None:
-        outcomes, saved = sweep.outcomes.values(), self._saved.config
+        outcomes = sweep.outcomes.values()
+        saved = self._saved.config
         if not saved or saved.get("objective") == sweep.raw["objective"]:
             return
         lacking = sum(outcome.cause.endswith("objective") for outcome in outcomes)
@@ -166,7 +168,8 @@ class Changes:
         """A trial that was stopped early might not be under today's config."""
         if not self._last:
             return
-        before, today = _grounds(self._last), _grounds(self._config)
+        before = _grounds(self._last)
+        today = _grounds(self._config)
         edited = [name for name, value in before.items() if today.get(name) != value]
         settings = (setting for setting in sweep.tuner.ranking.settings if setting.in_space)
         trials = (trial for setting in settings for trial in setting.trials)
@@ -203,7 +206,8 @@ class Changes:
 
     def _stages_moved(self) -> tuple[list[str], bool]:
         """Return the stages that have made way for new ones, and whether the rest changed order."""
-        last, today = self._last, self._config.stages.by_name
+        last = self._last
+        today = self._config.stages.by_name
         if not last or (last.stages.is_classic and self._config.stages.is_classic):
             return [], False
         before = last.stages.by_name

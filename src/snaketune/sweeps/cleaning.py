@@ -20,7 +20,8 @@ class Cleaning(NamedTuple):
 
 def plan_cleaning(trial: StoredTrial, config: Config, patterns: Sequence[str]) -> Cleaning | None:
     """None if there is nothing to delete, or if the trial has been given more to do."""
-    state, stages = trial.state, config.stages
+    state = trial.state
+    stages = config.stages
     if state.live or state.position.state == "open":
         return None
     doomed = cleaning.doomed_in(trial.folder, stages, patterns)

@@ -40,7 +40,8 @@ def find_sweep(
         raw, places = load.read(config_files)
     except SnaketuneError:
         # A config that is being edited must not keep anyone from seeing or stopping the sweep.
-        raw, places = {}, {}
+        raw = {}
+        places = {}
         if not Tree(path / "tune").saved_config():
             raise
     tree = Tree(tune_dir_of(path, raw))

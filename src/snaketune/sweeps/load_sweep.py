@@ -44,7 +44,8 @@ def open_sweep(
     tell: Callable[[str], None] = lambda _: None,
 ) -> tuple[Sweep, Plan]:
     """With `say`, the caller holds the tree's lock, and damage is repaired. Others may `tell`."""
-    config, scan = loaded.config, tree.scan()
+    config = loaded.config
+    scan = tree.scan()
     sweep = Sweep(config, loaded.raw, tree, say or tell, clock)
     refuse_unimported(tree, scan, config)
     changes = Changes(loaded, tree, bool(scan.draws))
@@ -58,7 +59,8 @@ def open_sweep(
     used_inputs = Counter[tuple[str, str, str]]()
     versions = Versions(sweep.shared)
     pending = tree.pending_redo().trials
-    index_lines, placed = [], []
+    index_lines = []
+    placed = []
     for number, draw in scan.draws.items():
         trial = sweep.trial(draw)
         if say:
@@ -132,11 +134,13 @@ def _start_of(
     forced: Collection[str],
     pending: Mapping[str, tuple[str, int, bool]],
 ) -> Start | None:
-    config, position = sweep.config, trial.state.position
+    config = sweep.config
+    position = trial.state.position
     emptied = trial.emptied_stages(config.stages.results_stage, config.file_timeout or FILE_DELAY)
     stage, number, was_forced = pending.get(str(trial.draw.number), ("", 0, False))
     if trial.state.next_number(stage) == number:  # a killed driver was about to redo it
-        forced, emptied = [*forced, *[stage] * was_forced], [*emptied, stage]
+        forced = [*forced, *[stage] * was_forced]
+        emptied = [*emptied, stage]
     start = start_of(position, forced, emptied)
     if start and config.stages.shared:
         start = start_of(position, forced, [*emptied, sweep.shared.outdated_stage(trial) or ""])

@@ -8,13 +8,15 @@ from snaketune.sweeps.sweep import Sweep
 
 def refuse_a_run_with_no_answer(sweep: Sweep) -> None:
     """For a run that has nothing to do. It would only replace the results with none."""
-    ranking, drawing = sweep.tuner.ranking, sweep.tuner.drawing
+    ranking = sweep.tuner.ranking
+    drawing = sweep.tuner.drawing
     settings = ranking.settings
     if not settings or drawing.failure_streak():
         return
     if any(setting.in_space and setting.state != "open" for setting in settings):
         return
-    search, count = sweep.config.search, len(sweep.outcomes)
+    search = sweep.config.search
+    count = len(sweep.outcomes)
     more = "Loosen search.stop" if drawing.stop_reason else f"Raise search.trials above {count}"
     if ranking.lacking_repeats or len(ranking.misfits()) < len(settings):
         raise SnaketuneError(
@@ -32,7 +34,8 @@ def refuse_a_run_with_no_answer(sweep: Sweep) -> None:
 
 def tell_of_prospects(sweep: Sweep, new: Sequence[int], say: Callable[[str], None]) -> None:
     """`new` are the numbers that this run will draw."""
-    search, tuner = sweep.config.search, sweep.tuner
+    search = sweep.config.search
+    tuner = sweep.tuner
     _tell_of_repeats(sweep, len(new), say)
     if not new and search.initial and (waiting := tuner.sampler.proposer.waiting):
         is_stopped = tuner.drawing.stop_reason
@@ -50,7 +53,8 @@ def tell_of_prospects(sweep: Sweep, new: Sequence[int], say: Callable[[str], Non
 
 
 def _tell_of_repeats(sweep: Sweep, new: int, say: Callable[[str], None]) -> None:
-    ranking, repeats = sweep.tuner.ranking, sweep.config.search.repeats
+    ranking = sweep.tuner.ranking
+    repeats = sweep.config.search.repeats
     if ranking.seedless:
         then = f" The {new} trial(s) left confirm the best of them first, with {repeats} seeds."
         say(
@@ -70,7 +74,8 @@ def _tell_of_repeats(sweep: Sweep, new: int, say: Callable[[str], None]) -> None
 
 def _left_of_the_grid(sweep: Sweep, new: int) -> int:
     """Without `trials`, a user expects the whole grid."""
-    search, tuner = sweep.config.search, sweep.tuner
+    search = sweep.config.search
+    tuner = sweep.tuner
     if search.trials is not None or not tuner.ranking.misfits() or tuner.drawing.stop_reason:
         return 0
     unseen = search.repeats * tuner.sampler.proposer.remaining(sweep.config.total)

@@ -58,10 +58,12 @@ def end_from_files(
     folder: TrialFolder, stage: str, config: Config, is_proven: bool
 ) -> TaskEnd | None:
     """The end that the folder's files vouch for. `is_proven` if other evidence says it finished."""
-    stages, results = config.stages, folder.results_file()
+    stages = config.stages
+    results = folder.results_file()
     if stage in stages.fan_outs:
         flows = folder.flows(stage)
-        inputs, kept = flows.inputs(), packed.count_results(flows.results)
+        inputs = flows.inputs()
+        kept = packed.count_results(flows.results)
         # Packed ones that have all finished are found to be so when they are planned.
         is_whole = inputs and set(records.listing(flows.results)).issuperset(inputs)
         if is_proven or is_whole:

@@ -92,7 +92,8 @@ class Sweep:
 
     def reopen(self, number: int, retry: Verdict) -> list[int]:
         """Reopen the trial, and all that ended with it because a run that they share did."""
-        asked, now = self.outcomes[number], self.clock.now()
+        asked = self.outcomes[number]
+        now = self.clock.now()
         key = asked.keys.get(asked.stage) if asked.cause not in _ONE_TRIALS_CAUSES else None
         together = [
             other

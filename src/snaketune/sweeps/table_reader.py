@@ -35,7 +35,8 @@ _ABOUT_THE_RUN = re.compile(
     r"|user_attrs_(number|hash|reason|excluded)"
 )
 _NO_VALUE = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "nan", "-")
-_MOST_BYTES, _MOST_TITLE_ROWS = 500_000_000, 50
+_MOST_BYTES = 500_000_000
+_MOST_TITLE_ROWS = 50
 
 
 class Row(NamedTuple):
@@ -134,15 +135,19 @@ def _columns(header: list[str], config: Config) -> tuple[_Columns, list[str]]:
     objectives = [objective.metric for objective in config.objective]
     wanted = dict.fromkeys([*objectives, *(own.metric for own in config.constraints)])
     names = {**config.search_space.leaves, **dict.fromkeys(["seed"] * (config.search.repeats > 1))}
-    prefixed, lower = any(map(_PARAMETER.fullmatch, header)), [title.lower() for title in header]
+    prefixed = any(map(_PARAMETER.fullmatch, header))
+    lower = [title.lower() for title in header]
     stages = {title.removesuffix("_run_seconds") for title in lower if "_run_seconds" in title}
     derived = {f"{s}_{end}" for s in stages for end in ("queue_seconds", "run_seconds", "host")}
     derived |= {f"{title}.{end}" for title in lower for end in ("mean", "std")}
-    columns, notes = _Columns({}, {}, {}), []
+    columns = _Columns({}, {}, {})
+    notes = []
     for place, title in enumerate(header):
-        group, name = columns.metrics, match[1] if (match := _METRIC.fullmatch(title)) else title
+        group = columns.metrics
+        name = match[1] if (match := _METRIC.fullmatch(title)) else title
         if _PARAMETER.fullmatch(title) if prefixed else _known(title, names) in names:
-            group, name = columns.params, _known(_bare(title), names)
+            group = columns.params
+            name = _known(_bare(title), names)
         elif _ABOUT_THE_RUN.fullmatch(title) or title.lower() in derived:
             columns.about.setdefault(name.lower(), place)
             continue
@@ -175,7 +180,8 @@ def _row(line: int, cells: list[str], columns: _Columns, config: Config, commas:
     word = about.get("status", about.get("state", "done"))
     if not (state := _STATES.get(word.lower().removeprefix("trialstate."))):
         raise ValueError(f"line {line} has the status '{word}'. Write done, failed or pruned")
-    space, given = config.search_space, {}
+    space = config.search_space
+    given = {}
     for name, place in columns.params.items():
         nodes = [node for _, node, _ in space.leaves.get(name, ())]
         constants = [node.value for node in nodes if isinstance(node, Constant)]
@@ -193,7 +199,9 @@ def _row(line: int, cells: list[str], columns: _Columns, config: Config, commas:
         if name in metrics and not is_number(metrics[name]):
             raise ValueError(f"line {line} has '{metrics[name]}' for {name}. Write a number")
         if not abs(metrics.get(name, float("nan"))) < 1e308:
-            state, metrics, reason = "failed", {}, f"no finite '{name}'"
+            state = "failed"
+            metrics = {}
+            reason = f"no finite '{name}'"
             break
     params = _completed(given, columns.params, space) or _nested(given, space, {})
     return Row(line, params, state, metrics, about.get("failed_stage", ""), reason)
@@ -246,12 +254,14 @@ def _completed(given: Params, columns: Mapping[str, int], space: Space) -> Param
 def _nested(flat: Params, space: Space, into: Params) -> Params:
     """A dot parts a name only where the space has a group."""
     for name, value in flat.items():
-        group, start = into, 0
+        group = into
+        start = 0
         for dot in re.finditer(r"\.", name):
             if name[: dot.start()] in space.names:
                 inner = group.setdefault(name[start : dot.start()], {})
                 if isinstance(inner, dict):
                     group[name[start : dot.start()]] = inner = dict(inner)
-                    group, start = inner, dot.end()
+                    group = inner
+                    start = dot.end()
         group[name[start:]] = value
     return into

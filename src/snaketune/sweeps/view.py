@@ -73,7 +73,9 @@ class Reader:
     """Reads a sweep again and again, with few calls to the file system."""
 
     def __init__(self, config: Config, raw_config: dict[str, Any], tree: Tree) -> None:
-        self._raw, self._tree, self._stages = raw_config, tree, list(config.stages.by_name)
+        self._raw = raw_config
+        self._tree = tree
+        self._stages = list(config.stages.by_name)
         tree.requests.refresh()
         self._steering = steering_of(tree.requests.all, raw_config)
         changes = self._steering.changes
@@ -95,7 +97,8 @@ class Reader:
         return View(self._config, self._raw, self._tree, outcomes, tuner, self._lost)
 
     def _read_all(self) -> None:
-        tree, entries = self._tree, self._tree.index.read().values()
+        tree = self._tree
+        entries = self._tree.index.read().values()
         ended = {
             entry.draw.number: entry
             for entry in entries
