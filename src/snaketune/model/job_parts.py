@@ -54,6 +54,8 @@ class Folders(NamedTuple):
     """The project's folder, from the trial's, if the command runs elsewhere."""
     submitted_in: str = ""
     """The trial's folder, by the absolute path that the job knows."""
+    is_shared_run: bool = False
+    """Whether the folder is that of a shared run, which is made read-only once it is done."""
 
 
 class Version(NamedTuple):

@@ -128,6 +128,7 @@ def open_attempt(
             shares_project=shares_project,
             home=project if spec.cwd == "trial" else "",
             submitted_in=folder.path,
+            is_shared_run=folder.is_shared,
         ),
         version=Version(config.fingerprints[stage], setting.code, setting.inputs),
     )

@@ -85,13 +85,20 @@ def _run(files: AttemptFiles, task: int) -> int:
     files.folder.note(
         files.stage, f"attempt {files.number}{shard} started on {where or hostname()}"
     )
-    part = _execute(files, job, task, Watch(files, job, lock), spent)
+    watch = Watch(files, job, lock)
+    if job.folders.is_shared_run:
+        from snaketune.runner.sealing import undo_sealing
+
+        faults.patiently(partial(undo_sealing, files))
+    part = _execute(files, job, task, watch, spent)
     seconds = time.monotonic() - began
     ended = started + seconds
     part = part._replace(
         times=Times(started, ended, seconds + spent),
         where=Where(hostname(), where, machine.leased_gpus(job.resources.gpus)),
     )
+    # Before the last part is written, since the driver may end the attempt as soon as it is.
+    _seal_if_done(files, job, task, part, watch)
     if part.unsure:
         files.write(TaskRecord.GUESS.of(task), part)
     elif job.tasks == 1:
@@ -102,9 +109,19 @@ def _run(files: AttemptFiles, task: int) -> int:
         if files.kinds().issuperset(every):
             parts = [files.read_if_whole(kind, TaskEnd) for kind in every]
             if all(parts):
+                _seal_if_done(files, job, task, part, watch)  # if two shards ended at once
                 files.conclude(job, list(filter(None, parts)), ended)
     files.notify_end(job)
     return _EXIT_UNSURE if part.unsure else 0
+
+
+def _seal_if_done(
+    files: AttemptFiles, job: JobRecord, task: int, end: TaskEnd, watch: Watch
+) -> None:
+    if job.folders.is_shared_run and not end.unsure:
+        from snaketune.runner.sealing import seal_if_done
+
+        seal_if_done(files, job, task, end, watch)
 
 
 def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent: float) -> TaskEnd:

@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -23,6 +23,10 @@ _MOST_LINKS_BELOW = 100
 
 SIGNPOST = ".shared"
 """A link to tune/shared among the trials' folders, where those lie outside tune/."""
+
+SEALING_BEGUN = "sealing.begun"
+SEALING_DONE = "sealing.done"
+"""They end the names of the empty records by which a runner says how far it has sealed its run."""
 
 _COPIED = (*RESULTS_FILES, PROGRESS)
 _WRITABLE = 0o222
@@ -45,19 +49,35 @@ def mirror(source: str, target: str, own_folders: Collection[str], only: str = "
             _link(f"{source}/{name}", f"{target}/{name}", to_make)
 
 
-def seal(folder: str, stage: str) -> None:
+def seal(folder: str, stage: str, between: Callable[[], object] = lambda: None) -> None:
     """Make a run's files read-only, so that a later stage cannot change them for everyone.
 
     A file that also has a name outside the run, as after `cp -al`, is the user's and is left alone.
+    `between` is called before each file.
     """
+    for path, mode in _files_to_seal(folder, stage):
+        between()
+        if mode & _WRITABLE:
+            _set_mode(path, mode & ~_WRITABLE)
+
+
+def unseal(folder: str, stage: str) -> None:
+    """Let the owner write again to the files that `seal` makes read-only."""
+    for path, mode in _files_to_seal(folder, stage):
+        if not mode & stat.S_IWUSR:
+            _set_mode(path, mode | stat.S_IWUSR)
+
+
+def _files_to_seal(folder: str, stage: str) -> Iterator[tuple[str, int]]:
+    """Yield the path and the mode of each."""
     names_seen: Counter[int] = Counter()
     for entry in _files(folder, but=unsealed_names(stage)):
         if entry.is_file(follow_symlinks=False) and not is_lock(entry.name):
             status = entry.stat()
             if status.st_nlink > 1:
                 names_seen[status.st_ino] += 1
-            if status.st_mode & _WRITABLE and status.st_nlink in (1, names_seen[status.st_ino]):
-                _set_mode(entry.path, status.st_mode & ~_WRITABLE)
+            if status.st_nlink in (1, names_seen[status.st_ino]):
+                yield entry.path, status.st_mode
 
 
 def make_writable(folder: TrialFolder, stage: str, is_fan_out: bool) -> None:

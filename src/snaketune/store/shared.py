@@ -139,7 +139,8 @@ class SharedRuns:
         files = run.folder.attempt(stage, last.attempt)
         claim = Claim(trial.draw.number, trial.state.next_number(stage))
         if last.outcome == "done" and "claim" not in files.kinds():
-            links.seal(run.folder.path, stage)
+            if not records.stat(files.kept(links.SEALING_DONE)):  # or its runner has
+                links.seal(run.folder.path, stage)
         files.write("claim", claim, replace=False)
         only = "" if last.outcome == "done" else f"{stage}."
         self._mirror(stage, run.key, trial.folder, only)
