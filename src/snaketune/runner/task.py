@@ -85,7 +85,7 @@ def _run(files: AttemptFiles, task: int) -> int:
     files.folder.note(
         files.stage, f"attempt {files.number}{shard} started on {where or hostname()}"
     )
-    watch = Watch(files, job, lock)
+    watch = Watch(files, job, lock, on_long_run=_import_the_rest)
     if job.folders.is_shared_run:
         from snaketune.runner.sealing import undo_sealing
 
@@ -113,6 +113,14 @@ def _run(files: AttemptFiles, task: int) -> int:
                 files.conclude(job, list(filter(None, parts)), ended)
     files.notify_end(job)
     return _EXIT_UNSURE if part.unsure else 0
+
+
+def _import_the_rest() -> None:
+    """Import what the task's end may need, in case snaketune is upgraded before then."""
+    try:  # noqa: SIM105  (contextlib is slow to import)
+        from snaketune.runner import late_imports  # noqa: F401
+    except Exception:
+        pass  # each module is imported again where it is needed
 
 
 def _seal_if_done(

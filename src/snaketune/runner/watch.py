@@ -21,6 +21,8 @@ from snaketune.units import format_duration
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 _LONGEST_SITE_GRACE = 3600.0
+_LONG_RUN_SECONDS = 2.0
+"""A task that has run for this long has time to spare for imports."""
 
 
 class Stopped(Exception):
@@ -31,7 +33,10 @@ class Stopped(Exception):
 
 
 class Watch:
-    def __init__(self, files: AttemptFiles, job: JobRecord, lock: Lock) -> None:
+    def __init__(
+        self, files: AttemptFiles, job: JobRecord, lock: Lock, on_long_run: Callable[[], None]
+    ) -> None:
+        self._on_long_run: Callable[[], None] | None = on_long_run
         self._files = files
         self._job = job
         self._lock = lock
@@ -181,6 +186,9 @@ class Watch:
                 raise
         finally:
             records.patience = patience
+        if self._on_long_run and self._group and now - self._started >= _LONG_RUN_SECONDS:
+            self._on_long_run()
+            self._on_long_run = None
         launcher = self._node.step_launcher
         if launcher and self._group and not self._has_steps and now >= self._next_census:
             self._next_census = now + min(max((now - self._started) / 5, 1), 10)
