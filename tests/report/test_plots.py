@@ -105,7 +105,7 @@ def test_the_timeline_leaves_out_a_pause(tmp_path):
 
 
 def test_only_the_curves_that_can_be_read_quickly_are_drawn(tmp_path, monkeypatch):
-    monkeypatch.setattr("snaketune.report.plots.curves._MOST_BYTES", 1)
+    monkeypatch.setattr("snaketune.report.plots.curves._MAX_BYTES", 1)
     sweep = Written(tmp_path, X, ["train"])
     for x in range(9):
         sweep.add({"x": x}, {"loss": abs(x - 5)}, curve=[{"step": 7, "val": x}])

@@ -9,9 +9,9 @@ from snaketune.cli.terminal import console, fitting_width, line, show, table
 from snaketune.errors import SnaketuneError
 from snaketune.params import flatten, spell
 from snaketune.report.phrases import (
-    beyond_the_best,
     breaking_seeds,
     brief,
+    caveat_on_best,
     measured,
     shortened,
     tally,
@@ -28,7 +28,8 @@ def show_best(view: View, as_json: bool) -> None:
     if as_json:
         print(json.dumps(view.ranking.best_summary(), indent=2))
         return
-    screen, objective = console(), view.config.objective[0]
+    screen = console()
+    objective = view.config.objective[0]
     head = f"Best: {trials_of(best)}, {objective.metric} {measured(best, objective.metric)}"
     if best.repeats > 1:
         head += f" (mean ± standard deviation of {len(best.succeeded)} of {best.repeats} seeds)"
@@ -43,7 +44,7 @@ def show_best(view: View, as_json: bool) -> None:
     if len(view.config.objective) > 1:
         lines += [line(), line("Pareto front", "bold")]
         lines += leaders(view, view.ranking.pareto_front(), fitting_width(screen))
-    if remark := beyond_the_best(view.ranking, objective.metric):
+    if remark := caveat_on_best(view.ranking, objective.metric):
         lines += [line(), line(remark, "yellow")]
     show(screen, lines)
 
@@ -69,7 +70,7 @@ def leaders(view: View, settings: Sequence[Setting], fit: int | None) -> list[Te
 def _why_none(view: View) -> str:
     if not view.outcomes:
         return "There is no best trial, since none has run yet. Start the sweep with 'snakemake'."
-    if remark := beyond_the_best(view.ranking, view.config.objective[0].metric):
+    if remark := caveat_on_best(view.ranking, view.config.objective[0].metric):
         return remark
     lacking = "no trial has succeeded"
     if view.config.search.repeats > 1:

@@ -40,7 +40,8 @@ def show_check(
     arguments = read_arguments(profile)
     files = files or arguments.config_files or config_files_of(Path())
     loaded = load(files, overrides or arguments.overrides)
-    config, hints = loaded.config, loaded.hints
+    config = loaded.config
+    hints = loaded.hints
     resources = arguments.resources(config)
     screen = console()
     lines = [line(_outline(config, arguments.jobs), "bold"), line()]

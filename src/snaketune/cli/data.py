@@ -32,7 +32,8 @@ def import_(
     from snaketune.sweeps.finding import config_files_of
     from snaketune.sweeps.importing import import_trials
 
-    source, files = source.absolute(), [file.absolute() for file in configfile or ()]
+    source = source.absolute()
+    files = [file.absolute() for file in configfile or ()]
     os.chdir(directory)
     adopted = import_trials(source, load(files or config_files_of(Path())), say)
     unfinished = sum(trial.position.state == "open" for trial in adopted)
@@ -81,7 +82,8 @@ def clean(
 
     view = open_view(directory, configfile or ())
     refuse_an_edited_config(view.tree, directory, configfile or config_files_of(directory))
-    config, rule = view.config, view.config.clean
+    config = view.config
+    rule = view.config.clean
     if keep_top is None:
         if not rule:
             raise SnaketuneError("Say how many of the best trials keep everything: --keep-top 5.")

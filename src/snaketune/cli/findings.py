@@ -77,7 +77,8 @@ def sources(config: Config, jobs: int | None) -> Iterator[Finding]:
         refuse_unworkable(config, min(config.search.parallel, jobs or sys.maxsize))
         if not config.params_base:
             return
-        base, samples = Path(config.params_base), sample_trials(config, 4)
+        base = Path(config.params_base)
+        samples = sample_trials(config, 4)
         for params in samples:
             base_file.merged_text(base, params)
     except SnaketuneError as error:
@@ -106,7 +107,8 @@ def commands(config: Config) -> Iterator[Finding]:
             said = fault.rpartition(": line ")[2].partition(": ")[2] or fault
             yield Finding("error", name, f"bash cannot read it: {said}. Mend its quotes or syntax.")
             continue
-        shell, is_sure = Shell(dict(os.environ)), not (stage.conda or stage.container)
+        shell = Shell(dict(os.environ))
+        is_sure = not (stage.conda or stage.container)
         if stage.setup and is_sure:
             shell = after_setup(config, name, params)
             # It may want what the trial's folder will hold, or what a rule has yet to make.
@@ -126,7 +128,8 @@ def commands(config: Config) -> Iterator[Finding]:
 
 
 def _named(name: str, stage: Stage, shell: Shell, is_sure: bool) -> Iterator[Finding]:
-    found, in_trial = [], stage.cwd == "trial"
+    found = []
+    in_trial = stage.cwd == "trial"
     command = re.sub(r"\{project_dir\}(?=/)", _PROJECT, stage.command or "")
     here = os.path.relpath(shell.env["PWD"]) if stage.setup and "PWD" in shell.env else "."
     for named in dict.fromkeys(named_files(command, "" if here == "." or in_trial else here)):

@@ -13,8 +13,10 @@ from snaketune.shipped import shipped
 
 _PROFILE_LINKS = ("slurm", "htcondor", "local-gpu")
 _MADE_BY_RUNS = ("__pycache__", ".snakemake", "tune", "results")
-_CONFIG, _DEFAULT_PROFILE = "config/config.yaml", "profiles/default/config.yaml"
-_OTHER_SNAKEFILE, _OTHER_CONFIG = "snaketune.smk", "snaketune.yaml"
+_CONFIG = "config/config.yaml"
+_DEFAULT_PROFILE = "profiles/default/config.yaml"
+_OTHER_SNAKEFILE = "snaketune.smk"
+_OTHER_CONFIG = "snaketune.yaml"
 _SNAKEFILES = ("Snakefile", "snakefile", "workflow/Snakefile", "workflow/snakefile")
 
 

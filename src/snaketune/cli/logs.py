@@ -12,7 +12,7 @@ from snaketune.decoding import printable
 from snaketune.errors import SnaketuneError, alternatives
 from snaketune.policy.outcomes import Outcome, outcome_of
 from snaketune.policy.position import INTERRUPTED
-from snaketune.report.driver_job import driver_job
+from snaketune.report.driver_job import driver_job_status
 from snaketune.sweeps.view import View
 
 _KINDS = ("log", "out", "err")
@@ -31,7 +31,9 @@ def show_driver_log(view: View, follow: bool, last: int | None) -> None:
             last = None
             time.sleep(4 * _PAUSE)
         printer.catch_up(last, final=True)
-        print(driver_job(view.tree, bool(view.tree.driver_lock.holder()))[0], file=sys.stderr)
+        print(
+            driver_job_status(view.tree, bool(view.tree.driver_lock.holder()))[0], file=sys.stderr
+        )
 
 
 def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int | None) -> None:
@@ -108,7 +110,9 @@ class _Log:
             stat = os.fstat(file.fileno())
             # A stage that is redone has its logs moved aside.
             if stat.st_ino != self._inode or stat.st_size < self._offset:
-                self._inode, self._offset, self._unended = stat.st_ino, 0, b""
+                self._inode = stat.st_ino
+                self._offset = 0
+                self._unended = b""
             file.seek(self._offset)
             while self._offset < stat.st_size and (chunk := file.read(_CHUNK)):
                 self._offset += len(chunk)

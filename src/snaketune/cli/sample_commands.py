@@ -36,7 +36,8 @@ def sample_draw(config: Config, stage: str, params: Params) -> tuple[Draw, Scrip
     folder = f"trials/{name}"
     if stage in config.stages.shared:
         name = config.stages.keys_of(params)[stage]
-        params, folder = config.stages.params_of(stage, params), f"shared/{stage}/{name}"
+        params = config.stages.params_of(stage, params)
+        folder = f"shared/{stage}/{name}"
     trial = os.path.abspath(os.path.join(config.tune_dir, folder))
     return Draw(0, name, params, "check"), ScriptFolders(trial, os.getcwd())
 

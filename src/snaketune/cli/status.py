@@ -18,10 +18,10 @@ from snaketune.model.searching import pruned_by
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.position import INTERRUPTED
 from snaketune.report.activity import expected_trials, seconds_left
-from snaketune.report.driver_job import driver_job
+from snaketune.report.driver_job import driver_job_status
 from snaketune.report.phrases import (
-    beyond_the_best,
     brief,
+    caveat_on_best,
     counted,
     listed,
     measured,
@@ -29,7 +29,7 @@ from snaketune.report.phrases import (
     tally,
     trials_of,
 )
-from snaketune.report.running import Glance, glance_at
+from snaketune.report.running import LiveProgress, read_live_progress
 from snaketune.report.table import columns_and_rows
 from snaketune.store.records import listing
 from snaketune.sweeps.finding import find_sweep
@@ -39,7 +39,9 @@ from snaketune.units import format_duration
 
 _BAR = 30
 _BAR_PARTS = {"done": ("#", "green"), "pruned": ("-", "yellow"), "failed": ("x", "red")}
-_MOST_GROUPS, _MOST_RUNNING, _MOST_GLANCES = 6, 12, 200
+_MOST_GROUPS = 6
+_MOST_RUNNING = 12
+_MOST_GLANCES = 200
 _NOTABLE_SILENCE = 300
 
 
@@ -78,8 +80,9 @@ def _redraw(screen: Console, readings: Iterator["_Status"], top: int) -> None:
 
 def _readings(directory: Path, files: Sequence[Path]) -> Iterator["_Status"]:
     config, raw, tree = find_sweep(directory, files)
-    reader, known = None, None
-    glances: dict[tuple[int, str], Glance] = {}
+    reader = None
+    known = None
+    glances: dict[tuple[int, str], LiveProgress] = {}
     while True:
         began = time.monotonic()
         # Asked first, so that a driver that ends meanwhile is not taken for a killed one.
@@ -89,13 +92,14 @@ def _readings(directory: Path, files: Sequence[Path]) -> Iterator["_Status"]:
             now := (driver and driver.key, len(listing(tree.requests.folder)))
         ) != known or not reader:
             config, raw, tree = find_sweep(directory, files) if reader else (config, raw, tree)
-            reader, known = Reader(config, raw, tree), now
+            reader = Reader(config, raw, tree)
+            known = now
         view = reader.view()
         running = {(o.number, o.stage): o for o in view.outcomes if o.status == "running"}
         # The two that have waited longest are looked at again, and so go to the end.
         glances = {key: glances[key] for key in [k for k in glances if k in running][2:]}
         for key in [key for key in running if key not in glances][:_MOST_GLANCES]:
-            glances[key] = glance_at(view, running[key])
+            glances[key] = read_live_progress(view, running[key])
         driver = driver or (tree.driver_lock.holder() if tree.driver_lock.has_beaten() else None)
         yield (status := _Status(view, driver, glances))
         if status.is_over:
@@ -108,15 +112,18 @@ def _readings(directory: Path, files: Sequence[Path]) -> Iterator["_Status"]:
 
 class _Status:
     def __init__(
-        self, view: View, driver: Holder | None, glances: Mapping[tuple[int, str], Glance]
+        self, view: View, driver: Holder | None, glances: Mapping[tuple[int, str], LiveProgress]
     ) -> None:
-        self.view, self._driver, self._glances = view, driver, glances
-        self._lost, outcomes = view.lost, view.outcomes
+        self.view = view
+        self._driver = driver
+        self._glances = glances
+        self._lost = view.lost
+        outcomes = view.outcomes
         self._total = max(expected_trials(view) - len(self._lost), len(outcomes), 1)
         self._stop_reason = _why_no_more(view) if len(outcomes) < self._total else None
         self._to_draw = 0 if self._stop_reason else self._total - len(outcomes)
         self._open = [outcome for outcome in outcomes if outcome.is_open]
-        self._job, self._job_follows = driver_job(view.tree, bool(driver))
+        self._job, self._job_follows = driver_job_status(view.tree, bool(driver))
         self.is_over = not (driver or self._open or self._to_draw)
 
     @property
@@ -138,7 +145,8 @@ class _Status:
             "Failed (see 'snaketune logs TRIAL')": _grouped(failed, _why_failed(failed), fit),
         }
         if settings := view.ranking.ranked(top):
-            objective, repeats = view.config.objective[0], view.config.search.repeats
+            objective = view.config.objective[0]
+            repeats = view.config.search.repeats
             title = f"Top by {objective.metric} ({objective.mode})"
             title += f", mean ± standard deviation over {repeats} seeds" * (repeats > 1)
             sections[title] = leaders(view, settings, fit)
@@ -151,8 +159,9 @@ class _Status:
         return lines
 
     def _best(self) -> list[Text]:
-        ranking, metric = self.view.ranking, self.view.config.objective[0].metric
-        lines = [line(remark, "yellow") for remark in [beyond_the_best(ranking, metric)] if remark]
+        ranking = self.view.ranking
+        metric = self.view.config.objective[0].metric
+        lines = [line(remark, "yellow") for remark in [caveat_on_best(ranking, metric)] if remark]
         if best := ranking.best:
             last = best.numbers[-1]
             later = sum(not o.is_open for o in self.view.outcomes if o.number > last)
@@ -163,7 +172,8 @@ class _Status:
         return lines
 
     def _notices(self) -> list[Text]:
-        view, steering = self.view, self.view.steering
+        view = self.view
+        steering = self.view.steering
         said = ["Paused: no trial is drawn until 'snaketune unpause'."] * steering.paused
         if changes := ", ".join(f"{key}={value}" for key, value in steering.changes.items()):
             said.append(f"Set by command: {changes}.")
@@ -178,13 +188,16 @@ class _Status:
     def _running(self, fit: int | None) -> list[Text]:
         """The most silent first."""
         running = [o for o in self._open if o.status == "running" and o.activity]
-        glances = {o.number: self._glances.get((o.number, o.stage), Glance()) for o in running}
+        glances = {
+            o.number: self._glances.get((o.number, o.stage), LiveProgress()) for o in running
+        }
         running.sort(key=lambda o: -((glances[o.number].silence or 0) // _NOTABLE_SILENCE))
         wanted = [pruned_by(self.view.config)[0], self.view.config.objective[0].metric]
         rows = [["trial", "stage", "host", "running", "silent", "step", "latest"]]
         for outcome in running[:_MOST_RUNNING]:
             assert outcome.activity
-            span, (values, silence, host) = outcome.activity.span, glances[outcome.number]
+            span = outcome.activity.span
+            (values, silence, host) = glances[outcome.number]
             names = [name for name in (*wanted, *values) if name in values and name != "step"]
             rows.append(
                 [

@@ -75,7 +75,8 @@ def add(
     """Run this setting next, on top of search.trials. Missing parameters are drawn."""
     from snaketune.model.searching import new_proposer
 
-    view, given = _view(directory, configfile), _pairs(values)
+    view = _view(directory, configfile)
+    given = _pairs(values)
     proposer = new_proposer(view.config)
     try:
         if not proposer.complete("add", given):

@@ -31,7 +31,8 @@ def table(rows: Sequence[Sequence[str]], header: bool = True, fit: int | None = 
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     cut = False
     while fit and len(widths) > 2 and sum(widths) + len(_GAP) * len(widths) + 3 * cut > fit:
-        widths, cut = widths[:-1], True
+        widths = widths[:-1]
+        cut = True
     lines = []
     for index, row in enumerate(cells):
         pairs = zip(row, widths, strict=False)

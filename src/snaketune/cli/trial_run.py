@@ -29,7 +29,8 @@ from snaketune.sweeps.load_sweep import open_sweep
 from snaketune.sweeps.sweep import Sweep
 
 _PARENT = ".snakemake"  # in the project, since a cluster's nodes must see it
-_MOST_FILES, _MOST_NAMES = 20_000, 12
+_MOST_FILES = 20_000
+_MOST_NAMES = 12
 
 
 def try_a_trial(loaded: Loaded, resources: Mapping[str, Resources]) -> list[Finding]:

@@ -7,10 +7,11 @@ from snaketune.policy.outcomes import Outcome
 from snaketune.sweeps.view import View
 
 _RECENT_TRIALS = 50
+_OVERDUE_GRACE_SECONDS = 10
 
 
 def expected_trials(view: View) -> int:
-    """The config's total, unless the space holds fewer or the sweep already has more."""
+    """Return the config's total, unless the space holds fewer or the sweep already has more."""
     config = view.config
     repeats = config.search.repeats
     total = view.tuner.budget.total
@@ -21,19 +22,24 @@ def expected_trials(view: View) -> int:
 
 
 def seconds_left(view: View, total: int) -> float | None:
-    """Supposing that the rest take as long as the latest trials did, queueing included."""
+    """Estimate how long the sweep needs to finish `total` trials, or return None if unknown.
+
+    It supposes that the rest take as long as the latest trials did, queueing included.
+    """
     ended = [outcome for outcome in view.outcomes if not outcome.is_open][-_RECENT_TRIALS:]
     durations = [seconds for seconds in map(_seconds_spent, ended) if seconds]
     if not durations:
         return None
-    usual = fmean(durations)
-    left = [usual - _seconds_spent(outcome) for outcome in view.outcomes if outcome.is_open]
-    if any(seconds < usual - 2 * max(durations) - 10 for seconds in left):
+    ages = [_seconds_spent(outcome) for outcome in view.outcomes if outcome.is_open]
+    if any(age > 2 * max(durations) + _OVERDUE_GRACE_SECONDS for age in ages):
         return None  # one is overdue, and there is no telling when it will end
-    in_flight = [max(seconds, 0) for seconds in left]
+    usual = fmean(durations)
+    in_flight = [max(usual - age, 0) for age in ages]
     undrawn = [usual] * (total - len(view.outcomes))
-    # The trials in flight tell of limits, such as --jobs, that the config does not.
-    slots = min(len(in_flight), view.config.search.parallel) or view.config.search.parallel
+    slots = view.config.search.parallel
+    if in_flight:
+        # The trials in flight tell of limits, such as --jobs, that the config does not.
+        slots = min(len(in_flight), slots)
     work = in_flight + undrawn
     return max(sum(work) / slots, max(work, default=0))
 

@@ -19,66 +19,95 @@ from snaketune.sweeps.view import View
 TABLE = "trials.csv"
 _OWNER = ".snaketune.json"
 _PICKLES = "condor_tune_*.pkl"
+_FIRST_ROW = re.compile(r"\n\d+,(?P<hash>\w+),")
+_HEAD_BYTES = 65536  # enough for a table's header and the start of its first row
 
 
 class ResultFiles:
-    """Make it before Snakemake deletes the table, as it does with the output of a job."""
+    """The files in a sweep's results folder.
+
+    Make this object before Snakemake deletes the table, as it does with the output of a job. It
+    remembers the last table, to tell whether anything has changed.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._last_table = self._read(TABLE)
 
     def overwriting_warning(self, tree: Tree, outcomes: Iterable[Outcome]) -> str | None:
+        """Return a warning if the folder holds another sweep's results."""
         owner = self._other_owner(tree, {outcome.draw.hash for outcome in outcomes})
-        return owner and (
+        if not owner:
+            return None
+        return (
             f"Warning: {self._folder} holds the results of {owner}, which this one will "
             "overwrite. Give each its own 'results_dir'; running that one writes them again."
         )
 
     def _other_owner(self, tree: Tree, hashes: Collection[str]) -> str | None:
-        """What to call the other sweep whose results lie here, if any do."""
+        """Return what to call the other sweep whose results lie here, or None if none do."""
         if not self._last_table:
             return None
         if owner := records.read_if_whole(str(self._folder / _OWNER), Owner):
             theirs = os.path.normpath(self._folder.resolve() / owner.tune_dir)
             is_other = theirs != os.path.realpath(tree.path) and os.path.isdir(theirs)
             return f"the sweep in {os.path.relpath(theirs)}" if is_other else None
-        first = re.search(r"\n\d+,(\w+),", self._last_table[:65536].decode(errors="replace"))
-        known = not first or first[1] in hashes or os.path.exists(f"{tree.path}/old/{first[1]}")
-        return None if known else "another sweep"
+        # Without an owner's record, the table is ours if its first trial is one of ours.
+        first_row = _FIRST_ROW.search(self._last_table[:_HEAD_BYTES].decode(errors="replace"))
+        if not first_row:
+            return None
+        trial_hash = first_row["hash"]
+        is_ours = trial_hash in hashes or os.path.exists(f"{tree.path}/old/{trial_hash}")
+        return None if is_ours else "another sweep"
 
     def are_current(self, view: View) -> bool:
-        files = _contents(view, self._text(view))
+        files = _contents(view, self._table_text(view))
         return self._has_pickle() and all(self._read(name) == data for name, data in files.items())
 
     def write(self, view: View, with_pickle: bool = True) -> None:
+        """Bring the files up to date. One whose content is right is left untouched."""
         records.make_folder(str(self._folder))
-        files = _contents(view, self._text(view))
+        files = _contents(view, self._table_text(view))
         if with_pickle and (files[TABLE] != self._last_table or not self._has_pickle()):
-            moment = datetime.now()
-            while (path := self._folder / f"condor_tune_{moment:%Y-%m-%d_%H-%M-%S}.pkl").exists():
-                moment += timedelta(seconds=1)
-            records.write_file(str(path), pickle.dumps(data_frame(*lazy_table(view))))
+            self._write_pickle(view)
             self._last_table = files[TABLE]
-        owner = Owner(os.path.relpath(os.path.realpath(view.tree.path), self._folder.resolve()))
-        if records.read_if_whole(str(self._folder / _OWNER), Owner) != owner:
-            records.write(str(self._folder / _OWNER), owner, sync=False)
+        self._write_owner(view.tree)
         for name, data in files.items():
             if data is None:
                 records.remove(str(self._folder / name))
             elif data != self._read(name):
                 records.write_file(str(self._folder / name), data)
 
-    def _text(self, view: View) -> str:
-        """A table of release 0.1.0 stays while it is right, or the rules after it would rerun."""
+    def _write_pickle(self, view: View) -> None:
+        """Pickle the table as a data frame, named for the first second that no pickle has yet."""
+        moment = datetime.now()
+        while (path := self._folder / f"condor_tune_{moment:%Y-%m-%d_%H-%M-%S}.pkl").exists():
+            moment += timedelta(seconds=1)
+        records.write_file(str(path), pickle.dumps(data_frame(*lazy_table(view))))
+
+    def _write_owner(self, tree: Tree) -> None:
+        """Record which sweep these results belong to."""
+        owner = Owner(os.path.relpath(os.path.realpath(tree.path), self._folder.resolve()))
+        path = str(self._folder / _OWNER)
+        if records.read_if_whole(path, Owner) != owner:
+            records.write(path, owner, sync=False)
+
+    def _table_text(self, view: View) -> str:
+        """Return the text of trials.csv.
+
+        A table of release 0.1.0 ends before the column `in_space`. It stays as it is while it is
+        right, or the rules after it would rerun.
+        """
         last = self._last_table or b""
-        if last and b",in_space," not in last[: last.find(b"\n")]:
+        header = last[: last.find(b"\n")]
+        if last and b",in_space," not in header:
             columns, rows = lazy_table(view)
-            old = columns[: columns.index("in_space")]
-            text = csv_text(old, ({name: row[name] for name in old} for row in rows))
-            if text.encode(errors="backslashreplace") == last:
-                if all(setting.in_space for setting in view.ranking.settings):
-                    return text
+            old_columns = columns[: columns.index("in_space")]
+            old_rows = ({name: row[name] for name in old_columns} for row in rows)
+            text = csv_text(old_columns, old_rows)
+            is_unchanged = text.encode(errors="backslashreplace") == last
+            if is_unchanged and all(setting.in_space for setting in view.ranking.settings):
+                return text
         return csv_text(*lazy_table(view))
 
     def _has_pickle(self) -> bool:
@@ -92,7 +121,7 @@ class ResultFiles:
 
 
 def _contents(view: View, table: str) -> dict[str, bytes | None]:
-    """None for a file that should not be there."""
+    """Return each result file's content by its name, with None for one that should not exist."""
     best = view.ranking.best_summary()
     front = view.ranking.pareto_front() if len(view.config.objective) > 1 else []
     return {

@@ -17,10 +17,10 @@ class Results:
         self.table = data_frame(*columns_and_rows(self._view))
         """One row a trial, with the columns of trials.csv."""
         self.best: dict[str, Any] | None = self._view.ranking.best_summary()
-        """As best.json holds it. None until a trial has succeeded."""
+        """The best setting as best.json holds it, or None until a trial has succeeded."""
 
     def folder(self, trial: int | str) -> Path:
-        """The folder of a trial, given its number or a prefix of its hash."""
+        """Return the folder of a trial, given its number or a prefix of its hash."""
         return Path(self._view.folder(self._view.find(str(trial))).path)
 
     def __repr__(self) -> str:

@@ -31,9 +31,11 @@ from snaketune.store import records
 from snaketune.store.curves import Curve, reader_of
 from snaketune.sweeps.view import View
 from snaketune.tuning.curves import trainings_of
-from snaketune.tuning.ranking import Setting
 
 _MARK = "snaketune_config"
+"""The study's attribute that holds the config, and by which an export is known as ours."""
+_CURVES_TO_SAMPLE = 3
+_THREE_SIGMA_QUANTILES = (0.00135, 0.99865)
 _DIRECTIONS = {1: StudyDirection.MINIMIZE, -1: StudyDirection.MAXIMIZE}
 _STATES = {
     "done": TrialState.COMPLETE,
@@ -45,14 +47,15 @@ _STATES = {
 
 
 def write_journal(view: View, path: Path) -> str | None:
-    """Returns the name of the metric that its curves show."""
+    """Export the sweep, and return the name of the metric that its curves show."""
     if not view.outcomes:
         raise SnaketuneError("There is no trial to export. Start the sweep with 'snakemake'.")
     if path.exists() and not _is_untouched_export(path):
         raise SnaketuneError(
             f"{path} exists, and holds more than an earlier export. Delete it or name another file."
         )
-    config, distributions = view.config, _distributions(view)
+    config = view.config
+    distributions = _distributions(view)
     metric = _curve_metric(view)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
@@ -63,11 +66,10 @@ def write_journal(view: View, path: Path) -> str | None:
         study = optuna.create_study(storage=storage, study_name=config.name, directions=directions)
         study.set_metric_names([objective.metric for objective in config.objective])
         study.set_user_attr(_MARK, view.raw_config)
-        settings = {n: setting for setting in view.ranking.settings for n in setting.numbers}
         constraints = _constraints(view)
         study.add_trials(
-            _trial(view, o, settings[o.number], constraints.get(o.number), distributions, metric)
-            for o in view.outcomes
+            _trial(view, outcome, constraints.get(outcome.number), distributions, metric)
+            for outcome in view.outcomes
         )
         records.make_folder(str(path.parent))
         records.write_file(str(path), Path(journal).read_bytes())
@@ -75,15 +77,16 @@ def write_journal(view: View, path: Path) -> str | None:
 
 
 def _is_untouched_export(path: Path) -> bool:
-    """Trials or notes that someone has added come from another worker."""
+    """Return whether a file is empty, or an export of ours to which nobody has added anything."""
     try:
         entries = [json.loads(line) for line in path.read_bytes().splitlines()]
         workers = {entry["worker_id"] for entry in entries}
     except (ValueError, KeyError, TypeError):
         return False
-    return not entries or (
-        len(workers) == 1 and any(_MARK in e.get("user_attr", ()) for e in entries)
-    )
+    if not entries:
+        return True
+    # Trials or notes that someone has added come from another worker.
+    return len(workers) == 1 and any(_MARK in entry.get("user_attr", ()) for entry in entries)
 
 
 def _constraints(view: View) -> dict[int, list[float]]:
@@ -109,7 +112,6 @@ def _constraints(view: View) -> dict[int, list[float]]:
 def _trial(
     view: View,
     outcome: Outcome,
-    setting: Setting,
     constraints: list[float] | None,
     distributions: dict[str, BaseDistribution],
     metric: str | None,
@@ -119,32 +121,23 @@ def _trial(
         for name, value in flatten(outcome.draw.params).items()
         if name in distributions
     }
-    state, spans = _STATES[outcome.status], outcome.all_spans
-    objectives = [objective.metric for objective in view.config.objective]
-    about = {"number": outcome.number, "hash": outcome.draw.hash, "reason": outcome.reason}
-    metrics = {name: value for name, value in outcome.metrics.items() if name not in objectives}
-    values = None
-    if outcome.losses:
-        # With repeats Optuna has to rank by the setting's mean, or the luckiest seed would win.
-        means = setting.metrics if setting.losses else outcome.metrics
-        values = [means[name] for name in objectives]
-        if view.config.search.repeats > 1:
-            metrics = dict(outcome.metrics)
-        about["excluded"] = why_excluded(setting)
-    system: dict[str, Any] = {"constraints": constraints} if constraints else {}
-    curve = _curve(view, outcome) if metric else []
-    points = [(step, row[metric]) for step, row in curve if metric and metric in row]
-    if not all(step >= 0 and step == int(step) for step, _ in points):  # Optuna's are whole
-        points = list(enumerate(value for _, value in points))
+    state = _STATES[outcome.status]
+    system_attrs: dict[str, Any] = {}
+    if state == TrialState.WAITING:
+        system_attrs["fixed_params"] = params
+    elif constraints:
+        system_attrs["constraints"] = constraints
+    values, user_attrs = _values_and_attributes(view, outcome)
     trial = optuna.trial.create_trial(
         state=state,
         values=values,
         params=params,
         distributions={name: distributions[name] for name in params},
-        user_attrs={**{key: value for key, value in about.items() if value != ""}, **metrics},
-        system_attrs={"fixed_params": params} if state == TrialState.WAITING else system,
-        intermediate_values={int(step): value for step, value in points},
+        user_attrs=user_attrs,
+        system_attrs=system_attrs,
+        intermediate_values=_intermediate_values(_curve(view, outcome), metric) if metric else {},
     )
+    spans = outcome.all_spans
     if spans and state != TrialState.WAITING:
         trial.datetime_start = datetime.fromtimestamp(min(span.started for span in spans))
     if spans and state.is_finished():
@@ -152,7 +145,36 @@ def _trial(
     return trial
 
 
+def _values_and_attributes(
+    view: View, outcome: Outcome
+) -> tuple[list[float] | None, dict[str, Any]]:
+    """Return the values that Optuna ranks a trial by, and the rest as its user attributes."""
+    objectives = [objective.metric for objective in view.config.objective]
+    about = {"number": outcome.number, "hash": outcome.draw.hash, "reason": outcome.reason}
+    metrics = {name: value for name, value in outcome.metrics.items() if name not in objectives}
+    values = None
+    if outcome.losses:
+        # With repeats Optuna has to rank by the setting's mean, or the luckiest seed would win.
+        setting = view.ranking.setting_of(outcome)
+        means = setting.metrics if setting.losses else outcome.metrics
+        values = [means[name] for name in objectives]
+        if view.config.search.repeats > 1:
+            metrics = dict(outcome.metrics)
+        about["excluded"] = why_excluded(setting)
+    about = {key: value for key, value in about.items() if value != ""}
+    return values, {**about, **metrics}
+
+
+def _intermediate_values(curve: Curve, metric: str) -> dict[int, float]:
+    """Return a metric's values by step. Optuna's steps are whole, so others are numbered anew."""
+    points = [(step, values[metric]) for step, values in curve if metric in values]
+    if all(step >= 0 and step == int(step) for step, _ in points):
+        return {int(step): value for step, value in points}
+    return dict(enumerate(value for _, value in points))
+
+
 def _curve(view: View, outcome: Outcome) -> Curve:
+    """Read the curve of a trial's last training."""
     stages = view.config.stages
     stage = trainings_of(outcome, view.config)[-1]
     reader = reader_of(view.tree.folder_of(outcome, stage), stages.by_name[stage], outcome.draw)
@@ -160,61 +182,81 @@ def _curve(view: View, outcome: Outcome) -> Curve:
 
 
 def _curve_metric(view: View) -> str | None:
-    """Optuna has one curve for a trial. It is the one that pruning would use, or the likeliest."""
+    """Choose the metric for Optuna's one curve: that which pruning would use, or the likeliest."""
     reported: Counter[str] = Counter()
     for outcome in view.outcomes:
-        reported.update(list({name: 0 for _, values in _curve(view, outcome) for name in values}))
-        if max(reported.values(), default=0) == 3:
+        names = dict.fromkeys(name for _, values in _curve(view, outcome) for name in values)
+        reported.update(list(names))
+        if max(reported.values(), default=0) == _CURVES_TO_SAMPLE:
             break
     pruning, _ = pruned_by(view.config)
 
-    def fitness(name: str) -> tuple[bool, ...]:
+    def preference(name: str) -> tuple[bool, ...]:
         return name == pruning, pruning in name, "val" in name, "loss" in name, "epoch" not in name
 
-    return max(reported, key=fitness, default=None)
+    return max(reported, key=preference, default=None)
 
 
 def _distributions(view: View) -> dict[str, BaseDistribution]:
-    """One for each parameter that varies, widened to hold trials from before an edit."""
-    space, seen = view.config.search_space, dict[str, dict[str, Any]]()
+    """Return a distribution for each parameter that varies, wide enough for every trial so far."""
+    space = view.config.search_space
+    drawn: dict[str, dict[str, Any]] = {}
     for outcome in view.outcomes:
         for name, value in flatten(outcome.draw.params).items():
-            seen.setdefault(name, {})[identity(value)] = value
-    found: dict[str, BaseDistribution] = {}
-    for name, values in seen.items():
+            drawn.setdefault(name, {})[identity(value)] = value
+    distributions: dict[str, BaseDistribution] = {}
+    for name, drawn_values in drawn.items():
         leaves = space.leaves.get(name, [])
         constants = [node.value for _, node, _ in leaves if isinstance(node, Constant)]
         numeric = [node for _, node, _ in leaves if not isinstance(node, Constant)]
-        every = list({**{identity(own): own for own in constants}, **values}.values())
-        if numeric and all(map(is_number, every)):
-            found[name] = _numeric(numeric, every)
-        elif len(every) > 1 or any(requires for _, _, requires in leaves):
-            # Optuna finds an option by ==, to which true is 1.
-            as_text = len(set(map(_plain, every))) < len(every)
-            found[name] = CategoricalDistribution(list(map(identity if as_text else _plain, every)))
-    return found
+        # Trials from before an edit may have values that today's space lacks.
+        distinct = {identity(constant): constant for constant in constants} | drawn_values
+        values = list(distinct.values())
+        is_conditional = any(requires for _, _, requires in leaves)
+        if numeric and all(map(is_number, values)):
+            distributions[name] = _numeric(numeric, values)
+        elif len(values) > 1 or is_conditional:
+            distributions[name] = _categorical(values)
+    return distributions
+
+
+def _categorical(values: list[Any]) -> CategoricalDistribution:
+    options = [_plain(value) for value in values]
+    # Optuna finds an option by ==, to which true is 1. Where that matters, all go as text.
+    if len(set(options)) < len(options):
+        options = [identity(value) for value in values]
+    return CategoricalDistribution(options)
 
 
 def _numeric(nodes: list[Range | Normal], values: list[float]) -> BaseDistribution:
-    """Optuna has no normal distribution, so that spans three deviations each way."""
-    tails = [(0, 1) if isinstance(node, Range) else (0.00135, 0.99865) for node in nodes]
-    ends = [node.from_unit(unit) for node, own in zip(nodes, tails, strict=True) for unit in own]
-    if isinstance(first := nodes[0], Range):
-        ends[:2] = first.low, first.high
-    low, high = min(*ends, *values), max(*ends, *values)
+    """Return one range that covers these distributions and these values."""
+    ends: list[float] = []
+    for node in nodes:
+        # Optuna has no normal distribution, so that spans three deviations each way.
+        quantiles = (0, 1) if isinstance(node, Range) else _THREE_SIGMA_QUANTILES
+        ends += [node.from_unit(quantile) for quantile in quantiles]
+    first = nodes[0]
+    if isinstance(first, Range):
+        ends[:2] = [first.low, first.high]
+    low = min(*ends, *values)
+    high = max(*ends, *values)
     log = low > 0 and all(node.log for node in nodes)
-    is_on_grid = not log and not nodes[1:] and all(first.typed(v) is not None for v in values)
-    step = first.step if isinstance(first, Range) and is_on_grid else None
+    step = None
+    if isinstance(first, Range) and len(nodes) == 1 and not log:
+        if all(first.typed(value) is not None for value in values):
+            step = first.step
     if all(node.integer for node in nodes) and all(value == int(value) for value in values):
         return IntDistribution(int(low), int(high), log, int(step or 1))
     return FloatDistribution(low, high, log, step)
 
 
 def _plain(value: Any) -> Any:
+    """Return a list or a mapping as text, since Optuna's options are scalars."""
     return spell(value) if isinstance(value, list | dict) else value
 
 
 def _as_option(value: Any, distribution: BaseDistribution) -> Any:
+    """Return a parameter's value in the form in which its distribution holds it."""
     if isinstance(distribution, CategoricalDistribution):
         return _plain(value) if _plain(value) in distribution.choices else identity(value)
     return value

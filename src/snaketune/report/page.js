@@ -1,4 +1,16 @@
 // Sorts and filters the table of trials, and tells which trial a mark in a plot stands for.
+
+// Numbers come first, then text, then empty cells, whichever way a column is sorted.
+const NUMBER = 0;
+const TEXT = 1;
+const EMPTY = 2;
+const MAX_TOOLTIP_LINES = 16;
+
+const kindOf = (cell) => {
+  if ("n" in cell.dataset) return NUMBER;
+  return cell.textContent ? TEXT : EMPTY;
+};
+
 for (const sweep of document.querySelectorAll("article:has(.controls)")) {
   const table = sweep.querySelector('table[id$="table"]');
   const body = table.tBodies[0];
@@ -14,18 +26,17 @@ for (const sweep of document.querySelectorAll("article:has(.controls)")) {
     const keyed = rows.map((row) => {
       const cell = row.cells[heading.cellIndex];
       const text = cell.textContent;
-      // Numbers, then text, then empty cells, whichever way it is sorted.
-      const kind = "n" in cell.dataset ? 0 : text ? 1 : 2;
-      return { row, text, kind, number: Number(cell.dataset.n) };
+      return { row, text, kind: kindOf(cell), number: Number(cell.dataset.n) };
     });
-    keyed.sort(
-      (a, b) => a.kind - b.kind || sign * (a.kind ? byText(a.text, b.text) : a.number - b.number),
-    );
+    keyed.sort((a, b) => {
+      if (a.kind !== b.kind) return a.kind - b.kind;
+      return sign * (a.kind === NUMBER ? a.number - b.number : byText(a.text, b.text));
+    });
     body.replaceChildren();
     keyed.forEach(({ row }) => body.append(row));
   };
 
-  const narrow = () => {
+  const applyFilter = () => {
     const words = filter.value.toLowerCase().split(/\s+/);
     for (const row of rows) {
       const text = [...row.cells].map((cell) => cell.textContent).join("\n").toLowerCase();
@@ -34,6 +45,7 @@ for (const sweep of document.querySelectorAll("article:has(.controls)")) {
     sweep.querySelector("output").value = rows.filter((row) => !row.hidden).length;
   };
 
+  // Returns the row of the trial that an element links to, or null.
   const rowOf = (target) => {
     const link = target.closest("a");
     const address = link?.getAttribute("href") ?? link?.getAttribute("xlink:href");
@@ -41,13 +53,15 @@ for (const sweep of document.querySelectorAll("article:has(.controls)")) {
   };
 
   headings.forEach((heading) => heading.addEventListener("click", () => sort(heading)));
-  filter.addEventListener("input", narrow);
+  filter.addEventListener("input", applyFilter);
+  // A link cannot lead to a hidden row, so following it clears the filter.
   sweep.addEventListener("click", ({ target }) => {
     if (rowOf(target)?.hidden) {
       filter.value = "";
-      narrow();
+      applyFilter();
     }
   });
+  // Tooltips are made when first needed: for a mark its trial's row, for a cut cell its full text.
   sweep.addEventListener("mouseover", ({ target }) => {
     const row = rowOf(target);
     const link = target.closest("svg a");
@@ -55,7 +69,7 @@ for (const sweep of document.querySelectorAll("article:has(.controls)")) {
       const title = document.createElementNS(link.namespaceURI, "title");
       title.textContent = [...row.cells]
         .filter((cell) => cell.textContent)
-        .slice(0, 16)
+        .slice(0, MAX_TOOLTIP_LINES)
         .map((cell) => `${headings[cell.cellIndex].textContent}: ${cell.textContent}`)
         .join("\n");
       link.append(title);

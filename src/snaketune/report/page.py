@@ -29,21 +29,41 @@ from snaketune.report.items import Item
 from snaketune.report.plots import drawing, gallery
 from snaketune.report.plots.drawing import Plot
 from snaketune.report.plots.job_plots import hours
-from snaketune.report.table import columns_and_rows
+from snaketune.report.table import FIRST_COLUMNS, columns_and_rows
 from snaketune.store import records
 from snaketune.sweeps.view import View
-from snaketune.tuning.ranking import Setting
 from snaketune.units import format_duration
 
 _HERE = Path(__file__).parent
-_MOST_COLUMNS, _MOST_TAILS, _TOP = 120, 3, 10
+_MAX_COLUMNS = 120
+_LAST_COLUMNS = ("failed_stage", "reason", "hash")
+_MAX_EXAMPLES = 3
+_MAX_LEADERS = 10
+_LOCAL_ID = re.compile(r'(\sid="|href="#(?!sweep\d|items)|url\(#)')
+"""What precedes an id in a sweep's part of the page, or a reference to one."""
 _LIBRARIES = ("snakemake", "hyperopt", "optuna", "numpy", "pandas", "matplotlib")
 
 
 class _Cell(NamedTuple):
     text: str
     number: float | None = None
-    """What it sorts by, unrounded."""
+    """The unrounded value, by which the column sorts."""
+
+
+class _Row(NamedTuple):
+    number: int
+    status: str
+    excluded: str | None
+    """Why the trial's result cannot be the best."""
+    cells: list[_Cell]
+
+
+class _SharedStage(NamedTuple):
+    stage: str
+    trials: int
+    runs: int
+    cpu_time_saved: str
+    gpu_time_saved: str
 
 
 class _Failures(NamedTuple):
@@ -51,16 +71,17 @@ class _Failures(NamedTuple):
     cause: str
     numbers: list[int]
     examples: list[tuple[Outcome, str]]
-    """With the tail of each one's log."""
+    """A few of the trials, each with the end of its log."""
 
 
 def write_report(views: Sequence[View], path: Path, items: Sequence[Item] = ()) -> None:
-    """Like Snakemake's own report, it goes to a file that ends in .html or .zip."""
+    """Write the report to a file that ends in .html or .zip, as Snakemake does with its own."""
     if path.suffix.lower() not in (".html", ".htm", ".zip"):
         raise SnaketuneError(f"The report cannot go to {path}. Name a file like report.html.")
     data = _page(views, items).encode()
     if path.suffix.lower() == ".zip":
-        with ZipFile(packed := io.BytesIO(), "w", ZIP_DEFLATED) as archive:
+        packed = io.BytesIO()
+        with ZipFile(packed, "w", ZIP_DEFLATED) as archive:
             archive.writestr(f"{path.stem}.html", data)
         data = packed.getvalue()
     records.make_folder(str(path.absolute().parent))
@@ -68,14 +89,17 @@ def write_report(views: Sequence[View], path: Path, items: Sequence[Item] = ()) 
 
 
 def _page(views: Sequence[View], items: Sequence[Item]) -> str:
-    links = [(view.config.name, f"#sweep{at + 1}") for at, view in enumerate(views)]
+    links = [(view.config.name, f"#sweep{number}") for number, view in enumerate(views, 1)]
     sweeps = []
-    for at, view in enumerate(views):
-        others = [*links[:at], *links[at + 1 :], *[("Your rules", "#items")] * bool(items)]
-        # Each sweep has a trial 0 and a plot named history.
-        own_ids = r'(\sid="|href="#(?!sweep\d|items)|url\(#)'
-        text = _sweep(view, others)
-        sweeps.append(Markup(re.sub(own_ids, rf"\g<1>s{at + 1}-", text) if at else text))
+    for index, view in enumerate(views):
+        other_links = links[:index] + links[index + 1 :]
+        if items:
+            other_links.append(("Your rules", "#items"))
+        html = _sweep(view, other_links)
+        if index > 0:
+            # Each sweep has a trial 0 and a plot named history, so later ones get a prefix.
+            html = _LOCAL_ID.sub(rf"\g<1>s{index + 1}-", html)
+        sweeps.append(Markup(html))
     script = (_HERE / "page.js").read_text(encoding="utf-8")
     return _template("page.html").render(
         title=", ".join(name for name, _ in links),
@@ -88,13 +112,14 @@ def _page(views: Sequence[View], items: Sequence[Item]) -> str:
 
 
 def _sweep(view: View, others: Sequence[tuple[str, str]]) -> str:
+    """Render one sweep's part of the page. `others` are the labels and links of the other parts."""
     spans = {outcome.number: outcome.all_spans for outcome in view.outcomes}
-    every_span = [span for own in spans.values() for span in own]
+    every_span = [span for trial_spans in spans.values() for span in trial_spans]
     with drawing.style():
         search = _inlined(gallery.search_plots(view))
         jobs = _inlined(gallery.job_plots(view, spans))
     best = view.ranking.best
-    several = len(view.config.objective) > 1
+
     return _template("sweep.html").render(
         others=others,
         config=view.config,
@@ -104,11 +129,11 @@ def _sweep(view: View, others: Sequence[tuple[str, str]]) -> str:
         driver=view.tree.driver_lock.holder(),
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
         best=best,
-        remark=phrases.beyond_the_best(view.ranking, view.config.objective[0].metric),
+        caveat=phrases.caveat_on_best(view.ranking, view.config.objective[0].metric),
         constraints=[standing.limits_of(constraint) for constraint in view.config.constraints],
         breaking=phrases.breaking_seeds(best, view.config.constraints) if best else [],
         exclusions=standing.exclusions(view),
-        leaders=_leaders(view, view.ranking.pareto_front() if several else None),
+        leaders=_leaders(view),
         gpu_hours=hours(float(sum(span.gpu_seconds for span in every_span))),
         cpu_hours=hours(float(sum(span.cpu_seconds for span in every_span))),
         sharing=_sharing(view),
@@ -137,13 +162,14 @@ def _template(name: str) -> jinja2.Template:
 
 
 def _visible(value: Any) -> Any:
-    """Control characters are spelt out, where a browser would drop them or obey them."""
+    """Spell out control characters in text, where a browser would drop them or obey them."""
     if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
         return value
     return re.sub(r"[^\n\t]+", lambda match: printable(match[0]), value)
 
 
 def _inlined(plots: Iterable[Plot]) -> list[tuple[Plot, Markup | None]]:
+    """Return each plot with its figure as SVG markup, or with None if it has no figure."""
     inlined: list[tuple[Plot, Markup | None]] = []
     for plot in plots:
         svg = gallery.render(plot.figure, "svg").decode() if plot.figure else ""
@@ -154,51 +180,64 @@ def _inlined(plots: Iterable[Plot]) -> list[tuple[Plot, Markup | None]]:
     return inlined
 
 
-def _leaders(view: View, front: Sequence[Setting] | None) -> dict[str, Any]:
-    """The Pareto front, or else the top settings."""
-    settings = front or view.ranking.ranked()[:_TOP]
-    params = [flatten(setting.params) for setting in settings]
-    names = dict.fromkeys(name for own in params for name in own)
-    differing = [n for n in names if any(own.get(n) != params[0].get(n) for own in params)]
-    return {"rows": list(zip(settings, params, strict=True)), "names": differing}
+def _leaders(view: View) -> dict[str, Any]:
+    """Return the Pareto front or else the top settings, and the parameters in which they differ."""
+    front = view.ranking.pareto_front() if len(view.config.objective) > 1 else []
+    settings = front or view.ranking.ranked()[:_MAX_LEADERS]
+    all_params = [flatten(setting.params) for setting in settings]
+    differing = [
+        name
+        for name in dict.fromkeys(name for params in all_params for name in params)
+        if any(params.get(name) != all_params[0].get(name) for params in all_params)
+    ]
+    return {"rows": list(zip(settings, all_params, strict=True)), "names": differing}
 
 
-def _sharing(view: View) -> list[tuple[str, int, int, str, str]]:
-    """For each shared stage: its trials, its runs, and the CPU and GPU time that were saved."""
+def _sharing(view: View) -> list[_SharedStage]:
+    """Return what sharing has saved in each shared stage."""
     rows = []
     for stage in view.config.stages.shared:
-        keys = [o.keys[stage] for o in view.outcomes if stage in o.keys and stage in o.costs]
-        saved = [span for o in view.outcomes for span in o.saved if span.stage == stage]
-        gpu, cpu = sum(span.gpu_seconds for span in saved), sum(span.cpu_seconds for span in saved)
-        rows.append((stage, len(keys), len(set(keys)), format_duration(cpu), format_duration(gpu)))
+        keys = []
+        saved = []
+        for outcome in view.outcomes:
+            if stage in outcome.keys and stage in outcome.costs:
+                keys.append(outcome.keys[stage])
+            saved += [span for span in outcome.saved if span.stage == stage]
+        cpu = format_duration(sum(span.cpu_seconds for span in saved))
+        gpu = format_duration(sum(span.gpu_seconds for span in saved))
+        rows.append(_SharedStage(stage, len(keys), len(set(keys)), cpu, gpu))
     return rows
 
 
 def _trials(view: View) -> dict[str, Any]:
+    """Return the table of trials, without its empty columns."""
     columns, rows = columns_and_rows(view)
-    metrics = [objective.metric for objective in view.config.objective]
-    # The table's first metric columns are the objectives, under whatever name it gave them.
-    objectives = columns[5 : 5 + len(metrics)]
-    summaries = [f"{name}.{kind}" for name in metrics for kind in ("mean", "std")]
-    params = [name for name in columns if name.startswith("config.")]
-    first = ["number", "status", *objectives, *summaries, "pareto", *params]
-    last = ["failed_stage", "reason", "hash"]
-    middle = dict.fromkeys([*first, *columns])
     filled = {name for row in rows for name, value in row.items() if value is not None}
-    shown = [name for name in middle if name in filled and name not in last]
-    left_out = max(len(shown) - _MOST_COLUMNS, 0)
-    shown = shown[:_MOST_COLUMNS] + [name for name in last if name in filled]
+    metrics = [objective.metric for objective in view.config.objective]
+    ordered = _in_reading_order(columns, metrics)
+    first = [name for name in ordered if name in filled and name not in _LAST_COLUMNS]
+    shown = first[:_MAX_COLUMNS] + [name for name in _LAST_COLUMNS if name in filled]
     excluded = {
         trial.number: standing.why_excluded(setting)
         for setting in view.ranking.settings
         if setting.losses
         for trial in setting.succeeded
     }
-    cells = [
-        (row["number"], row["status"], excluded.get(row["number"]), [_cell(row[n]) for n in shown])
-        for row in rows
-    ]
-    return {"columns": shown, "rows": cells, "left_out": left_out}
+    shown_rows = []
+    for row in rows:
+        cells = [_cell(row[name]) for name in shown]
+        shown_rows.append(_Row(row["number"], row["status"], excluded.get(row["number"]), cells))
+    return {"columns": shown, "rows": shown_rows, "left_out": max(len(first) - _MAX_COLUMNS, 0)}
+
+
+def _in_reading_order(columns: list[str], metrics: list[str]) -> list[str]:
+    """Return the columns with the objectives and the parameters near the front."""
+    # The table's first metric columns are the objectives, under whatever name it gave them.
+    objectives = columns[len(FIRST_COLUMNS) :][: len(metrics)]
+    summaries = [f"{name}.{kind}" for name in metrics for kind in ("mean", "std")]
+    params = [name for name in columns if name.startswith("config.")]
+    first = ["number", "status", *objectives, *summaries, "pareto", *params]
+    return list(dict.fromkeys([*first, *columns]))
 
 
 def _cell(value: Any) -> _Cell:
@@ -208,21 +247,26 @@ def _cell(value: Any) -> _Cell:
 
 
 def _failures(view: View) -> list[_Failures]:
+    """Group the failed trials by stage and cause, the largest group first."""
     groups = defaultdict(list)
     for outcome in view.outcomes:
         if outcome.status == "failed":
             groups[outcome.stage, outcome.cause].append(outcome)
     failures = []
     for (stage, cause), outcomes in sorted(groups.items(), key=lambda group: -len(group[1])):
-        # Of one cause, such as an exit code, the reasons that differ most are worth showing.
-        kinds = {re.sub(r"\d+", "", outcome.reason): outcome for outcome in outcomes}
-        examples = {o.number: o for o in [*kinds.values(), *reversed(outcomes)]}
-        tails = [
-            (o, view.tree.folder_of(o, stage).tail(stage))
-            for o in list(examples.values())[:_MOST_TAILS]
+        examples = [
+            (outcome, view.tree.folder_of(outcome, stage).tail(stage))
+            for outcome in _examples_of(outcomes)
         ]
-        failures.append(_Failures(stage, cause, [outcome.number for outcome in outcomes], tails))
+        failures.append(_Failures(stage, cause, [outcome.number for outcome in outcomes], examples))
     return failures
+
+
+def _examples_of(failed: list[Outcome]) -> list[Outcome]:
+    """Choose a few failures of one cause: those whose reasons differ most, and then the latest."""
+    by_wording = {re.sub(r"\d+", "", outcome.reason): outcome for outcome in failed}
+    examples = {outcome.number: outcome for outcome in [*by_wording.values(), *reversed(failed)]}
+    return list(examples.values())[:_MAX_EXAMPLES]
 
 
 def _versions() -> dict[str, str]:

@@ -10,33 +10,52 @@ from snaketune.params import spell
 from snaketune.policy.outcomes import Outcome, Status
 from snaketune.tuning.ranking import Ranking, Setting
 
+_NONE_FEASIBLE = "No trial meets the constraints, so there is no best. Loosen them, or run more."
+
 
 def brief(value: Any, digits: int = 4) -> str:
-    """A value for reading: floats are rounded, and all else is spelt as it is."""
+    """Format a value for reading: floats are rounded, and all else is spelt as it is."""
     if not isinstance(value, float):
         return spell(value)
-    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+    if 10**digits <= abs(value) < 1e9:
+        return f"{value:.0f}"  # 12345 reads better than 1.234e+04
+    return f"{value:.{digits}g}"
 
 
 def shortened(text: str, most: int) -> str:
-    """Cut in the middle, since names that are alike tend to differ at one end."""
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+    """Cut a text to `most` letters in its middle, since similar names tend to differ at one end."""
+    if len(text) <= most:
+        return text
+    head = most // 2
+    tail = (most - 1) // 2
+    return f"{text[:head]}…{text[-tail:]}"
+
+
+def plural(count: int, noun: str) -> str:
+    """Return the noun in the form that goes with this count."""
+    return noun if count == 1 else f"{noun}s"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a phrase such as "1 trial" or "1,200 trials"."""
+    return f"{count:,} {plural(count, noun)}"
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:
+    """Return the first names with commas between them, and a count of the rest."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + more
 
 
 def measured(setting: Setting, metric: str) -> str:
-    """The metric's value; with repeats, its mean and its standard deviation."""
+    """Format a setting's value of a metric: with repeats, the mean and the standard deviation."""
+    text = brief(setting.metrics[metric], 6)
     spread = setting.spread.get(metric)
-    value = brief(setting.metrics[metric], 6) + ("" if spread is None else f" ± {spread:.2g}")
-    return f"{value} ({setting.remark})" if setting.remark else value
+    if spread is not None:
+        text += f" ± {spread:.2g}"
+    if setting.remark:
+        text += f" ({setting.remark})"
+    return text
 
 
 def breaking_seeds(setting: Setting, constraints: Sequence[Constraint]) -> list[str]:
@@ -51,48 +70,64 @@ def breaking_seeds(setting: Setting, constraints: Sequence[Constraint]) -> list[
 
 
 def trials_of(setting: Setting) -> str:
-    return f"trial{'s' * (len(setting.trials) > 1)} {listed(setting.numbers, 5)}"
+    """Return a phrase such as "trial 4" or "trials 4, 5, 6"."""
+    return named_trials(setting.numbers)
+
+
+def named_trials(numbers: Sequence[int]) -> str:
+    return f"{plural(len(numbers), 'trial')} {listed(numbers, 5)}"
 
 
 def tally(outcomes: Iterable[Outcome]) -> str:
+    """Count the trials in each state, as in "12 done, 1 failed"."""
     counts = Counter(outcome.status for outcome in outcomes)
     parts = [f"{counts[status]:,} {status}" for status in get_args(Status) if counts[status]]
     return ", ".join(parts) or "no trials yet"
 
 
-def beyond_the_best(ranking: Ranking, metric: str) -> str:
-    """Of results that cannot be the best: why there is none, or that a better one lies outside."""
+def caveat_on_best(ranking: Ranking, metric: str) -> str:
+    """Say why no result counts as the best, or that a better one lies outside today's space.
+
+    Return "" if there is nothing of the kind to say.
+    """
     outside = ranking.best_outside()
-    if outside and ranking.best:
+    if ranking.best:
+        if not outside:
+            return ""
         score = f"{trials_of(outside)}, {metric} {measured(outside, metric)}"
         return f"A better result lies outside today's space: {score}."
+
     in_space = [setting for setting in ranking.settings if setting.in_space]
-    if not ranking.best and any(setting.losses for setting in in_space):
-        return "No trial meets the constraints, so there is no best. Loosen them, or run more."
+    if any(setting.losses for setting in in_space):
+        return _NONE_FEASIBLE
     if outside and in_space:
-        failed = sum(len(setting.failed) for setting in in_space)
-        failures = f" {counted(failed, 'trial')} in it failed: see 'snaketune status'."
-        return "Nothing in today's space has a result, so there is no best." + failures * bool(
-            failed
-        )
+        caveat = "Nothing in today's space has a result, so there is no best."
+        if failed := sum(len(setting.failed) for setting in in_space):
+            caveat += f" {counted(failed, 'trial')} in it failed: see 'snaketune status'."
+        return caveat
     if outside:
         return (
             "No finished trial fits today's space, so there is no best. Raise search.trials to run "
             "new ones, put the space back, or start afresh with 'snaketune archive'."
         )
-    if not ranking.best and any(setting.losses for setting in ranking.settings):
-        return "No trial meets the constraints, so there is no best. Loosen them, or run more."
+    if any(setting.losses for setting in ranking.settings):
+        return _NONE_FEASIBLE
     return ""
 
 
 def prospect(request: Request, paused: bool, has_driver: bool) -> str:
-    """What a command that changes the drawing leads to."""
+    """Say what a pause, unpause, add or set request leads to. Return "" for any other."""
     values = ", ".join(f"{key}={spell(value)}" for key, value in request.values.items())
     run = "The driver" if has_driver else "No driver is running. The next run"
-    then = "after 'snaketune unpause'" if paused else "next" if has_driver else "first"
+    if paused:
+        when = "after 'snaketune unpause'"
+    elif has_driver:
+        when = "next"
+    else:
+        when = "first"
     return {
         "pause": f"Paused. {run} draws no trial until 'snaketune unpause'.",
         "unpause": f"Unpaused. {run} draws trials again.",
-        "add": f"Added {values}. {run} starts it {then}, on top of search.trials.",
+        "add": f"Added {values}. {run} starts it {when}, on top of search.trials.",
         "set": f"Set {values}. {run} goes by that until the config's own value changes.",
     }.get(request.kind, "")

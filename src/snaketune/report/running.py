@@ -4,37 +4,58 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from snaketune.model.records import JobRecord
 from snaketune.policy.outcomes import Outcome
 from snaketune.store import curves, records
+from snaketune.store.folder import TrialFolder
 from snaketune.store.locks import BEAT_SECONDS
 from snaketune.sweeps.view import View
 
+_MAX_SHARD_LOGS = 20  # of each kind, since each costs a call to the file system
 
-class Glance(NamedTuple):
+
+class LiveProgress(NamedTuple):
     values: Mapping[str, float] = {}
-    """The latest of its progress."""
+    """The latest values that the job has reported as its progress."""
     silence: float | None = None
+    """Seconds since the job last wrote to a log, a progress file or a flow's result."""
     host: str = ""
 
 
-def glance_at(view: View, outcome: Outcome) -> Glance:
-    trial = view.worker(outcome)
-    live, folder = next(reversed(trial.state.live), None), trial.folder
-    files = live and folder.attempt(live.stage, live.number)
-    if not (live and files and live.started_tasks and (job := files.job_if_whole())):
-        return Glance()
-    start = files.lock(max(live.started_tasks)).read()
-    if not start or job.is_native:
-        return Glance()
+def read_live_progress(view: View, outcome: Outcome) -> LiveProgress:
+    """Read a running trial's files. The result is empty if no runner has started on it."""
+    stages = view.worker(outcome)
+    live = next(reversed(stages.state.live), None)
+    if not live or not live.started_tasks:
+        return LiveProgress()
+    folder = stages.folder
+    attempt = folder.attempt(live.stage, live.number)
+    job = attempt.job_if_whole()
+    if not job:
+        return LiveProgress()
+    runner = attempt.lock(max(live.started_tasks)).read()
+    if not runner or job.is_native:
+        return LiveProgress()
+
+    paths = _files_written_by(job, folder)
+    # The heartbeat has its time from the same clock as these files, which this host's may not be.
+    since_heartbeat = min(max(time.time() - runner.seen, 0), 2 * BEAT_SECONDS)
+    now = runner.seen + since_heartbeat
+    ages = [now - stat.st_mtime for stat in map(records.stat, paths) if stat]
+    task_age = runner.seconds - runner.spent + since_heartbeat
+    silence = max(min([*ages, task_age]), 0)
+    values = {} if job.flows else curves.latest(folder, job)
+    return LiveProgress(values, silence, runner.node or runner.host)
+
+
+def _files_written_by(job: JobRecord, folder: TrialFolder) -> list[str]:
+    """Return the paths that change while a job makes progress."""
     paths = [folder.log(job.stage, "out"), folder.log(job.stage, "err")]
     if job.flows:
-        paths += [folder.flows(job.stage).results, folder.flows(job.stage).finished]
-        paths += [p for kind in ("out", "err") for p in folder.shard_logs(job.stage, kind)[:20]]
+        flows = folder.flows(job.stage)
+        paths += [flows.results, flows.finished]
+        for kind in ("out", "err"):
+            paths += folder.shard_logs(job.stage, kind)[:_MAX_SHARD_LOGS]
     else:
         paths += curves.files_of(folder, job)
-    # The heartbeat has its time from the same clock as these files, which this host's may not be.
-    now = start.seen + min(max(time.time() - start.seen, 0), 2 * BEAT_SECONDS)
-    ages = [now - stat.st_mtime for stat in map(records.stat, paths) if stat]
-    silence = max(min([*ages, start.seconds - start.spent + now - start.seen]), 0)
-    host = start.node or start.host
-    return Glance({} if job.flows else curves.latest(folder, job), silence, host)
+    return paths

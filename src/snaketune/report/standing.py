@@ -43,7 +43,9 @@ def exclusions(view: View) -> str:
 
 def limits_of(constraint: Constraint) -> str:
     """Return a constraint as an inequality, such as `latency ≤ 20`."""
-    metric, low, high = constraint.metric, constraint.above, constraint.below
+    metric = constraint.metric
+    low = constraint.above
+    high = constraint.below
     if low is None:
         return f"{metric} ≤ {high:.12g}"
     if high is None:

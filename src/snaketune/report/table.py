@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-_FIRST = ("number", "hash", "status", "failed_stage", "reason")
+FIRST_COLUMNS = ("number", "hash", "status", "failed_stage", "reason")
 
 
 def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
@@ -25,62 +25,102 @@ def columns_and_rows(view: View) -> tuple[list[str], list[Row]]:
 
 
 def lazy_table(view: View) -> tuple[list[str], Iterator[Row]]:
-    """Every row has every column; None is a missing value."""
-    config = view.config
-    stages = list(config.stages.by_name)
-    times = [f"{stage}_{kind}_seconds" for stage in stages for kind in ("queue", "run")]
-    objectives = [objective.metric for objective in config.objective]
-    extras = [f"{name}.{kind}" for name in objectives for kind in ("mean", "std")]
-    extras = [*extras * (config.search.repeats > 1), *["pareto"] * (len(objectives) > 1)]
-    extras += ["feasible"] * bool(config.constraints)
-    last = ["in_space", *(f"{stage}_host" for stage in stages), "git_commit", "git_dirty"]
-    front = view.ranking.pareto_front() if "pareto" in extras else []
-    on_front = {number for setting in front for number in setting.numbers}
-    taken = {*_FIRST, *times, *extras, *last}
+    """Return the columns, and an iterator that makes each row when it is needed.
 
-    def column(metric: str) -> str:
-        return f"metric.{metric}" if metric in taken or metric.startswith("config.") else metric
+    Every row has every column, in order, with None for a missing value.
+    """
+    table = _Table(view)
+    return table.columns, map(table.row, view.outcomes)
 
-    names = dict.fromkeys(chain(objectives, *(outcome.metrics for outcome in view.outcomes)))
-    params = (name for own in view.outcomes for name in flatten(own.draw.params, "config."))
-    metric_columns = dict.fromkeys(map(column, names))
-    columns = [*_FIRST, *metric_columns, *extras, *dict.fromkeys(params), *times, *last]
 
-    def row_of(outcome: Outcome) -> Row:
-        draw = outcome.draw
-        failed_stage = outcome.stage if outcome.status == "failed" else None
-        first = (draw.number, draw.hash, outcome.status, failed_stage, outcome.reason or None)
-        metrics = {column(name): value for name, value in outcome.metrics.items()}
-        row = {**dict.fromkeys(columns), **dict(zip(_FIRST, first, strict=True)), **metrics}
-        row.update(flatten(draw.params, "config."))
+class _Table:
+    def __init__(self, view: View) -> None:
+        self._ranking = view.ranking
+        self._stages = list(view.config.stages.by_name)
+        self._objectives = [objective.metric for objective in view.config.objective]
+        self._has_repeats = view.config.search.repeats > 1
+        self._has_front = len(self._objectives) > 1
+        self._has_constraints = bool(view.config.constraints)
+        front = view.ranking.pareto_front() if self._has_front else []
+        self._on_front = {number for setting in front for number in setting.numbers}
+
+        ranking = self._ranking_columns()
+        times = [f"{stage}_{kind}_seconds" for stage in self._stages for kind in ("queue", "run")]
+        hosts = [f"{stage}_host" for stage in self._stages]
+        last = ["in_space", *hosts, "git_commit", "git_dirty"]
+        self._reserved = {*FIRST_COLUMNS, *ranking, *times, *last}
+
+        outcomes = view.outcomes
+        names = dict.fromkeys(chain(self._objectives, *(outcome.metrics for outcome in outcomes)))
+        metrics = dict.fromkeys(map(self._metric_column, names))
+        params = dict.fromkeys(
+            name for outcome in outcomes for name in flatten(outcome.draw.params, "config.")
+        )
+        self.columns = [*FIRST_COLUMNS, *metrics, *ranking, *params, *times, *last]
+
+    def row(self, outcome: Outcome) -> Row:
+        row: Row = dict.fromkeys(self.columns)
+        row["number"] = outcome.draw.number
+        row["hash"] = outcome.draw.hash
+        row["status"] = outcome.status
+        row["reason"] = outcome.reason or None
+        if outcome.status == "failed":
+            row["failed_stage"] = outcome.stage
+        for name, value in outcome.metrics.items():
+            row[self._metric_column(name)] = value
+        row.update(flatten(outcome.draw.params, "config."))
         spans = list(outcome.spans)
-        for stage in stages:
-            row.update(_times([span for span in spans if span.stage == stage], stage))
-        setting = view.ranking.setting_of(outcome)
-        row["in_space"] = setting.in_space
-        if setting.remark and outcome.status == "done":
-            row["reason"] = f"of its setting's repeats, {setting.remark}"
-        if config.constraints and outcome.status == "done":
-            violations = setting.violations or outcome.violations
-            row["feasible"] = all(violation <= 0 for violation in violations)
+        for stage in self._stages:
+            row.update(_stage_cells([span for span in spans if span.stage == stage], stage))
+        row.update(self._ranking_cells(outcome))
         if outcome.code:
-            row["git_commit"], row["git_dirty"] = outcome.code.rstrip("+"), outcome.code[-1] == "+"
-        if config.search.repeats > 1 and setting.losses:
-            means, spread = setting.metrics, setting.spread
-            for name in objectives:
-                row[f"{name}.mean"], row[f"{name}.std"] = means[name], spread.get(name)
-        if "pareto" in extras:
-            row["pareto"] = draw.number in on_front
+            row["git_commit"] = outcome.code.rstrip("+")
+            row["git_dirty"] = outcome.code.endswith("+")
         return row
 
-    return columns, map(row_of, view.outcomes)
+    def _metric_column(self, metric: str) -> str:
+        """Return a metric's column, which has a prefix if its name would clash with another."""
+        if metric in self._reserved or metric.startswith("config."):
+            return f"metric.{metric}"
+        return metric
+
+    def _ranking_columns(self) -> list[str]:
+        """Return the columns that come with repeats, several objectives and constraints."""
+        columns = []
+        if self._has_repeats:
+            for name in self._objectives:
+                columns += [f"{name}.mean", f"{name}.std"]
+        if self._has_front:
+            columns.append("pareto")
+        if self._has_constraints:
+            columns.append("feasible")
+        return columns
+
+    def _ranking_cells(self, outcome: Outcome) -> Row:
+        """Return the cells that depend on the trial's setting, and not on the trial alone."""
+        setting = self._ranking.setting_of(outcome)
+        cells: Row = {"in_space": setting.in_space}
+        if setting.remark and outcome.status == "done":
+            cells["reason"] = f"of its setting's repeats, {setting.remark}"
+        if self._has_constraints and outcome.status == "done":
+            violations = setting.violations or outcome.violations
+            cells["feasible"] = all(violation <= 0 for violation in violations)
+        if self._has_repeats and setting.losses:
+            means = setting.metrics
+            spread = setting.spread
+            for name in self._objectives:
+                cells[f"{name}.mean"] = means[name]
+                cells[f"{name}.std"] = spread.get(name)
+        if self._has_front:
+            cells["pareto"] = outcome.draw.number in self._on_front
+        return cells
 
 
 def csv_text(columns: list[str], rows: Iterable[Row]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_cell, columns))
-    writer.writerows(map(_cell, row.values()) for row in rows)
+    writer.writerow(map(_csv_cell, columns))
+    writer.writerows(map(_csv_cell, row.values()) for row in rows)
     return text.getvalue()
 
 
@@ -95,16 +135,20 @@ def data_frame(columns: list[str], rows: Iterable[Row]) -> "pandas.DataFrame":
     return pandas.DataFrame({name: pandas.Series(cells.pop(name)) for name in columns}, copy=False)
 
 
-def _times(spans: list[Span], stage: str) -> Row:
+def _stage_cells(spans: list[Span], stage: str) -> Row:
+    """Return how long a stage's jobs queued and ran in all, and the last host."""
     if not spans:
         return {}
     queued = sum(span.started - span.submitted for span in spans)
     ran = sum(span.seconds for span in spans)
-    times = {f"{stage}_queue_seconds": round(queued, 3), f"{stage}_run_seconds": round(ran, 3)}
-    return {**times, f"{stage}_host": next((s.host for s in spans[::-1] if s.host), None)}
+    return {
+        f"{stage}_queue_seconds": round(queued, 3),
+        f"{stage}_run_seconds": round(ran, 3),
+        f"{stage}_host": next((span.host for span in reversed(spans) if span.host), None),
+    }
 
 
-def _cell(value: Any) -> Any:
+def _csv_cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return spell(value)
     # A spreadsheet would run this as a formula. The quote is its mark for text.

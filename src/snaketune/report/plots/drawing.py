@@ -1,5 +1,6 @@
 """What all plots share: their look, their ticks and their dots."""
 
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -22,14 +23,22 @@ from snaketune.report.phrases import shortened
 Floats = NDArray[np.float64]
 
 # Okabe and Ito's colours for colour-blind readers, with a red that is further from the orange.
-BLUE, ORANGE, GREEN, RED, PINK = "#0072b2", "#e69f00", "#009e73", "#b2182b", "#cc79a7"
-PALE, GREY, SLATE, INK = "#cfd4da", "#9aa3ad", "#56606c", "#1c2430"
+BLUE = "#0072b2"
+ORANGE = "#e69f00"
+GREEN = "#009e73"
+RED = "#b2182b"
+PINK = "#cc79a7"
+PALE = "#cfd4da"
+GREY = "#9aa3ad"
+SLATE = "#56606c"
+INK = "#1c2430"
 STATUS_COLOURS = {"done": BLUE, "failed": RED, "pruned": ORANGE, "running": GREEN, "pending": GREY}
-STAGE_COLOURS = (BLUE, GREEN, PINK, "#e69f00", "#56b4e9", "#7f5fb5", "#8c6d31", "#999933")
-CROWD = 300
+STAGE_COLOURS = (BLUE, GREEN, PINK, ORANGE, "#56b4e9", "#7f5fb5", "#8c6d31", "#999933")
+MAX_VECTOR_MARKS = 300
 """More marks than this are drawn as one picture, which keeps the page small and quick."""
 
-_WIDTH = 10.5
+_WIDTH_INCHES = 10.5
+_UNLIMITED_TICKS = 99
 _STYLE = {
     "text.parse_math": False,  # a $ in a user's name is a dollar
     "svg.fonttype": "none",
@@ -51,26 +60,26 @@ _STYLE = {
 
 class Plot(NamedTuple):
     name: str
-    """Of its files."""
+    """The name of its files, and its id in the page."""
     title: str
     caption: str
     figure: Figure | None = None
-    """Without one, the caption says what is still lacking."""
+    """None if there is nothing to draw yet. The caption then says what is still lacking."""
 
 
 @contextmanager
 def style() -> Iterator[None]:
-    """Around drawing and saving. It also sets aside the user's own matplotlibrc."""
+    """Apply the plots' look while they are drawn and saved, and ignore the user's matplotlibrc."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 
 
 def panels(count: int, height: float, per_row: int = 1, **shared: Any) -> tuple[Figure, list[Axes]]:
-    """`height` is of one row, in inches."""
-    rows = -(-count // per_row)
-    columns = -(-count // rows)
-    figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
+    """Return a new figure and its `count` panels. `height` is that of one row, in inches."""
+    rows = math.ceil(count / per_row)
+    columns = math.ceil(count / rows)
+    figure = Figure(figsize=(_WIDTH_INCHES, height * rows), layout="constrained")
     grid = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for spare in grid[count:]:
         spare.remove()
@@ -82,11 +91,12 @@ def legend(figure: Figure, handles: Sequence[Any]) -> None:
 
 
 def label(text: str, most: int = 36) -> str:
+    """Make a user's text fit to be a label: printable, and at most `most` letters long."""
     return shortened(printable(text), most)
 
 
 def wrapped(name: str, width: int) -> str:
-    """On up to three lines, parted after dots and the like. Of more, the middle is left out."""
+    """Break a name after dots and the like, into at most three lines: the first and last two."""
     lines = [""]
     for part in re.findall(rf"[^._/ ]{{0,{width - 1}}}.", printable(name)):
         if len(lines[-1] + part) > width:
@@ -96,6 +106,7 @@ def wrapped(name: str, width: int) -> str:
 
 
 def tick_text(value: float, _: object = None) -> str:
+    """Format a tick's value, as in 0.25 or 3e-5. Matplotlib also passes the tick's index."""
     text = f"{value:.10g}"
     if value and not 1e-3 <= abs(value) < 1e6:
         digits, _, power = f"{value:.7e}".partition("e")
@@ -104,19 +115,25 @@ def tick_text(value: float, _: object = None) -> str:
 
 
 def locator(low: float, high: float, log: bool, whole: bool = False, most: int = 6) -> Any:
-    """Round values, also on a log axis that spans less than a power of ten."""
+    """Return a locator of round ticks, also for a log axis that spans less than a power of ten."""
     if not log or high < 5 * low:
         # Values that are close together take many digits to tell apart.
-        bins = 2 if max(abs(low), abs(high)) > 1e3 * (high - low) else most - 1
+        are_close = max(abs(low), abs(high)) > 1e3 * (high - low)
+        bins = 2 if are_close else most - 1
         return ticker.MaxNLocator(bins, integer=whole, steps=[1, 2, 2.5, 5, 10], min_n_ticks=1)
+    # Each power of ten gets three ticks, two or one, as there is room.
     decades = float(np.log10(high) - np.log10(low))
-    steps = (1, 2, 5) if 3 * decades <= most else (1, 3) if 2 * decades <= most + 1 else (1,)
-    return ticker.LogLocator(subs=steps, numticks=most - (decades > 5) if len(steps) == 1 else 99)
+    if 3 * decades <= most:
+        return ticker.LogLocator(subs=(1, 2, 5), numticks=_UNLIMITED_TICKS)
+    if 2 * decades <= most + 1:
+        return ticker.LogLocator(subs=(1, 3), numticks=_UNLIMITED_TICKS)
+    return ticker.LogLocator(subs=(1,), numticks=most - 1 if decades > 5 else most)
 
 
-def tick(
+def set_ticks(
     axis: Axis, low: float, high: float, log: bool, whole: bool = False, most: int = 6
 ) -> None:
+    """Give an axis its scale, and about `most` round ticks between `low` and `high`."""
     if log:
         getattr(axis.axes, f"set_{axis.axis_name}scale")("log")  # type: ignore[attr-defined]
     axis.set_major_locator(locator(low, high, log, whole, most))
@@ -130,12 +147,21 @@ def trial_axis(axis: Axis) -> None:
 
 
 def dots(axes: Axes, x: Floats, y: Floats, trials: Sequence[int], **look: Any) -> Any:
-    """They shrink and fade as they grow in number. In the page, each leads to its trial's row."""
+    """Draw a dot for each trial, which in the page links to the trial's row.
+
+    Dots shrink and fade as they grow in number. `look` goes to Matplotlib's `scatter`.
+    """
     crowd = max(len(x) / 40, 1)
-    defaults = {"s": max(34 / crowd**0.45, 6), "alpha": max(0.85 / crowd**0.2, 0.35)}
-    defaults.update({} if "c" in look else {"color": BLUE})
-    marks = axes.scatter(x, y, **{"linewidths": 0, "zorder": 2, **defaults, **look})
-    if len(x) > CROWD:
+    defaults: dict[str, Any] = {
+        "s": max(34 / crowd**0.45, 6),
+        "alpha": max(0.85 / crowd**0.2, 0.35),
+        "linewidths": 0,
+        "zorder": 2,
+    }
+    if "c" not in look:
+        defaults["color"] = BLUE
+    marks = axes.scatter(x, y, **(defaults | look))
+    if len(x) > MAX_VECTOR_MARKS:
         marks.set_rasterized(True)
     elif len(x):
         marks.set_urls([f"#trial-{number}" for number in trials])
@@ -150,9 +176,12 @@ def star(axes: Axes, x: float, y: float, trial: int) -> Any:
 def boxes(
     axes: Axes, sides: Sequence[Sequence[float]], colour: str, name: str, edge: float = 0
 ) -> Patch:
-    """Each is left, right, bottom, top. An `edge` keeps the thinnest in sight."""
+    """Draw rectangles, each given as left, right, bottom and top, and return their legend entry.
+
+    An outline of width `edge` keeps the thinnest in sight.
+    """
     corners = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in sides]
-    crowded = len(sides) > CROWD
+    crowded = len(sides) > MAX_VECTOR_MARKS
     collection = PolyCollection(corners, color=colour, linewidths=edge, antialiaseds=not crowded)
     collection.set_rasterized(crowded)
     axes.add_collection(collection)

@@ -21,7 +21,7 @@ from snaketune.report.plots.timeline import timeline_plot
 from snaketune.store import records
 from snaketune.sweeps.view import View
 
-_MOST_OBJECTIVES = 4
+_MAX_OBJECTIVES = 4
 _OUR_FILES = re.compile(
     r"(pareto|(history|parameters|importance)(-\d)?|parallel|curves|timeline|usage|flows)"
     r"\.(png|svg)"
@@ -29,8 +29,9 @@ _OUR_FILES = re.compile(
 
 
 def search_plots(view: View) -> Iterator[Plot]:
-    """Call it within `drawing.style()`, like `job_plots` and `render`."""
-    best, count = view.ranking.best, min(len(view.config.objective), _MOST_OBJECTIVES)
+    """Yield the plots of the results. Call it within `drawing.style()`."""
+    best = view.ranking.best
+    count = min(len(view.config.objective), _MAX_OBJECTIVES)
     objectives = [Scores(view, index, best) for index in range(count)] if best else []
     if len(objectives) > 1:
         yield pareto_plot(objectives, view.ranking.pareto_front())
@@ -43,10 +44,15 @@ def search_plots(view: View) -> Iterator[Plot]:
 
 
 def job_plots(view: View, spans: dict[int, list[Span]]) -> Iterator[Plot]:
-    yield from filter(None, (timeline_plot(view, spans), usage_plot(view, spans), flows_plot(view)))
+    """Yield the plots of the jobs, given each trial's spans. Call it within `drawing.style()`."""
+    yield timeline_plot(view, spans)
+    yield usage_plot(view, spans)
+    if flows := flows_plot(view):
+        yield flows
 
 
 def render(figure: Figure, kind: str) -> bytes:
+    """Return a figure as "png" or "svg". Call it within `drawing.style()`."""
     file = io.BytesIO()
     blank = dict.fromkeys(["Creator", "Date", "Format", "Type"]) if kind == "svg" else None
     figure.savefig(file, format=kind, dpi=160, metadata=blank)
@@ -54,7 +60,7 @@ def render(figure: Figure, kind: str) -> bytes:
 
 
 def write_plots(view: View, folder: Path) -> None:
-    """Each as PNG and SVG. A plot of ours that the sweep no longer has is removed."""
+    """Write each plot as PNG and SVG, and remove the files of plots that no longer apply."""
     spans = {outcome.number: outcome.all_spans for outcome in view.outcomes}
     with drawing.style():
         files = {

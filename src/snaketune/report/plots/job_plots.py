@@ -12,53 +12,78 @@ from snaketune.report.plots import drawing
 from snaketune.report.plots.drawing import BLUE, PALE, RED, STAGE_COLOURS, Plot, boxes
 from snaketune.sweeps.view import View
 
+_SECONDS_PER_HOUR = 3600
+
 
 def hours(seconds: float) -> str:
-    return brief(seconds / 3600, 3)
+    return brief(seconds / _SECONDS_PER_HOUR, 3)
 
 
 def usage_plot(view: View, spans: dict[int, list[Span]]) -> Plot:
+    """Plot the GPU-hours and CPU-hours of each stage."""
     title = "GPU-hours and CPU-hours"
-    if not any(spans.values()):
+    jobs = [span for trial_spans in spans.values() for span in trial_spans]
+    if not jobs:
         return Plot("usage", title, "No job is on record yet.")
     stages = list(view.config.stages.by_name)
-    every = [span for own in spans.values() for span in own]
-    lost = [span for o in view.outcomes if o.status == "failed" for span in spans[o.number]]
-    kinds = ["GPU", "CPU"] if any(span.gpu_seconds for span in every) else ["CPU"]
-    figure, grid = drawing.panels(len(kinds), 0.9 + 0.32 * len(stages), per_row=2)
-    sentences = [] if "GPU" in kinds else ["No GPU was held."]
-    for kind, axes in zip(kinds, grid, strict=True):
-        key = f"{kind.lower()}_seconds"
-        held = [sum(getattr(s, key) for s in every if s.stage == stage) for stage in stages]
-        colours = STAGE_COLOURS[: len(stages)]
-        bars = axes.barh(stages, np.array(held) / 3600, height=0.65, color=colours)
-        axes.bar_label(bars, [hours(float(seconds)) for seconds in held], padding=4)
-        axes.set(xlim=(0, 1.18 * max(held) / 3600 or 1), xlabel=f"{kind}-hours")
-        drawing.tick(axes.xaxis, 0, max(held) / 3600, log=False)
-        axes.invert_yaxis()
-        axes.grid(False, axis="y")
-        if not (total := sum(held)):
-            sentences.append(f"No {kind} was held.")
-            continue
-        words = f"Of {hours(total)} {kind}-hours, {max(held) / total:.0%} went to "
-        words += stages[held.index(max(held))]
-        if wasted := sum(getattr(span, key) for span in lost):
-            words += f". Trials that failed took {wasted / total:.0%} of them"
-        sentences.append(f"{words}.")
+    failed = [outcome.number for outcome in view.outcomes if outcome.status == "failed"]
+    failed_jobs = [span for number in failed for span in spans[number]]
+    devices = ["GPU", "CPU"] if any(job.gpu_seconds for job in jobs) else ["CPU"]
+    figure, grid = drawing.panels(len(devices), 0.9 + 0.32 * len(stages), per_row=2)
+    sentences = [] if "GPU" in devices else ["No GPU was held."]
+    for device, axes in zip(devices, grid, strict=True):
+        by_stage = {
+            stage: _seconds_held(device, [job for job in jobs if job.stage == stage])
+            for stage in stages
+        }
+        _usage_bars(axes, device, by_stage)
+        sentences.append(_usage_sentence(device, by_stage, _seconds_held(device, failed_jobs)))
     sentences.append("This counts what jobs held while they ran, retries and live jobs included.")
     return Plot("usage", title, " ".join(sentences), figure)
 
 
+def _seconds_held(device: str, jobs: list[Span]) -> float:
+    return sum(job.gpu_seconds if device == "GPU" else job.cpu_seconds for job in jobs)
+
+
+def _usage_bars(axes: Axes, device: str, by_stage: dict[str, float]) -> None:
+    held = list(by_stage.values())
+    lengths = np.array(held) / _SECONDS_PER_HOUR
+    bars = axes.barh(list(by_stage), lengths, height=0.65, color=STAGE_COLOURS[: len(held)])
+    axes.bar_label(bars, [hours(float(seconds)) for seconds in held], padding=4)
+    longest = float(lengths.max())
+    axes.set(xlim=(0, 1.18 * longest or 1), xlabel=f"{device}-hours")  # with room for a label
+    drawing.set_ticks(axes.xaxis, 0, longest, log=False)
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+
+
+def _usage_sentence(device: str, by_stage: dict[str, float], wasted: float) -> str:
+    total = sum(by_stage.values())
+    if not total:
+        return f"No {device} was held."
+    stage = max(by_stage, key=lambda name: by_stage[name])
+    sentence = f"Of {hours(total)} {device}-hours, {by_stage[stage] / total:.0%} went to {stage}."
+    if wasted:
+        sentence += f" Trials that failed took {wasted / total:.0%} of them."
+    return sentence
+
+
 def flows_plot(view: View) -> Plot | None:
+    """Plot the share of each trial's flows that succeeded, or return None without a fan-out."""
     if not view.config.stages.fan_outs:
         return None
     title = "Flow success"
-    counts = {o.number: o.flows for o in view.outcomes if o.flows and o.flows.total}
+    counts = {
+        outcome.number: outcome.flows
+        for outcome in view.outcomes
+        if outcome.flows and outcome.flows.total
+    }
     if not counts:
         return Plot("flows", title, "No trial's flows have ended yet.")
     figure, (axes,) = drawing.panels(1, 2.6)
-    if len(counts) > drawing.CROWD:
-        shares = np.array([own.succeeded / own.total for own in counts.values()])
+    if len(counts) > drawing.MAX_VECTOR_MARKS:
+        shares = np.array([flows.succeeded / flows.total for flows in counts.values()])
         drawing.dots(axes, np.array(list(counts), float), shares, list(counts))
         axes.set(ylim=(-0.03, 1.03), ylabel="flows that succeeded")
     else:
@@ -68,25 +93,39 @@ def flows_plot(view: View) -> Plot | None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(False, axis="x")
     drawing.trial_axis(axes.xaxis)
-    total = sum(own.total for own in counts.values())
-    succeeded = sum(own.succeeded for own in counts.values())
+    return Plot("flows", title, _flows_caption(counts), figure)
+
+
+def _flows_caption(counts: dict[int, FlowCounts]) -> str:
+    total = sum(flows.total for flows in counts.values())
+    succeeded = sum(flows.succeeded for flows in counts.values())
     caption = f"{succeeded:,} of {counted(total, 'flow')} succeeded, "
     caption += f"in {counted(len(counts), 'trial')}."
     if succeeded < total:
         number = min(counts, key=lambda n: counts[n].succeeded / counts[n].total)
         worst = counts[number]
         caption += f" Trial {number} did worst, with {worst.succeeded:,} of {worst.total:,}."
-    return Plot("flows", title, caption, figure)
+    return caption
 
 
 def _flow_bars(axes: Axes, counts: dict[int, FlowCounts]) -> list[Patch]:
-    good, bad, left = [], [], []
+    """Draw a stacked bar for each trial, and return the legend's entries."""
+    succeeded = []
+    failed = []
+    not_run = []
     for number, flows in counts.items():
         sides = (number - 0.4, number + 0.4)
-        succeeded = flows.succeeded / flows.total
-        tried = (flows.succeeded + len(flows.failed)) / flows.total
-        good.append((*sides, 0.0, succeeded))
-        bad += [(*sides, succeeded, tried)] * (tried > succeeded)
-        left += [(*sides, tried, 1.0)] * (tried < 1)
-    handles = [boxes(axes, good, BLUE, "succeeded"), boxes(axes, bad, RED, "failed", edge=0.4)]
-    return handles + ([boxes(axes, left, PALE, "not run")] if left else [])
+        share_succeeded = flows.succeeded / flows.total
+        share_tried = (flows.succeeded + len(flows.failed)) / flows.total
+        succeeded.append((*sides, 0.0, share_succeeded))
+        if share_tried > share_succeeded:
+            failed.append((*sides, share_succeeded, share_tried))
+        if share_tried < 1:
+            not_run.append((*sides, share_tried, 1.0))
+    handles = [
+        boxes(axes, succeeded, BLUE, "succeeded"),
+        boxes(axes, failed, RED, "failed", edge=0.4),
+    ]
+    if not_run:
+        handles.append(boxes(axes, not_run, PALE, "not run"))
+    return handles

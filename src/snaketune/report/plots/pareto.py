@@ -5,66 +5,93 @@ from itertools import combinations
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
+from numpy.typing import NDArray
 
 from snaketune.report.phrases import brief, counted
 from snaketune.report.plots import drawing
-from snaketune.report.plots.drawing import BLUE, GREY, Plot, dots
+from snaketune.report.plots.drawing import BLUE, GREY, Floats, Plot, dots
 from snaketune.report.plots.scores import Scores
 from snaketune.tuning.ranking import Setting
 
-_MOST_NAMED = 30
+_Mask = NDArray[np.bool_]
+
+_MAX_NAMED = 30
+_MIN_LABEL_DISTANCE = 0.04  # as a share of the panel
+_LABEL_OFFSET_POINTS = 8
 
 
 def pareto_plot(objectives: Sequence[Scores], front: Sequence[Setting]) -> Plot:
-    trials = np.array(objectives[0].trials)
-    on_front = np.isin(trials, [setting.first.number for setting in front])
-    beaten = objectives[0].ranked & ~on_front
+    on_front = np.isin(objectives[0].trials, [setting.first.number for setting in front])
     pairs = list(combinations(objectives, 2))
     figure, grid = drawing.panels(len(pairs), 4.2 if len(pairs) == 1 else 3.2, per_row=3)
-    for pair, axes in zip(pairs, grid, strict=True):
-        scales = [s.scale.holding(s.values[on_front].min(), s.values[on_front].max()) for s in pair]
-        for scores, scale, axis in zip(pair, scales, (axes.xaxis, axes.yaxis), strict=True):
-            scale.apply(axis, scores.metric)
-            better = "lower" if scores.sign > 0 else "higher"
-            axis.set_label_text(f"{axis.get_label_text()}, {better} is better")
-        x, y = (scale.clip(scores.values) for scale, scores in zip(scales, pair, strict=True))
-        dots(axes, x[beaten], y[beaten], list(trials[beaten]), color=GREY, label="beaten")
-        pair[0].scatter_excluded(axes, x, y)
-        x, y, numbers = x[on_front], y[on_front], list(trials[on_front])
-        dots(axes, x, y, numbers, zorder=3, alpha=1, label="on the front")
-        if len(pairs) == 1:
-            order = np.argsort(pair[0].sign * x)
-            axes.step(x[order], y[order], where="post", color=BLUE, lw=1)
-        axes.margins(0.09)
-        _name(axes, np.column_stack([x, y]), numbers, (pair[0].sign, pair[1].sign))
-    keys = {"on the front": BLUE, "beaten": GREY}
-    marks = [Line2D([], [], marker="o", ls="", color=c, label=key) for key, c in keys.items()]
-    drawing.legend(figure, [*marks, *objectives[0].excluded_keys()])
-    spans = "; ".join(
-        f"{scores.metric} from {brief(float(own.min()))} to {brief(float(own.max()))}"
-        for scores in objectives
-        for own in [scores.values[on_front]]
-    )
-    among = f"{len(front):,} of {counted(len(trials), objectives[0].unit)}"
-    caption = f"The front, where no other is as good in every objective, holds {among}: {spans}."
-    caption += objectives[0].excluded_note
+    for (across, up), axes in zip(pairs, grid, strict=True):
+        _draw_pair(axes, across, up, on_front, with_steps=len(pairs) == 1)
+    marks = [
+        Line2D([], [], marker="o", ls="", color=BLUE, label="on the front"),
+        Line2D([], [], marker="o", ls="", color=GREY, label="beaten"),
+    ]
+    drawing.legend(figure, [*marks, *objectives[0].excluded_legend()])
+    return Plot("pareto", "Pareto front", _caption(objectives, on_front, len(front)), figure)
+
+
+def _draw_pair(axes: Axes, across: Scores, up: Scores, on_front: _Mask, with_steps: bool) -> None:
+    """Plot two objectives against each other. Steps join the front if there is no third."""
+    x = _set_up_axis(axes.xaxis, across, on_front)
+    y = _set_up_axis(axes.yaxis, up, on_front)
+    trials = np.array(across.trials)
+    beaten = across.ranked & ~on_front
+    dots(axes, x[beaten], y[beaten], list(trials[beaten]), color=GREY, label="beaten")
+    across.scatter_excluded(axes, x, y)
+
+    front_x = x[on_front]
+    front_y = y[on_front]
+    numbers = list(trials[on_front])
+    dots(axes, front_x, front_y, numbers, zorder=3, alpha=1, label="on the front")
+    if with_steps:
+        order = np.argsort(across.sign * front_x)
+        axes.step(front_x[order], front_y[order], where="post", color=BLUE, lw=1)
+    axes.margins(0.09)
+    _label_points(axes, np.column_stack([front_x, front_y]), numbers, (across.sign, up.sign))
+
+
+def _set_up_axis(axis: Axis, scores: Scores, on_front: _Mask) -> Floats:
+    """Scale an axis so that it holds the whole front, and return the results' positions on it."""
+    front = scores.values[on_front]
+    scale = scores.scale.widened_to(front.min(), front.max())
+    scale.apply(axis, scores.metric)
+    better = "lower" if scores.sign > 0 else "higher"
+    axis.set_label_text(f"{axis.get_label_text()}, {better} is better")
+    return scale.clip(scores.values)
+
+
+def _caption(objectives: Sequence[Scores], on_front: _Mask, front_size: int) -> str:
+    ranges = []
+    for scores in objectives:
+        front = scores.values[on_front]
+        low = brief(float(front.min()))
+        high = brief(float(front.max()))
+        ranges.append(f"{scores.metric} from {low} to {high}")
+    among = f"{front_size:,} of {counted(len(on_front), objectives[0].unit)}"
+    caption = f"The front, where no other is as good in every objective, holds {among}: "
+    caption += f"{'; '.join(ranges)}.{objectives[0].excluded_note}"
     if any(scores.edge_note for scores in objectives):
         caption += " Results far worse than the rest are drawn at the edge."
-    return Plot("pareto", "Pareto front", caption, figure)
+    return caption
 
 
-def _name(axes: Axes, points: drawing.Floats, numbers: list[int], signs: tuple[int, int]) -> None:
-    """On the side where nothing lies, and only where a neighbour's number leaves room."""
-    if len(points) > _MOST_NAMED:
+def _label_points(axes: Axes, points: Floats, numbers: list[int], signs: tuple[int, int]) -> None:
+    """Write each trial's number on the empty side of the front, where a neighbour's leaves room."""
+    if len(points) > _MAX_NAMED:
         return
     axes.autoscale_view()
-    places = (axes.transData + axes.transAxes.inverted()).transform(points)
-    taken: list[drawing.Floats] = []
-    offset = (-8 * signs[0], -8 * signs[1])
-    for number, (x, y), place in zip(numbers, points, places, strict=True):
-        if all(np.abs(place - other).max() > 0.04 for other in taken):
-            taken.append(place)
+    positions = (axes.transData + axes.transAxes.inverted()).transform(points)
+    labelled: list[Floats] = []
+    offset = (-_LABEL_OFFSET_POINTS * signs[0], -_LABEL_OFFSET_POINTS * signs[1])
+    for number, (x, y), position in zip(numbers, points, positions, strict=True):
+        if all(np.abs(position - other).max() > _MIN_LABEL_DISTANCE for other in labelled):
+            labelled.append(position)
             axes.annotate(
                 str(number), (x, y), offset, textcoords="offset points", ha="center", va="center"
             )

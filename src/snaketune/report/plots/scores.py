@@ -1,6 +1,6 @@
 """One objective's results as things to plot. The sweep's ranking says which is the best."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,19 +28,22 @@ class Scores:
         self.values = floats(self.sign * setting.losses[index] for setting in self.settings)
 
         self.best = self.settings.index(best)
-        """The place of the sweep's best setting, whichever objective this is."""
+        """The index of the sweep's best setting, whichever objective this is."""
         self.excluded = np.array([why_excluded(setting) for setting in self.settings])
-        """For each setting, why it cannot be the best."""
+        """For each setting, why it cannot be the best, or "" if it can."""
         self.ranked = self.excluded == ""
-        self.excluded_note = f" {note}" if (note := exclusions(view)) else ""
+        """For each setting, whether it can be the best."""
+        note = exclusions(view)
+        self.excluded_note = f" {note}" if note else ""
         self.best_note = f"the best, {trials_of(best)}"
         if index:
             self.best_note = f"the best by {view.config.objective[0].metric}, {trials_of(best)}"
 
         # Many excluded results that are far better must not push the ranked ones to the edge.
         ranked = Scale.of(self.values[self.ranked], self.sign)
-        self.scale = Scale.of(self.values, self.sign).holding(ranked.low, ranked.high)
+        self.scale = Scale.of(self.values, self.sign).widened_to(ranked.low, ranked.high)
         self.shown = self.scale.clip(self.values)
+        """The values as they are drawn, with outliers at the edge."""
         self.varying, self.constant = parameters(view.config.search_space, self.settings)
         self.importances = importances(self.varying, self.values)
 
@@ -74,10 +77,10 @@ class Scores:
 
     @property
     def reasons(self) -> list[str]:
-        """Those for which a result here cannot be the best."""
+        """Return the distinct reasons for which results here cannot be the best."""
         return sorted(set(map(str, self.excluded)) - {""})
 
-    def excluded_keys(self) -> list[Line2D]:
+    def excluded_legend(self) -> list[Line2D]:
         """Return the legend's entries for `scatter_excluded`."""
         keys = []
         for reason in self.reasons:
@@ -87,14 +90,24 @@ class Scores:
 
     @property
     def edge_note(self) -> str:
-        if not (count := int((self.shown != self.values).sum())):
+        """Return a sentence on the results that are drawn at the edge, or "" if none is."""
+        count = int((self.shown != self.values).sum())
+        if not count:
             return ""
-        worst = self.sign * max(self.sign * s.metrics[self.metric] for s in self.settings)
+        values = [setting.metrics[self.metric] for setting in self.settings]
+        worst = max(values) if self.sign > 0 else min(values)
         return f" Drawn at the edge: {counted(count, self.unit)} out to {brief(worst)}."
 
 
-def look_of(reason: str) -> tuple[str, str]:
-    """Return the marker and the colour of the results that are excluded for this reason."""
+class Look(NamedTuple):
+    marker: str
+    colour: str
+
+
+def look_of(reason: str) -> Look:
+    """Return how to draw the results that are excluded for this reason."""
     if reason == INFEASIBLE:
-        return "x", RED
-    return "o" if reason == OUTSIDE else "+", SLATE
+        return Look("x", RED)
+    if reason == OUTSIDE:
+        return Look("o", SLATE)
+    return Look("+", SLATE)
