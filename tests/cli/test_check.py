@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.project import ALONE
 
-from snaketune.cli import findings
+from snaketune.cli import command_findings
 from snaketune.config.load import validate
 
 
@@ -29,7 +29,7 @@ def faults(tmp_path, monkeypatch):
             "space": {"x": {"choice": [1]}},
             "stages": {"train": {"command": command, "setup": setup}, **stages},
         }
-        found = findings.commands(validate(raw, {}))
+        found = command_findings.commands(validate(raw, {}))
         return [f"{level}: {message}" for level, _, message in found if level != "ok"]
 
     return find

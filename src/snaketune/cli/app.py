@@ -20,6 +20,9 @@ from snaketune.cli import (
 from snaketune.errors import exiting_on_error
 from snaketune.store import records
 
+_PATIENCE_SECONDS = 20
+"""How long a command waits out a passing fault of the file system."""
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -51,17 +54,22 @@ app.command()(monitoring.best)
 app.command()(monitoring.logs)
 app.command(context_settings=submit.SETTINGS)(submit.submit)
 app.command()(lifecycle.stop)
-for command in (steering.kill, steering.retry, steering.pause, steering.unpause, steering.add):
-    app.command()(command)
+app.command()(steering.kill)
+app.command()(steering.retry)
+app.command()(steering.pause)
+app.command()(steering.unpause)
+app.command()(steering.add)
 app.command("set")(steering.set_)
 app.command()(lifecycle.archive)
-data.register(app)
+app.command("import")(data.import_)
+app.command()(data.export)
+app.command()(data.clean)
 app.command()(launchers.tmux)
 app.command()(launchers.shard)
 
 
 def run() -> None:
-    records.patience = 20
+    records.patience = _PATIENCE_SECONDS
     with exiting_on_error():
         try:
             app(prog_name="snaketune")

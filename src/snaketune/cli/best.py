@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from snaketune.cli.terminal import console, fitting_width, line, show, table
+from snaketune.cli.terminal import console, fitting_width, line, section, show, table
 from snaketune.errors import SnaketuneError
+from snaketune.model.config import Config
 from snaketune.params import flatten, spell
 from snaketune.report.phrases import (
     breaking_seeds,
     brief,
     caveat_on_best,
+    listed,
     measured,
     shortened,
     tally,
@@ -24,7 +26,7 @@ from snaketune.tuning.ranking import Setting
 def show_best(view: View, as_json: bool) -> None:
     best = view.ranking.best
     if best is None:
-        raise SnaketuneError(_why_none(view))
+        raise SnaketuneError(_why_no_best(view))
     if as_json:
         print(json.dumps(view.ranking.best_summary(), indent=2))
         return
@@ -37,37 +39,39 @@ def show_best(view: View, as_json: bool) -> None:
     metrics = [(name, measured(best, name)) for name in best.metrics]
     lines = [line(head, "bold green")]
     lines += [line(remark, "yellow") for remark in breaking_seeds(best, view.config.constraints)]
-    lines += [line(), line("Parameters", "bold")]
-    lines += [*table(params, header=False), line(), line("Metrics", "bold")]
-    lines += [*table(metrics, header=False), line(), line("Files", "bold")]
-    lines += [line(f"  {view.folder(outcome).path}") for outcome in best.succeeded]
+    lines += section("Parameters", table(params, header=False))
+    lines += section("Metrics", table(metrics, header=False))
+    lines += section("Files", [line(f"  {view.folder(trial).path}") for trial in best.succeeded])
     if len(view.config.objective) > 1:
-        lines += [line(), line("Pareto front", "bold")]
-        lines += leaders(view, view.ranking.pareto_front(), fitting_width(screen))
+        front = settings_table(view.config, view.ranking.pareto_front(), fitting_width(screen))
+        lines += section("Pareto front", front)
     if remark := caveat_on_best(view.ranking, objective.metric):
         lines += [line(), line(remark, "yellow")]
     show(screen, lines)
 
 
-def leaders(view: View, settings: Sequence[Setting], fit: int | None) -> list[Text]:
-    """Each setting's objectives, and the parameters that the search varies."""
-    metrics = [objective.metric for objective in view.config.objective]
-    params = [flatten(setting.params) for setting in settings]
-    searched = {axis.name for axis in view.config.search_space.all_axes.values()}
-    names = [
-        name
-        for name in dict.fromkeys(name for own in params for name in own)
-        if name in searched or any(own.get(name) != params[0].get(name) for own in params)
-    ]
-    rows = [["trials" if view.config.search.repeats > 1 else "trial", *metrics, *names]]
-    for setting, own in zip(settings, params, strict=True):
-        values = [shortened(brief(own[name]), 30) if name in own else "-" for name in names]
-        numbers = trials_of(setting).partition(" ")[2]
-        rows.append([numbers, *(measured(setting, metric) for metric in metrics), *values])
-    return table(rows, fit=fit)
+def settings_table(
+    config: Config, settings: Sequence[Setting], max_width: int | None
+) -> list[Text]:
+    """Return a table of each setting's objectives, and its searched or differing parameters."""
+    metrics = [objective.metric for objective in config.objective]
+    all_params = [flatten(setting.params) for setting in settings]
+    searched = {axis.name for axis in config.search_space.all_axes.values()}
+
+    def differs(name: str) -> bool:
+        return any(params.get(name) != all_params[0].get(name) for params in all_params)
+
+    used = dict.fromkeys(name for params in all_params for name in params)
+    names = [name for name in used if name in searched or differs(name)]
+    rows = [["trials" if config.search.repeats > 1 else "trial", *metrics, *names]]
+    for setting, params in zip(settings, all_params, strict=True):
+        scores = [measured(setting, metric) for metric in metrics]
+        values = [shortened(brief(params[name]), 30) if name in params else "-" for name in names]
+        rows.append([listed(setting.numbers, 5), *scores, *values])
+    return table(rows, max_width=max_width)
 
 
-def _why_none(view: View) -> str:
+def _why_no_best(view: View) -> str:
     if not view.outcomes:
         return "There is no best trial, since none has run yet. Start the sweep with 'snakemake'."
     if remark := caveat_on_best(view.ranking, view.config.objective[0].metric):

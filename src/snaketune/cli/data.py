@@ -83,12 +83,13 @@ def clean(
     view = open_view(directory, configfile or ())
     refuse_an_edited_config(view.tree, directory, configfile or config_files_of(directory))
     config = view.config
-    rule = view.config.clean
+    rule = config.clean
     if keep_top is None:
         if not rule:
             raise SnaketuneError("Say how many of the best trials keep everything: --keep-top 5.")
         keep_top = rule.keep_top
-    check_patterns(patterns := delete or (rule.delete if rule else []))
+    patterns = delete or (rule.delete if rule else [])
+    check_patterns(patterns)
     plans = []
     for outcome in view.tuner.dispensable(keep_top):
         if plan := plan_cleaning(view.trial(outcome), config, patterns):
@@ -97,18 +98,16 @@ def clean(
             for line in plan.doomed.summary:
                 say(f"  {line}")
     if not plans:
-        return say("There is nothing to clean.")
-    files, size = (sum(n) for n in zip(*((len(d.paths), d.size) for *_, d in plans), strict=True))
+        say("There is nothing to clean.")
+        return
+    files = sum(len(plan.doomed.paths) for plan in plans)
+    size = sum(plan.doomed.size for plan in plans)
     total = f"{files:,} file(s), {decimal(size)}, of {len(plans)} trial(s)"
-    if not yes and not (sys.stdin.isatty() and typer.confirm(f"Delete {total}?")):
-        return say(f"Nothing was deleted. With --yes, this deletes {total}.")
+    is_confirmed = yes or (sys.stdin.isatty() and typer.confirm(f"Delete {total}?"))
+    if not is_confirmed:
+        say(f"Nothing was deleted. With --yes, this deletes {total}.")
+        return
     deleted = sum(1 for plan in plans for _ in carry_out(plan, config))
     if deleted < files:
         total = f"{deleted:,} file(s). The others are of trials that were reopened meanwhile"
     say(f"Deleted {total}.")
-
-
-def register(app: typer.Typer) -> None:
-    app.command("import")(import_)
-    app.command()(export)
-    app.command()(clean)

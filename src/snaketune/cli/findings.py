@@ -1,9 +1,6 @@
-"""Finds, before anything is queued, what would keep a sweep from running."""
+"""Finds, before anything is queued, what in the config or the profile would stop a sweep."""
 
 import os
-import re
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,24 +9,19 @@ from typing import Literal, NamedTuple
 from snaketune.backends.backend import Rejected, Unavailable
 from snaketune.backends.local import LocalBackend
 from snaketune.backends.registry import all_backends
-from snaketune.cli.named_files import NamedFile, named_files
-from snaketune.cli.sample_commands import Shell, after_setup, sample_draw
 from snaketune.config import base_file
 from snaketune.errors import SnaketuneError, nearest
 from snaketune.model import templates
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.model.searching import advice, new_proposer
-from snaketune.model.stages import Flows, Stage
 from snaketune.params import Params, flatten
 from snaketune.prepare.script_checks import refuse_unworkable
-from snaketune.prepare.scripts import LAUNCHER, stage_script
-from snaketune.store.records import listing
 from snaketune.sweeps.warm_start import read_earlier
 
-_IMPORT_SECONDS = 120
-_PROJECT = "/PROJECT_DIR"
-_FIND_MODULE = "import sys, importlib.util as u; sys.exit(not u.find_spec(sys.argv[1]))"
+GUESS_CUTOFF = 0.75
+"""How alike a name must be, from 0 to 1, to be offered as what the user meant."""
+_SAMPLES_TO_MERGE = 4
 
 
 class Finding(NamedTuple):
@@ -39,7 +31,7 @@ class Finding(NamedTuple):
 
 
 def sample_trials(config: Config, count: int) -> list[Params]:
-    """The settings that a new sweep would start with."""
+    """Return the first `count` settings that a new sweep would draw."""
     proposer = new_proposer(config)
     samples = []
     for number in range(0, config.total, config.search.repeats)[:count]:
@@ -49,20 +41,28 @@ def sample_trials(config: Config, count: int) -> list[Params]:
     return samples
 
 
+def first_trial(config: Config) -> Params:
+    """Return the parameters of a new sweep's first trial, or none if nothing can be drawn."""
+    samples = sample_trials(config, 1)
+    return samples[0] if samples else {}
+
+
 def folders(config: Config) -> Iterator[Finding]:
+    """Check that the sweep's folders can be written, and that the snapshot's paths exist."""
     for key in ("tune_dir", "results_dir"):
         path = Path(getattr(config, key)).absolute()
-        there = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-        if not there.is_dir() or not os.access(there, os.W_OK | os.X_OK):
-            yield Finding(
-                "error", key, f"{there} is no folder that you can write in. Name another."
-            )
-    for name in config.snapshot.paths if config.snapshot else ():
-        if not os.path.lexists(name):
-            yield Finding("error", "snapshot", f"there is no {name}. Remove it from 'paths'.")
+        existing = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+            message = f"{existing} is no folder that you can write in. Name another."
+            yield Finding("error", key, message)
+    if config.snapshot:
+        for name in config.snapshot.paths:
+            if not os.path.lexists(name):
+                yield Finding("error", "snapshot", f"there is no {name}. Remove it from 'paths'.")
 
 
 def search(config: Config) -> Iterator[Finding]:
+    """Pass on advice about the search, and check that its warm start can be read."""
     lines = list(advice(config))
     try:
         read_earlier(config, lines.append)
@@ -72,18 +72,23 @@ def search(config: Config) -> Iterator[Finding]:
 
 
 def sources(config: Config, jobs: int | None) -> Iterator[Finding]:
-    """Of results, of progress and of `{params_file}`."""
+    """Check where results and progress are read from, and the base of `{params_file}`."""
     try:
         refuse_unworkable(config, min(config.search.parallel, jobs or sys.maxsize))
         if not config.params_base:
             return
         base = Path(config.params_base)
-        samples = sample_trials(config, 4)
+        samples = sample_trials(config, _SAMPLES_TO_MERGE)
         for params in samples:
             base_file.merged_text(base, params)
     except SnaketuneError as error:
         yield Finding("error", "config", str(error))
         return
+    yield from _params_in_base(base, samples)
+
+
+def _params_in_base(base: Path, samples: list[Params]) -> Iterator[Finding]:
+    """Warn of parameters that the base file lacks, or that it repeats through YAML aliases."""
     document = base_file.read(base)
     known = [name[1:] for name in templates.dotted_values(document, "")]
     for name in dict.fromkeys(name for params in samples for name in flatten(params)):
@@ -91,69 +96,14 @@ def sources(config: Config, jobs: int | None) -> Iterator[Finding]:
             alone = f"'{name}' is set alone: its aliases in {base} keep the file's value."
             yield Finding("warning", "params_base", f"{alone} Set them in extra_params.")
         elif name not in known:
-            near = f" Did you mean '{guess}'?" if (guess := nearest(name, known, 0.75)) else ""
-            yield Finding(
-                "warning", "params_base", f"{base} has no '{name}', so it is added.{near}"
-            )
-
-
-def commands(config: Config) -> Iterator[Finding]:
-    """Each setup is run, and no command. A flows function is imported, and not called."""
-    params = next(iter(sample_trials(config, 1)), {})
-    for name, stage in config.stages.by_name.items():
-        draw, places = sample_draw(config, name, params)
-        script = stage_script(config, name, draw, 1, places)
-        if fault := _complaint(["bash", "-O", "extglob", "-n", "-c", script], first=True):
-            said = fault.rpartition(": line ")[2].partition(": ")[2] or fault
-            yield Finding("error", name, f"bash cannot read it: {said}. Mend its quotes or syntax.")
-            continue
-        shell = Shell(dict(os.environ))
-        is_sure = not (stage.conda or stage.container)
-        if stage.setup and is_sure:
-            shell = after_setup(config, name, params)
-            # It may want what the trial's folder will hold, or what a rule has yet to make.
-            looks = stage.cwd == "trial" or re.search("(?i)trial_dir|params_file", stage.setup)
-            is_early = looks and ("params" in shell.fault or config.stages.before(name))
-            if not shell.fault:
-                yield Finding("ok", name, "its setup ran")
-            elif is_early or not all(map(os.path.exists, stage.input)):
-                yield Finding("warning", name, f"its setup fails before any trial: {shell.fault}")
-                is_sure = False
-            else:
-                yield Finding("error", name, f"its setup fails: {shell.fault}")
-                continue
-        yield from _named(name, stage, shell, is_sure and not stage.input)
-        if isinstance(stage, Flows) and stage.function:
-            yield _function(name, stage.function, shell, is_sure and not stage.input)
-
-
-def _named(name: str, stage: Stage, shell: Shell, is_sure: bool) -> Iterator[Finding]:
-    found = []
-    in_trial = stage.cwd == "trial"
-    command = re.sub(r"\{project_dir\}(?=/)", _PROJECT, stage.command or "")
-    here = os.path.relpath(shell.env["PWD"]) if stage.setup and "PWD" in shell.env else "."
-    for named in dict.fromkeys(named_files(command, "" if here == "." or in_trial else here)):
-        in_project = named.name.startswith(_PROJECT)
-        if in_project:
-            named = named._replace(name=named.name.replace(_PROJECT, "."), folder="")
-        is_path = named.kind == "script" or "/" in named.name
-        if in_trial and is_path and not in_project and not named.name.startswith(("/", "~")):
-            if os.path.exists(named.name) and not stage.setup:
-                fix = f"Write {{project_dir}}/{os.path.normpath(named.name)}."
-                yield Finding("error", name, f"{named.name} is not in the trial's folder. {fix}")
-        elif named.name in shell.functions:
-            continue
-        elif not (fault := _missing(named, shell)):
-            found.append(named.name.removeprefix("./") if in_project else named.name)
-        elif named.certain and is_sure:
-            yield Finding("error", name, fault)
-        else:
-            yield Finding("warning", name, f"{fault} (Earlier lines may see to that.)")
-    if found:
-        yield Finding("ok", name, f"found {', '.join(dict.fromkeys(found))}")
+            message = f"{base} has no '{name}', so it is added."
+            if guess := nearest(name, known, GUESS_CUTOFF):
+                message += f" Did you mean '{guess}'?"
+            yield Finding("warning", "params_base", message)
 
 
 def schedulers(resources: Mapping[str, Resources]) -> Iterator[Finding]:
+    """Ask each stage's backend whether it would take the stage's jobs."""
     local = LocalBackend()
     backends = all_backends(local)
     for stage, needs in resources.items():
@@ -174,68 +124,3 @@ def schedulers(resources: Mapping[str, Resources]) -> Iterator[Finding]:
                 yield Finding("ok", stage, has)
             elif needs.gpus:
                 yield Finding("warning", stage, "no GPU was found, so 'gpus' would be ignored.")
-
-
-def _missing(named: NamedFile, shell: Shell) -> str | None:
-    name = named.name
-    if named.kind == "module":
-        if _complaint([sys.executable, "-B", "-c", _FIND_MODULE, name], named.folder, shell.env):
-            return f"Python finds no module '{name}'. Install it, or mend its name."
-        return None
-    if named.kind == "program" and "/" not in name:
-        if shutil.which(name, path=shell.env.get("PATH")):
-            return None
-        beside = os.path.isfile(os.path.join(named.folder, name))
-        fix = f"Write ./{name}." if beside else "Install it, or load it in 'setup'."
-        return f"'{name}' is not on PATH. {fix}"
-    path = os.path.normpath(os.path.join(named.folder, os.path.expanduser(name)))
-    if not os.path.exists(path):
-        parent, base = os.path.split(path)
-        if guess := nearest(base, listing(parent or "."), cutoff=0.75):
-            return f"there is no {path}. Did you mean {os.path.join(parent, guess)}?"
-        return f"there is no {path}. Paths start from {os.getcwd()}."
-    if named.kind == "program" and not (os.path.isfile(path) and os.access(path, os.X_OK)):
-        return f"{path} is not executable. Run chmod +x on it, or name its interpreter first."
-    return None
-
-
-def _function(stage: str, reference: str, shell: Shell, certain: bool) -> Finding:
-    """The real worker, given no flows to do."""
-    own = shutil.which("python3", path=shell.env.get("PATH"))
-    python = own if own and own != shutil.which("python3") else sys.executable
-    worker = [python, "-B", LAUNCHER, "function_worker", reference]
-    fault = _complaint(
-        ["bash", "-c", 'exec "$@" 7</dev/null 8>/dev/null', "bash", *worker], "", shell.env
-    )
-    if not fault:
-        return Finding("ok", stage, f"imported {reference}")
-    message = f"{reference} cannot be imported: {fault}."
-    if "TRIAL_DIR" in fault:
-        return Finding("warning", stage, f"{reference} needs a trial. Try it with 'check --run'.")
-    if certain:
-        return Finding("error", stage, f"{message} Mend 'function', or install what it needs.")
-    return Finding("warning", stage, f"{message} (Its environment or its input may see to that.)")
-
-
-def _complaint(
-    argv: list[str], folder: str = "", env: Mapping[str, str] | None = None, first: bool = False
-) -> str | None:
-    """The last line of a failed command's errors, or else the `first`."""
-    try:
-        result = subprocess.run(
-            argv,
-            cwd=folder or None,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=_IMPORT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return f"it did not end in {_IMPORT_SECONDS} s"
-    except OSError as error:
-        return str(error)
-    if not result.returncode:
-        return None
-    said = result.stderr.strip().splitlines() or [f"exit code {result.returncode}"]
-    return said[0 if first else -1]

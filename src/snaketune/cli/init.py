@@ -31,9 +31,14 @@ def init(
 
     With --command, set up a one-stage sweep beside the code in DIR. Nothing is overwritten.
     """
-    if command is not None:
-        return _around_a_command(folder, command)
-    files = _shipped("examples/starter", "") | _shipped("profiles", "profiles")
+    if command is None:
+        _make_starter_project(folder)
+    else:
+        _make_sweep_of_command(folder, command)
+
+
+def _make_starter_project(folder: Path) -> None:
+    files = _shipped_files("examples/starter", "") | _shipped_files("profiles", "profiles")
     if taken := [str(folder / name) for name in files if os.path.lexists(folder / name)]:
         raise SnaketuneError(
             f"init overwrites nothing, and there is {', '.join(taken[:3])} already. "
@@ -43,7 +48,8 @@ def init(
     say(f"Made a project in {folder}. Run it with: cd {shlex.quote(str(folder))} && snakemake")
 
 
-def _around_a_command(folder: Path, command: str) -> None:
+def _make_sweep_of_command(folder: Path, command: str) -> None:
+    """Add a one-stage sweep to a folder, under other names where the usual ones are taken."""
     from snaketune.cli.first_config import config_text
     from snaketune.config import load, yaml12
 
@@ -64,10 +70,12 @@ def _around_a_command(folder: Path, command: str) -> None:
     text = config_text(folder, command, moved)
     load.validate(yaml12.read_text(text, "--command")[0], {("stages",): "--command"})
 
-    files = {n: data for n, data in _shipped("profiles", "profiles").items() if not has(n)}
+    files = {
+        name: data for name, data in _shipped_files("profiles", "profiles").items() if not has(name)
+    }
     files[snakefile] = (shipped("examples/starter") / "Snakefile").read_bytes()
     files[config] = text.encode()
-    options = f" --configfile {config}" * (config != _CONFIG)
+    options = "" if config == _CONFIG else f" --configfile {config}"
     if has_workflow:  # a default profile would apply to that too
         files.pop(_DEFAULT_PROFILE, None)
     elif options and _DEFAULT_PROFILE in files:
@@ -75,27 +83,30 @@ def _around_a_command(folder: Path, command: str) -> None:
         options = ""
     outputs = [moved.get(f"{name}_dir", name) for name in ("tune", "results")]
     _write(folder, files, (".snakemake", *outputs))
-    run = f"snakemake{f' -s {snakefile} --cores all' * has_workflow}{options}"
+    run = f"snakemake -s {snakefile} --cores all" if has_workflow else "snakemake"
     say(f"Made a sweep. Next, in {folder.resolve()}:")
     say(f"  1. Edit {config}: the objective, the space, and where the results are.")
     say(f"  2. Try one trial: snaketune check --run{options}")
-    say(f"  3. Run the sweep: {run}")
+    say(f"  3. Run the sweep: {run}{options}")
 
 
 def _is_ours(snakefile: Path) -> bool:
     return snakefile.is_file() and b"snaketune.snakefile" in snakefile.read_bytes()
 
 
-def _shipped(name: str, place: str) -> dict[str, bytes]:
+def _shipped_files(name: str, destination: str) -> dict[str, bytes]:
+    """Return the files of a folder that snaketune ships, by their paths under `destination`."""
     root = shipped(name)
-    return {
-        str(place / source.relative_to(root)): source.read_bytes()
-        for source in sorted(root.rglob("*"))
-        if source.is_file() and not set(source.relative_to(root).parts) & set(_MADE_BY_RUNS)
-    }
+    files = {}
+    for source in sorted(root.rglob("*")):
+        relative = source.relative_to(root)
+        if source.is_file() and not any(part in _MADE_BY_RUNS for part in relative.parts):
+            files[str(destination / relative)] = source.read_bytes()
+    return files
 
 
 def _write(folder: Path, files: dict[str, bytes], ignored: tuple[str, ...]) -> None:
+    """Write the files, the links to the profiles, and a .gitignore for the `ignored` folders."""
     for name in files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():

@@ -9,9 +9,9 @@ import typer
 
 from snaketune.errors import SnaketuneError, alternatives
 
-_FOREGROUND = ("continue_train", "which_epoch", "gpu_id")
+_FOREGROUND_OPTIONS = ("continue_train", "which_epoch", "gpu_id")
 _OPTIONS_OF = {
-    **dict.fromkeys(["run", "train", "run_test", "test"], _FOREGROUND),
+    **dict.fromkeys(["run", "train", "run_test", "test"], _FOREGROUND_OPTIONS),
     **dict.fromkeys(["launch", "launch_test", "relaunch", "dry"], ("continue_train",)),
     **dict.fromkeys(["stop", "close", "print_names", "print_test_names"], ()),
     "create_comparison_html": ("subdir", "title", "phase"),
@@ -56,14 +56,15 @@ def tmux(
     from snaketune.launchers._tmux.files import load_launcher
     from snaketune.launchers._tmux.launcher import parse_ids
 
-    if verb not in _OPTIONS_OF:
-        raise SnaketuneError(f"There is no verb '{verb}'. {alternatives(verb, _OPTIONS_OF)}")
-    given = {"continue_train": continue_train or None, "which_epoch": which_epoch}
-    given |= {"gpu_id": gpu_id, "subdir": subdir, "title": title, "phase": phase}
-    for option, value in given.items():
-        if value is not None and option not in _OPTIONS_OF[verb]:
-            verbs = ", ".join(name for name, options in _OPTIONS_OF.items() if option in options)
-            raise SnaketuneError(f"--{option} has no effect on {verb}. It is for {verbs}.")
+    options = {
+        "continue_train": continue_train or None,
+        "which_epoch": which_epoch,
+        "gpu_id": gpu_id,
+        "subdir": subdir,
+        "title": title,
+        "phase": phase,
+    }
+    _check_verb(verb, [option for option, value in options.items() if value is not None])
     if verb == "close" and ids and ids != ["all"]:
         raise SnaketuneError("close ends the whole session and takes no ids. Use stop for those.")
 
@@ -90,6 +91,16 @@ def tmux(
         )
     else:
         launcher.print_names(chosen, test)
+
+
+def _check_verb(verb: str, given_options: list[str]) -> None:
+    """Raise if there is no such verb, or if one of the options has no effect on it."""
+    if verb not in _OPTIONS_OF:
+        raise SnaketuneError(f"There is no verb '{verb}'. {alternatives(verb, _OPTIONS_OF)}")
+    for option in given_options:
+        if option not in _OPTIONS_OF[verb]:
+            verbs = ", ".join(name for name, options in _OPTIONS_OF.items() if option in options)
+            raise SnaketuneError(f"--{option} has no effect on {verb}. It is for {verbs}.")
 
 
 def shard(
@@ -124,16 +135,17 @@ def shard(
     """
     from snaketune.launchers._shards import run_shards
 
-    choice = {"backend": backend}
+    resources = {"backend": backend}
     for setting in resource or ():
-        key, equals, choice[key] = setting.partition("=")
+        key, equals, value = setting.partition("=")
         if not equals:
             raise SnaketuneError(f"--resource is '{setting}'. Write it as KEY=VALUE, like gpus=1.")
+        resources[key] = value
     # The shards are detached, so an end without clean-up would leave them running.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     results = run_shards(
-        tag, size, binary, output_dir, load_ckpt, load_detectron, opts or (), cfg, choice, shards
+        tag, size, binary, output_dir, load_ckpt, load_detectron, opts or (), cfg, resources, shards
     )
     print(f"--- {len(results)} result file(s)", *results, sep="\n")

@@ -1,4 +1,4 @@
-"""The commands that change something: stop and archive."""
+"""The commands that end a sweep's run or put its trials away: stop and archive."""
 
 from pathlib import Path
 from typing import Annotated
@@ -22,12 +22,10 @@ def stop(
     jobs = lifecycle.stop(open_view(directory, configfile or ()), say, keep_jobs)
     if not jobs:
         say("No job is queued or running.")
+    elif keep_jobs:
+        say(f"{jobs} job(s) run on, for the next driver.")
     else:
-        say(
-            f"{jobs} job(s) run on, for the next driver."
-            if keep_jobs
-            else f"Cancelled {jobs} job(s)."
-        )
+        say(f"Cancelled {jobs} job(s).")
 
 
 def archive(directory: Directory = Path(), configfile: ConfigFiles = None) -> None:

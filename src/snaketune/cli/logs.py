@@ -16,11 +16,13 @@ from snaketune.report.driver_job import driver_job_status
 from snaketune.sweeps.view import View
 
 _KINDS = ("log", "out", "err")
-_CHUNK = 2**20
-_PAUSE = 0.5
+_CHUNK_BYTES = 2**20
+_TRIAL_POLL_SECONDS = 0.5
+_DRIVER_POLL_SECONDS = 2
 
 
 def show_driver_log(view: View, follow: bool, last: int | None) -> None:
+    """Print the output of a submitted driver, or only its `last` lines."""
     files = view.tree.driver_jobs
     if not (submission := files.submission()):
         raise SnaketuneError("Name a trial. Only a driver from 'snaketune submit' has a log here.")
@@ -29,14 +31,17 @@ def show_driver_log(view: View, follow: bool, last: int | None) -> None:
         while follow and not files.ending(submission.key):
             printer.catch_up(last, final=False)
             last = None
-            time.sleep(4 * _PAUSE)
+            time.sleep(_DRIVER_POLL_SECONDS)
         printer.catch_up(last, final=True)
-        print(
-            driver_job_status(view.tree, bool(view.tree.driver_lock.holder()))[0], file=sys.stderr
-        )
+        has_driver = bool(view.tree.driver_lock.holder())
+        print(driver_job_status(view.tree, has_driver).sentence, file=sys.stderr)
 
 
 def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int | None) -> None:
+    """Print a stage's logs, or only the `last` lines of each.
+
+    With `follow` and no `stage`, the later stages' logs are printed too, as they appear.
+    """
     stages = list(view.config.stages.by_name)
     if stage is not None and stage not in stages:
         raise SnaketuneError(f"This sweep has no stage {stage!r}. {alternatives(stage, stages)}")
@@ -48,28 +53,30 @@ def show_logs(view: View, trial: str, stage: str | None, follow: bool, last: int
     logs = [(view.tree.folder_of(outcome, name), name, kind) for name in shown for kind in _KINDS]
     printer = _Printer([_Log(folder.log(name, kind)) for folder, name, kind in logs])
 
-    def of_shards() -> list[str]:
+    def shard_logs() -> list[str]:
         return [path for folder, name, kind in logs for path in folder.shard_logs(name, kind)]
 
     with suppress(KeyboardInterrupt):
         while follow and _may_grow(view, outcome, stage):
-            printer.add(of_shards())
+            printer.add(shard_logs())
             printer.catch_up(last, final=False)
             last = None
-            time.sleep(_PAUSE)
+            time.sleep(_TRIAL_POLL_SECONDS)
             stored = view.trial(outcome)
-            outcome = outcome_of(
-                stored.state, view.config, view.worker(outcome).activity(time.time())
-            )
-        printer.add(of_shards())
+            activity = view.worker(outcome).activity(time.time())
+            outcome = outcome_of(stored.state, view.config, activity)
+        printer.add(shard_logs())
         printer.catch_up(last, final=True)
         if follow or not printer.current:
             nothing = "" if printer.current else f"Nothing to show for {first}. "
-            print(printable(nothing + _standing(outcome)), file=sys.stderr)
+            print(printable(nothing + _state_of(outcome)), file=sys.stderr)
 
 
 def _latest_with_logs(view: View, outcome: Outcome, stages: list[str]) -> str:
-    """A trial between two stages, or stopped by its gate, has none yet where it stands."""
+    """Return the last stage that has logs.
+
+    A trial between two stages, or stopped by its gate, has none yet where it stands.
+    """
     for stage in reversed(stages[: stages.index(outcome.stage) + 1]):
         folder = view.tree.folder_of(outcome, stage)
         if any(os.path.exists(folder.log(stage, kind)) for kind in _KINDS):
@@ -78,13 +85,14 @@ def _latest_with_logs(view: View, outcome: Outcome, stages: list[str]) -> str:
 
 
 def _may_grow(view: View, outcome: Outcome, stage: str | None) -> bool:
+    """Return whether a job or a driver may still add to the logs of this stage, or of any."""
     if not outcome.is_open or stage in list(view.config.stages.by_name)[: outcome.passed]:
         return False
     has_job = bool(outcome.activity) and outcome.reason != INTERRUPTED
     return has_job or bool(view.tree.driver_lock.holder())
 
 
-def _standing(outcome: Outcome) -> str:
+def _state_of(outcome: Outcome) -> str:
     if outcome.status == "done":
         return f"Trial {outcome.number} is done."
     state = "failed" if outcome.status == "failed" else f"is {outcome.status}"
@@ -93,6 +101,8 @@ def _standing(outcome: Outcome) -> str:
 
 
 class _Log:
+    """A log file, and how far it has been read."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._offset = 0
@@ -101,7 +111,10 @@ class _Log:
         self._after_return = False
 
     def new_lines(self, final: bool) -> Iterator[bytes]:
-        """A carriage return ends a line too, so a progress bar shows as it moves."""
+        """Yield the lines since the last call, and if `final`, also one that has no end yet.
+
+        A carriage return ends a line too, so a progress bar shows as it moves.
+        """
         try:
             file = open(self.path, "rb")  # noqa: SIM115
         except FileNotFoundError:
@@ -114,20 +127,27 @@ class _Log:
                 self._offset = 0
                 self._unended = b""
             file.seek(self._offset)
-            while self._offset < stat.st_size and (chunk := file.read(_CHUNK)):
+            while self._offset < stat.st_size and (chunk := file.read(_CHUNK_BYTES)):
                 self._offset += len(chunk)
-                data = self._unended + (chunk.removeprefix(b"\n") if self._after_return else chunk)
-                self._after_return = chunk.endswith(b"\r")
-                lines = data.splitlines()
-                whole = not lines or data.endswith((b"\n", b"\r")) or len(lines[-1]) > _CHUNK
-                self._unended = b"" if whole else lines.pop()
-                yield from lines
+                yield from self._split(chunk)
         if final and self._unended:
             yield self._unended
 
+    def _split(self, chunk: bytes) -> list[bytes]:
+        """Return the lines that this chunk completes, and keep the rest for the next."""
+        if self._after_return:  # the last chunk may have ended in the middle of "\r\n"
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        data = self._unended + chunk
+        lines = data.splitlines()
+        # An endless line is passed on in pieces, so that memory stays bounded.
+        is_whole = not lines or data.endswith((b"\n", b"\r")) or len(lines[-1]) > _CHUNK_BYTES
+        self._unended = b"" if is_whole else lines.pop()
+        return lines
+
 
 class _Printer:
-    """Like tail with several files, it names a file whenever it turns to another."""
+    """Prints several logs. Like tail, it names a file whenever it turns to another."""
 
     def __init__(self, logs: list[_Log]) -> None:
         self._logs = logs
@@ -139,9 +159,12 @@ class _Printer:
         self._logs += [_Log(path) for path in paths if path not in known]
 
     def catch_up(self, last: int | None, final: bool) -> None:
+        """Print what is new in each log, or only the `last` lines of that."""
         for log in self._logs:
-            lines = log.new_lines(final)
-            for data in lines if last is None else deque(lines, last):
+            lines: Iterable[bytes] = log.new_lines(final)
+            if last is not None:
+                lines = deque(lines, maxlen=last)
+            for data in lines:
                 if log is not self.current:
                     gap = [line()] if self.current else []
                     show(self._screen, [*gap, line(f"==> {log.path} <==", "bold")])

@@ -74,10 +74,14 @@ def logs(
     _collect_seldom()
     view = open_view(directory, configfile or ())
     if trial == "driver":
-        return show_driver_log(view, follow, lines)
-    show_logs(view, trial, stage, follow, lines)
+        show_driver_log(view, follow, lines)
+    else:
+        show_logs(view, trial, stage, follow, lines)
 
 
 def _collect_seldom() -> None:
-    """Records hold no cycles, and looking for some takes a fifth of the time on a large sweep."""
+    """Make garbage collection rare.
+
+    Records hold no cycles, and looking for some takes a fifth of the time on a large sweep.
+    """
     gc.set_threshold(1_000_000)

@@ -31,100 +31,146 @@ _RUN_SCRIPTS = re.compile(
 )
 _SCRIPT = re.compile(r"[^-=][^=]*\.(py|sh|bash|[rR]|jl|pl|rb|m?js|m|lua)")
 _PYTHON = "{python}"
+_FUNCTION_NAME = re.compile(r"(?:function\s+|\b(?=[\w-]+\s*\(\)))([\w-]+)")
+_PATH_ASSIGNMENT = re.compile(r"(PYTHON)?PATH\+?=")
 
 
 class NamedFile(NamedTuple):
     kind: Literal["program", "script", "module"]
     name: str
     folder: str
-    """Where the shell is by then, from the project's folder."""
+    """The shell's working folder at that point, relative to the project's folder."""
     certain: bool
     """False if lines that were not run may provide it, or may keep it from being needed."""
 
 
 @dataclass
-class _Shell:
+class _ShellState:
+    """What the commands so far may have changed."""
+
     folder: str | None = ""
-    """None once it has gone somewhere that only running would tell."""
-    same_path: bool = True
-    same_files: bool = True
-    same_folders: bool = True
+    """The working folder, or None once it is somewhere that only running would tell."""
+    changed_path: bool = False
+    made_files: bool = False
+    made_folders: bool = False
     branched: bool = False
+    """Whether what follows may never run."""
+
+    @property
+    def is_sure_of_files(self) -> bool:
+        return not (self.made_files or self.branched)
+
+    @property
+    def is_sure_of_path(self) -> bool:
+        return not (self.changed_path or self.branched)
 
 
 def named_files(command: str, folder: str = "") -> Iterator[NamedFile]:
+    """Yield what a command needs to find, when the shell starts in `folder`."""
     text = f"{command}\n"
-    # Its own functions, and the files that it writes.
-    own = set(re.findall(r"(?:function\s+|\b(?=[\w-]+\s*\(\)))([\w-]+)", text))
-    shell = _Shell(folder)
+    # The functions that it defines and the files that it writes need not exist beforehand.
+    provided = set(_FUNCTION_NAME.findall(text))
+    shell = _ShellState(folder)
     words: list[str] = []
-    outer: list[str | None] = []
-    redirected = False
+    folders_outside_subshells: list[str | None] = []
+    after_redirect = False
     for kind, token, start, _ in tokens(text):
         if kind == "redirect":
-            redirected = True
-        elif kind == "word" and redirected:
-            own.add(os.path.normpath(_literal(token) or "."))
-            redirected = False
+            after_redirect = True
+        elif kind == "word" and after_redirect:
+            provided.add(os.path.normpath(_literal(token) or "."))
+            after_redirect = False
         elif kind == "word":
             words.append(token)
-        else:
-            is_pattern = not outer and _END_OF_CASE_PATTERN.match(text, start)
-            for named in () if is_pattern else _in_command(words, shell):
-                if os.path.normpath(named.name) not in own:
-                    yield named
-            shell.branched |= token == "||" or bool(is_pattern)
-            if token == "(":
-                outer.append(shell.folder)
-            elif token == ")" and outer:
-                shell.folder = outer.pop()
+        else:  # an operator, which ends a simple command or a pattern of `case`
+            if not folders_outside_subshells and _END_OF_CASE_PATTERN.match(text, start):
+                shell.branched = True
+            else:
+                for named in _in_command(words, shell):
+                    if os.path.normpath(named.name) not in provided:
+                        yield named
+            if token == "||":
+                shell.branched = True
+            elif token == "(":
+                folders_outside_subshells.append(shell.folder)
+            elif token == ")" and folders_outside_subshells:
+                shell.folder = folders_outside_subshells.pop()
             words = []
 
 
-def _in_command(words: list[str], shell: _Shell) -> Iterator[NamedFile]:
-    shell.same_path &= not any(re.match(r"(PYTHON)?PATH\+?=", word) for word in words)
+def _in_command(words: list[str], shell: _ShellState) -> Iterator[NamedFile]:
+    """Yield what one simple command names, and note in `shell` what the command may change."""
+    if any(map(_PATH_ASSIGNMENT.match, words)):
+        shell.changed_path = True
     while words and (words[0] in _PREFIXES or _ASSIGNMENT.match(words[0])):
-        shell.branched |= words[0] in ("then", "else")
+        if words[0] in ("then", "else"):
+            shell.branched = True
         words = words[1:]
     if not words:
         return
     program, *arguments = map(_literal, words)
-    sure_of_files = shell.same_files and not shell.branched
-    sure_of_path = shell.same_path and not shell.branched
-    folder = shell.folder
-
-    def file(kind: Literal["program", "script"], name: str | None) -> Iterator[NamedFile]:
-        if name and name != _PYTHON and (folder is not None or name.startswith(("/", "~"))):
-            yield NamedFile(kind, name, folder or "", sure_of_files)
+    if not program:
+        return
 
     if program in ("cd", "pushd", "popd"):
         target = arguments[-1] if arguments and program != "popd" else None
-        shell.folder = None
-        if folder is not None and target and target != "-":
-            yield NamedFile("script", target, folder, sure_of_files and shell.same_folders)
-            target = os.path.normpath(os.path.join(folder, os.path.expanduser(target)))
-            shell.folder = target if os.path.isdir(target) else None
+        yield from _change_folder(target, shell)
     elif program in (".", "source") and arguments and "/" in (arguments[0] or ""):
-        yield from file("script", arguments[0])
-    elif program and "/" in program:
-        yield from file("program", program)
-    elif program and not _BUILT_IN.fullmatch(program):
-        yield NamedFile("program", program, folder or "", sure_of_path)
-    runs_scripts = program and _RUN_SCRIPTS.fullmatch(os.path.basename(program))
-    if runs_scripts and program == _PYTHON and "-m" in arguments[:2] and folder is not None:
-        for module in filter(None, arguments[arguments.index("-m") + 1 :][:1]):
-            yield NamedFile("module", module, folder, sure_of_path and sure_of_files)
-    elif runs_scripts and "-c" not in arguments[:1]:
+        yield from _file("script", arguments[0], shell)
+    elif "/" in program:
+        yield from _file("program", program, shell)
+    elif not _BUILT_IN.fullmatch(program):
+        yield NamedFile("program", program, shell.folder or "", shell.is_sure_of_path)
+    if _RUN_SCRIPTS.fullmatch(os.path.basename(program)):
+        yield from _script_or_module(program, words[1:], shell)
+
+    if program == "mkdir":
+        shell.made_folders = True
+    if program in _CHANGE_THE_PATH:
+        shell.changed_path = True
+    if _MAKES_FILES.fullmatch(program):
+        shell.made_files = True
+
+
+def _change_folder(target: str | None, shell: _ShellState) -> Iterator[NamedFile]:
+    """Follow a `cd`, and yield its target as a path that has to exist."""
+    folder = shell.folder
+    shell.folder = None
+    if folder is None or not target or target == "-":
+        return
+    yield NamedFile("script", target, folder, shell.is_sure_of_files and not shell.made_folders)
+    path = os.path.normpath(os.path.join(folder, os.path.expanduser(target)))
+    if os.path.isdir(path):
+        shell.folder = path
+
+
+def _script_or_module(program: str, words: list[str], shell: _ShellState) -> Iterator[NamedFile]:
+    """Yield what an interpreter or a wrapper such as `srun` is told to run by these words."""
+    arguments = [_literal(word) for word in words]
+    if program == _PYTHON and "-m" in arguments[:2] and shell.folder is not None:
+        after_flag = arguments[arguments.index("-m") + 1 :]
+        if after_flag and after_flag[0]:
+            is_sure = shell.is_sure_of_path and shell.is_sure_of_files
+            yield NamedFile("module", after_flag[0], shell.folder, is_sure)
+    elif "-c" not in arguments[:1]:
+        scripts = [word for word in words if _SCRIPT.fullmatch(word.strip("'\""))]
         # Only the first: what follows it is the script's own business, and may be an output.
-        scripts = (word for word in words[1:] if _SCRIPT.fullmatch(word.strip("'\"")))
-        yield from file("script", next(map(_literal, scripts), None))
-    shell.same_folders &= program != "mkdir"
-    shell.same_path &= program not in _CHANGE_THE_PATH
-    shell.same_files &= not _MAKES_FILES.fullmatch(program or "")
+        if scripts:
+            yield from _file("script", _literal(scripts[0]), shell)
+
+
+def _file(
+    kind: Literal["program", "script"], name: str | None, shell: _ShellState
+) -> Iterator[NamedFile]:
+    """Yield a file that is named by its path, unless only running would tell where it is."""
+    if not name or name == _PYTHON:
+        return
+    if shell.folder is not None or name.startswith(("/", "~")):
+        yield NamedFile(kind, name, shell.folder or "", shell.is_sure_of_files)
 
 
 def _literal(word: str) -> str | None:
-    """The word as the shell would pass it on, or None if that depends on the run."""
+    """Return the word as the shell would pass it on, or None if that depends on the run."""
     if word.strip("'\"") == _PYTHON:
         return _PYTHON
     if word != "[" and re.search(r"[$`*?{(\[]", word):

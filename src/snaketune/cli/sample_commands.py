@@ -19,19 +19,24 @@ from snaketune.prepare.scripts import ScriptFolders, command_values, stage_scrip
 from snaketune.shell_syntax import scan
 
 _SETUP_SECONDS = 120
+_LOG_TAIL_BYTES = 65536
+# The characters that need a backslash, by the kind of quotes that they are in.
 _ESCAPES = {'"': r'([\\"$`])', "<<": r"([\\$`])", "$'": r"([\\'])"}
 
 
 class Shell(NamedTuple):
-    """As a stage's setup leaves it."""
+    """A shell as a stage's setup leaves it."""
 
     env: dict[str, str]
     functions: frozenset[str] = frozenset()
     fault: str = ""
+    """How the setup failed, or "" if it did not."""
 
 
 def sample_draw(config: Config, stage: str, params: Params) -> tuple[Draw, ScriptFolders]:
-    params = {**params, "seed": 0} if config.search.repeats > 1 else params
+    """Return the draw and the folders that a stage would get if trial 0 had these parameters."""
+    if config.search.repeats > 1:
+        params = {**params, "seed": 0}
     name = params_hash(params)
     folder = f"trials/{name}"
     if stage in config.stages.shared:
@@ -43,7 +48,10 @@ def sample_draw(config: Config, stage: str, params: Params) -> tuple[Draw, Scrip
 
 
 def command_line(config: Config, stage: str, params: Params) -> str:
-    """It can be pasted into a shell. What differs from flow to flow stays a placeholder."""
+    """Return a stage's command in a form that can be pasted into a shell.
+
+    What differs from flow to flow stays a placeholder.
+    """
     spec = config.stages.by_name[stage]
     draw, places = sample_draw(config, stage, params)
     values = command_values(config, stage, draw, 1, places)
@@ -54,11 +62,12 @@ def command_line(config: Config, stage: str, params: Params) -> str:
         if name in values or name.startswith("params."):
             value = values.get(name, "")
             words = value if isinstance(value, list) else [value]
-            text = text[:start] + _spelt(words, context) + text[end:]
+            text = text[:start] + _quoted(words, context) + text[end:]
     return text
 
 
-def _spelt(words: list[str], context: str) -> str:
+def _quoted(words: list[str], context: str) -> str:
+    """Quote words for a placeholder that stands in `context`: some kind of quotes, or none."""
     if context in _ESCAPES:
         between = " " if context == "<<" else f"{context[-1]} {context}"
         return between.join(re.sub(_ESCAPES[context], r"\\\1", word) for word in words)
@@ -68,8 +77,9 @@ def _spelt(words: list[str], context: str) -> str:
 
 
 def after_setup(config: Config, stage: str, params: Params) -> Shell:
-    """Runs the setup, with an empty scratch folder for the trial's."""
+    """Run a stage's setup, with an empty scratch folder for the trial's, and return its shell."""
     spec = config.stages.by_name[stage]
+    # The stage's command is replaced by one that writes out the shell's functions and variables.
     report = '{ compgen -A function; printf "\\0"; env -0; } > "$_ST_REPORT"'
     kept = {key: getattr(spec, key) for key in ("setup", "extra_params", "flag_style")}
     stages = {**config.stages.by_name, stage: Metric.model_construct(command=report, **kept)}
@@ -87,11 +97,16 @@ def after_setup(config: Config, stage: str, params: Params) -> Shell:
                 functions, *pairs = os.fsdecode(file.read()).split("\0")
         except FileNotFoundError:
             return Shell(dict(os.environ), fault="it exits, so the command would never run")
-    found = {name: value for name, _, value in (pair.partition("=") for pair in pairs) if name}
-    return Shell(found, frozenset(functions.split()))
+    variables = {}
+    for pair in pairs:
+        name, _, value = pair.partition("=")
+        if name:
+            variables[name] = value
+    return Shell(variables, frozenset(functions.split()))
 
 
 def _run(script: str, cwd: str, env: dict[str, str]) -> str:
+    """Run a script, and return how it failed, or "" if it succeeded."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             ["bash", "-c", script],
@@ -110,6 +125,9 @@ def _run(script: str, cwd: str, env: dict[str, str]) -> str:
             with suppress(ProcessLookupError):  # what it left in the background
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        log.seek(max(log.seek(0, os.SEEK_END) - 65536, 0))
-        said = telling_line(log.read().decode(errors="replace"))
-    return ": ".join(filter(None, (f"exit code {code}", said))) if code else ""
+        size = log.seek(0, os.SEEK_END)
+        log.seek(max(size - _LOG_TAIL_BYTES, 0))
+        error = telling_line(log.read().decode(errors="replace"))
+    if not code:
+        return ""
+    return f"exit code {code}: {error}" if error else f"exit code {code}"

@@ -51,7 +51,9 @@ def retry(
             )
         if why := refusal(view.trial(outcome), outcome.stage):
             raise SnaketuneError(why)
-    if outcomes := outcomes or [own for own in view.outcomes if own.status == "failed"]:
+    if not outcomes:
+        outcomes = [outcome for outcome in view.outcomes if outcome.status == "failed"]
+    if outcomes:
         _send(view, Request("retry", sorted({outcome.number for outcome in outcomes})))
     else:
         say("No trial has failed.")
@@ -81,6 +83,7 @@ def add(
     try:
         if not proposer.complete("add", given):
             raise SnaketuneError("search.skip or search.require rules that setting out.")
+        # Asked again once it knows the trials so far, it refuses only a duplicate.
         for setting in view.ranking.settings:
             if not setting.is_seedless:
                 proposer.tell(setting.params, "")
@@ -108,11 +111,14 @@ def set_(
     view = _view(directory, configfile)
     given = {key.removeprefix("search."): value for key, value in _pairs(values).items()}
     known = ["parallel", "trials", *(f"stop.{key}" for key in Stop.model_fields)]
-    for key in given.keys() - known:
-        raise SnaketuneError(f"'{key}' cannot be set while it runs. {alternatives(key, known)}")
+    for key in given:
+        if key not in known:
+            raise SnaketuneError(f"'{key}' cannot be set while it runs. {alternatives(key, known)}")
     before = load.validate(changed(view.raw_config, view.steering.changes), {})
     after = load.validate(changed(view.raw_config, {**view.steering.changes, **given}), {(): "set"})
-    refuse_side_by_side(before, after, ((o.draw, view.folder(o)) for o in view.outcomes))
+    trials = ((outcome.draw, view.folder(outcome)) for outcome in view.outcomes)
+    refuse_side_by_side(before, after, trials)
+    # A change holds until the config's own value changes, so the request records today's values.
     configs = [view.raw_config]
     with suppress(SnaketuneError):  # an edit that no driver has seen is older than this command
         files = configfile or config_files_of(directory) or [directory / load.DEFAULT_FILE]
@@ -122,10 +128,12 @@ def set_(
 
 
 def _pairs(words: list[str]) -> dict[str, Any]:
+    """Parse words of the form NAME=VALUE, each value as YAML."""
     from snaketune.config.yaml12 import read_text
 
     pairs = {}
-    for name, equals, text in (word.partition("=") for word in words):
+    for word in words:
+        name, equals, text = word.partition("=")
         if not equals or not text or name in pairs:
             raise SnaketuneError(f"Give '{name}' one value, as in {name}=VALUE.")
         pairs[name] = read_text(text, name)[0]

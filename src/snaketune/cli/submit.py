@@ -10,8 +10,9 @@ from snaketune.cli.options import say
 from snaketune.errors import SnaketuneError
 
 SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
-_MEMORY = 2 * 10**9
+_DRIVER_MEMORY = 2 * 10**9
 _DEFAULT_WALLTIME = 86400.0
+"""When the driver hands over to its next job, if the scheduler does not tell it its time limit."""
 
 
 def submit(
@@ -33,7 +34,7 @@ def submit(
 
     arguments = read_arguments(profile, context.args)
     # The driver of a Snakefile with modules is kept with the first sweep that names its config.
-    named = [place.config_file for place in sweeps_of_modules(Path()) if place.config_file]
+    named = [sweep.config_file for sweep in sweeps_of_modules(Path()) if sweep.config_file]
     config = load(arguments.config_files or named[:1], arguments.overrides).config
     stages = arguments.resources(config)
     clusters = [needs.backend for needs in stages.values() if needs.capabilities.is_cluster]
@@ -42,7 +43,7 @@ def submit(
             f"The profile {profile} sends no stage to a cluster through 'executor: snaketune'. "
             "Use --profile slurm or --profile htcondor."
         )
-    needs = arguments.profile.for_rule("driver", {"cpus": 1, "gpus": 0, "mem": _MEMORY})
+    needs = arguments.profile.for_rule("driver", {"cpus": 1, "gpus": 0, "mem": _DRIVER_MEMORY})
     needs = needs._replace(timeout=None, warn_signal=None)
     if not needs.capabilities.is_cluster:
         needs = needs._replace(backend=clusters[0])
@@ -56,6 +57,7 @@ def submit(
         raise SnaketuneError(f"The driver is queued already, as job {jobs[0]}. Wait for it.")
     words = ["--profile", profile, *context.args]
     job = DriverChain(tree, Submission(new_token(), words, os.getcwd(), needs, config.name)).begin()
-    if here := [stage for stage in stages if not stages[stage].capabilities.is_cluster]:
-        say(f"Warning: {', '.join(here)} will run inside that job, and start again at a hand-over.")
+    if local := [stage for stage in stages if not stages[stage].capabilities.is_cluster]:
+        names = ", ".join(local)
+        say(f"Warning: {names} will run inside that job, and start again at a hand-over.")
     say(f"The driver is {needs.backend} job {job}. See 'snaketune status' and 'snaketune logs'.")

@@ -29,12 +29,15 @@ from snaketune.sweeps.load_sweep import open_sweep
 from snaketune.sweeps.sweep import Sweep
 
 _PARENT = ".snakemake"  # in the project, since a cluster's nodes must see it
-_MOST_FILES = 20_000
-_MOST_NAMES = 12
+_MAX_FILES = 20_000
+_MAX_FILES_IN_A_FOLDER = 2_000  # one with more holds a data set
+_MAX_CURVES = 12
+_MAX_CHANGED_FILES = 5
+_MAX_METRICS = 30
 
 
 def try_a_trial(loaded: Loaded, resources: Mapping[str, Resources]) -> list[Finding]:
-    """Its folder is kept unless all is well."""
+    """Run one trial, and return what was read from it. Its folder is kept unless all is well."""
     config = loaded.config
     needed = (path for stage in config.stages.by_name.values() for path in stage.input)
     if missing := [path for path in needed if not os.path.exists(path)]:
@@ -48,26 +51,36 @@ def try_a_trial(loaded: Loaded, resources: Mapping[str, Resources]) -> list[Find
         raise SnaketuneError("No setting could be drawn. Look at search.skip and search.require.")
     found = [*_progress(config, tree, outcome), *_results(outcome)]
     changed = [name for name, stamp in _project_files(config).items() if before.get(name) != stamp]
-    if changed and min(config.search.parallel, config.total) > 1:
-        names = ", ".join(sorted(changed)[:5]) + ", ..." * (len(changed) > 5)
+    if changed and _runs_trials_side_by_side(config):
+        names = _first_of(sorted(changed), _MAX_CHANGED_FILES)
         fix = "Unless it is a cache, use 'cwd: trial', or pass the script {trial_dir}."
         problem = f"it wrote {names} in the project, where trials would overwrite each other's."
         found.append(Finding("warning", "trial", f"{problem} {fix}"))
     if all(finding.level == "ok" for finding in found):
         shutil.rmtree(tree.path, ignore_errors=True)
     else:
-        found.append(
-            Finding("ok", "trial", f"its files are in {tree.folder(outcome.draw.hash).path}")
-        )
+        folder = tree.folder(outcome.draw.hash)
+        found.append(Finding("ok", "trial", f"its files are in {folder.path}"))
     return found
+
+
+def _runs_trials_side_by_side(config: Config) -> bool:
+    return min(config.search.parallel, config.total) > 1
+
+
+def _first_of(texts: list[str], most: int) -> str:
+    joined = ", ".join(texts[:most])
+    return f"{joined}, ..." if len(texts) > most else joined
 
 
 def _run(loaded: Loaded, tree: Tree, resources: Mapping[str, Resources]) -> Sweep:
     stages = loaded.config.stages.by_name
     environments = {
-        name: Builder(say).build(own.conda, own.container, bool(resources[name].gpus), tree.path)
-        for name, own in stages.items()
-        if own.conda or own.container
+        name: Builder(say).build(
+            stage.conda, stage.container, bool(resources[name].gpus), tree.path
+        )
+        for name, stage in stages.items()
+        if stage.conda or stage.container
     }
     # With no other trial to compare it to, nothing could be pruned.
     search = {**loaded.raw["search"], "trials": 1, "parallel": 1, "prune": None, "stop": None}
@@ -89,37 +102,40 @@ def _run(loaded: Loaded, tree: Tree, resources: Mapping[str, Resources]) -> Swee
 
 
 def _progress(config: Config, tree: Tree, outcome: Outcome) -> Iterator[Finding]:
+    """Report each stage's curves, and sources that trials would share or that gave nothing."""
     folder = tree.folder(outcome.draw.hash)
-    for place, (name, spec) in enumerate(config.stages.by_name.items()):
+    for index, (name, spec) in enumerate(config.stages.by_name.items()):
         job = latest_job(folder, name)[0]
-        if job and min(config.search.parallel, config.total) > 1:
+        if job and _runs_trials_side_by_side(config):
             beside_others = job._replace(folders=job.folders._replace(shares_project=True))
             if shared := why_shared(folder, beside_others):
                 yield Finding("error", name, shared)
         is_training = name == config.stages.training
-        if place > outcome.passed or not ("progress" in spec.sources or is_training):
+        if index > outcome.passed or not ("progress" in spec.sources or is_training):
             continue
         reader = reader_of(folder, spec, outcome.draw)
         if curve := reader.update(final=True):
             yield from (Finding("ok", f"{name} progress", line) for line in _described(curve))
         wanted = [pruned_by(config)[0]] if config.search.prune and is_training else []
-        if (wanted or "progress" in spec.sources) and place < outcome.passed:
+        if (wanted or "progress" in spec.sources) and index < outcome.passed:
             if complaint := reader.complaint(wanted):
                 yield Finding("error", f"{name} progress", complaint)
 
 
 def _described(curve: Curve) -> Iterator[str]:
+    """Yield a line for each metric of a curve, with its first and last value."""
     names = dict.fromkeys(name for _, values in curve for name in values)
-    for name in islice(names, _MOST_NAMES):
+    for name in islice(names, _MAX_CURVES):
         points = [(step, values[name]) for step, values in curve if name in values]
-        ends = (f"{brief(v)} at step {brief(s)}" for s, v in dict([points[0], points[-1]]).items())
-        yield f"{name} has {counted(len(points), 'value')}: {' to '.join(ends)}"
+        ends = dict([points[0], points[-1]])  # one entry, if both are at one step
+        span = " to ".join(f"{brief(value)} at step {brief(step)}" for step, value in ends.items())
+        yield f"{name} has {counted(len(points), 'value')}: {span}"
 
 
 def _results(outcome: Outcome) -> Iterator[Finding]:
     if outcome.metrics:
         pairs = [f"{name} {brief(value)}" for name, value in outcome.metrics.items()]
-        yield Finding("ok", "results", ", ".join(pairs[:30]) + ", ..." * (len(pairs) > 30))
+        yield Finding("ok", "results", _first_of(pairs, _MAX_METRICS))
     if outcome.status == "pruned":
         yield Finding("warning", outcome.stage, f"it was not run: {outcome.reason}")
     elif outcome.status != "done":
@@ -127,27 +143,34 @@ def _results(outcome: Outcome) -> Iterator[Finding]:
 
 
 def _project_files(config: Config) -> dict[str, int]:
-    skipped = {os.path.normpath(os.path.relpath(p)) for p in (config.tune_dir, config.results_dir)}
-    found: dict[str, int] = {}
+    """Return the modification time of each of the user's files in the project, by its path."""
+    ours = {os.path.relpath(path) for path in (config.tune_dir, config.results_dir)}
+    mtimes: dict[str, int] = {}
     for parent, folders, names in os.walk("."):
-        if len(found) > _MOST_FILES:
+        if len(mtimes) > _MAX_FILES:
             break
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "." and name != "__pycache__"
-            if os.path.normpath(f"{parent}/{name}") not in skipped
-            if not os.path.exists(f"{parent}/{name}/pyvenv.cfg")
-        )
-        for name in names if len(names) < _MOST_FILES / 10 else ():  # or it holds a data set
+        folders[:] = sorted(name for name in folders if _is_users_folder(parent, name, ours))
+        if len(names) >= _MAX_FILES_IN_A_FOLDER:
+            continue
+        for name in names:
+            path = os.path.normpath(f"{parent}/{name}")
             try:
-                status = os.lstat(path := os.path.normpath(f"{parent}/{name}"))
+                status = os.lstat(path)
             except FileNotFoundError:
                 continue
             if not _is_our_output(status):
-                found[path] = status.st_mtime_ns
-    return found
+                mtimes[path] = status.st_mtime_ns
+    return mtimes
+
+
+def _is_users_folder(parent: str, name: str, ours: set[str]) -> bool:
+    """Return False for a hidden folder, a cache, a folder of ours and a virtual environment."""
+    if name.startswith(".") or name == "__pycache__":
+        return False
+    path = os.path.normpath(f"{parent}/{name}")
+    return path not in ours and not os.path.exists(f"{path}/pyvenv.cfg")
 
 
 def _is_our_output(status: os.stat_result) -> bool:
+    """Return whether this command's output or errors are redirected to this file."""
     return any(os.path.samestat(status, os.fstat(descriptor)) for descriptor in (1, 2))

@@ -1,7 +1,6 @@
 """Objectives and parameters as things to plot: a position for each value, and a scale."""
 
 import math
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -98,13 +97,22 @@ class Parameter:
         """
         labels = [label(name, width) for name in self.choices]
         if len(set(labels)) < len(set(self.choices)):
-            common = os.path.commonprefix([name for name in self.choices if name != ABSENT])
-            start = len(common) - 3  # a few letters stay, for context
+            common = _common_prefix_length([name for name in self.choices if name != ABSENT])
+            start = common - 3  # a few letters stay, for context
             if start > 0:
                 rests = [name if name == ABSENT else f"…{name[start:]}" for name in self.choices]
                 labels = [label(rest, width) for rest in rests]
         stride = math.ceil(len(labels) / most)
         return list(enumerate(labels))[::stride]
+
+
+def _common_prefix_length(names: list[str]) -> int:
+    length = 0
+    for letters in zip(*names, strict=False):
+        if len(set(letters)) > 1:
+            break
+        length += 1
+    return length
 
 
 def parameters(space: Space, settings: Sequence[Setting]) -> tuple[list[Parameter], list[str]]:

@@ -120,7 +120,7 @@ def _lines(axes: Axes, scores: Scores, paths: Floats, indices: Iterable[int], **
     if len(paths) > drawing.MAX_VECTOR_MARKS:
         lines.set_rasterized(True)
     else:
-        lines.set_urls([f"#trial-{scores.trials[at]}" for at in indices])
+        lines.set_urls([f"#trial-{scores.trials[index]}" for index in indices])
     axes.add_collection(lines)
 
 
