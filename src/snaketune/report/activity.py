@@ -16,7 +16,8 @@ def expected_trials(view: View) -> int:
     repeats = config.search.repeats
     total = view.tuner.budget.total
     if len(view.outcomes) < total and config.search_space.finite:
-        outside = sum(len(s.trials) for s in view.ranking.settings if not s.in_space)
+        settings = view.ranking.settings
+        outside = sum(len(setting.trials) for setting in settings if not setting.in_space)
         total = min(total, outside + repeats * count_settings(config, total // repeats))
     return max(total, len(view.outcomes))
 

@@ -102,7 +102,7 @@ def _flows_caption(counts: dict[int, FlowCounts]) -> str:
     caption = f"{succeeded:,} of {counted(total, 'flow')} succeeded, "
     caption += f"in {counted(len(counts), 'trial')}."
     if succeeded < total:
-        number = min(counts, key=lambda n: counts[n].succeeded / counts[n].total)
+        number = min(counts, key=lambda trial: counts[trial].succeeded / counts[trial].total)
         worst = counts[number]
         caption += f" Trial {number} did worst, with {worst.succeeded:,} of {worst.total:,}."
     return caption

@@ -81,7 +81,8 @@ def _history_caption(view: View, scores: Scores, first: Setting) -> str:
     leader = starred
     if metric != view.config.objective[0].metric:
         # The line of a later objective ends at the far end of the front.
-        leader = min(view.ranking.pareto_front(), key=lambda s: scores.sign * s.metrics[metric])
+        front = view.ranking.pareto_front()
+        leader = min(front, key=lambda setting: scores.sign * setting.metrics[metric])
     caption = f"The best {metric} is {measured(leader, metric)}, in {trials_of(leader)}. "
     if leader is not starred:
         caption += f"The star is {scores.best_note}. "
