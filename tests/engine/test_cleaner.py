@@ -109,6 +109,16 @@ def test_a_stage_whose_inputs_are_gone_cannot_run_until_they_are_made_again(clus
         assert run(cluster) == ["done"] * 4 and whole(cluster) == [0, 1, 2, 3]
 
 
+def test_a_damaged_record_counts_as_cleaned_from_the_first_stage(cluster):
+    snaketune(cluster, "clean", "--keep-top", "1", "--yes")
+    (folder(cluster, 1) / cleaning.CLEANED).write_text('{"stage": "tr')
+    with pytest.raises(SnaketuneError, match=r"1 cannot run 'flows'.*damaged.*--forcerun train"):
+        cluster.restart(["flows"])
+    for stage in ("train", "flows"):
+        cluster.restart([stage])
+        assert run(cluster) == ["done"] * 4
+
+
 def test_a_kill_half_way_leaves_it_on_record(cluster, monkeypatch):
     monkeypatch.setattr(cleaning, "delete", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):

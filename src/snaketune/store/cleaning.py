@@ -137,13 +137,29 @@ def write_record(folder: TrialFolder, cleaned: Cleaned) -> None:
     records.write(f"{folder.path}/{CLEANED}", cleaned)
 
 
-def read_record(folder: TrialFolder) -> Cleaned | None:
-    return records.read_if_whole(f"{folder.path}/{CLEANED}", Cleaned)
+def mend_record(folder: TrialFolder, position: Position) -> None:
+    """Write a damaged record anew before a redo, so that it stops counting once that has run."""
+    try:
+        records.read(f"{folder.path}/{CLEANED}", Cleaned)
+    except records.Damaged:
+        if assumed := _assumed_record(position):
+            write_record(folder, assumed)
+
+
+def _assumed_record(position: Position) -> Cleaned | None:
+    """Return what a damaged record counts as: any file may be gone, from the first stage on."""
+    if not position.done:
+        return None
+    stage, attempt = next(iter(position.upstream.items()))
+    return Cleaned(stage, attempt, [f"{CLEANED} was damaged, so any file may be gone"])
 
 
 def cleaned_record(folder: TrialFolder, position: Position) -> Cleaned | None:
     """Return the record of a cleaning, unless the stage whose files went has run again since."""
-    found = read_record(folder)
+    try:
+        found = records.read(f"{folder.path}/{CLEANED}", Cleaned)
+    except records.Damaged:
+        return _assumed_record(position)
     return found if found and position.upstream.get(found.stage) == found.attempt else None
 
 

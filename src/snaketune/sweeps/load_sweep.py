@@ -13,6 +13,7 @@ from snaketune.model.records import Notices, Redo, Request
 from snaketune.policy.node_health import node_of_end
 from snaketune.policy.plan import Start, start_of
 from snaketune.policy.position import Position
+from snaketune.store.cleaning import mend_record
 from snaketune.store.index import line_of
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
@@ -119,6 +120,7 @@ def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
         source = sweep.shared.asking(trial, stage) if forced else ""
         if stage not in sweep.outcomes[number].keys:
             trial.folder.note(stage, "to be redone: it was forced, or its file was deleted")
+        mend_record(trial.folder, trial.state.position)
         trial.close(stage, Verdict("redo"), sweep.clock.now(), source=source)
         sweep.refresh(trial)
     sweep.tree.set_pending_redo(Redo({k: v for k, v in later.items() if k not in now}))
