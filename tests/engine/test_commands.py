@@ -1,6 +1,7 @@
 """kill, retry, pause, add and set, as the engine takes them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from support.fake_cluster import FakeCluster
 
@@ -26,6 +27,28 @@ def test_a_killed_trial_is_pruned_whether_queued_or_running_and_can_be_retried(t
     assert cluster.run() == ["done", "pruned", "done", "done"]
     cluster.restart()
     assert cluster.run() == ["done", "pruned", "done", "done"]
+
+
+def test_a_damaged_request_is_named_once_by_each_driver(tmp_path):
+    cluster = FakeCluster(tmp_path)
+    path = Path(cluster.tree.requests.folder, "1.json")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text('{"kind": "pau')
+    settle(cluster)
+    cluster.send("kill", trials=[0])
+    settle(cluster, 20)
+    assert sum(f"{path} is damaged" in line for line in cluster.said) == 1
+    assert cluster.statuses()[0] == "pruned"
+    cluster.restart()
+    assert sum(f"{path} is damaged" in line for line in cluster.said) == 2
+
+
+def test_a_damaged_answer_is_named(tmp_path):
+    requests = Tree(tmp_path).requests
+    number = requests.send(Request("pause"))
+    path = Path(requests.folder, f"{number}.answer.json")
+    path.touch()
+    assert f"{path} is damaged" in requests.answer_to(number)
 
 
 def test_a_trial_killed_just_as_a_stage_ends_starts_no_other(tmp_path):

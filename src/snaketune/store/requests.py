@@ -8,11 +8,13 @@ class Requests:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.all: dict[int, Request] = {}
+        self.damaged: set[str] = set()
+        """The paths of the requests that cannot be read."""
         self._answered: set[int] = set()
 
     def refresh(self) -> bool:
-        """Read the requests that have come since the last call. Return whether there were any."""
-        count = len(self.all)
+        """Read the new requests, and return whether there were any, whole or damaged."""
+        count = len(self.all) + len(self.damaged)
         for name in records.listing(self.folder):
             digits, _, suffix = name.partition(".")
             if not digits.isdigit():
@@ -21,9 +23,12 @@ class Requests:
             if suffix == "answer.json":
                 self._answered.add(number)
             elif suffix == "json" and number not in self.all:
-                if request := records.read_if_whole(f"{self.folder}/{name}", Request):
-                    self.all[number] = request
-        return len(self.all) > count
+                try:
+                    if request := records.read(f"{self.folder}/{name}", Request):
+                        self.all[number] = request
+                except records.Damaged as error:
+                    self.damaged.add(error.path)
+        return len(self.all) + len(self.damaged) > count
 
     @property
     def unanswered(self) -> list[int]:
@@ -47,5 +52,8 @@ class Requests:
         self.refresh()
         if number not in self._answered:
             return None
-        answer = records.read_if_whole(f"{self.folder}/{number}.answer.json", Answer)
+        try:
+            answer = records.read(f"{self.folder}/{number}.answer.json", Answer)
+        except records.Damaged as error:
+            return f"Warning: {error}, so the driver's answer is not known."
         return answer.text if answer else None

@@ -56,6 +56,7 @@ class Sweep:
         self.finished_stages: set[str] = set()
         """Those that a job of this run has finished."""
         self._open: set[int] = set()
+        self._named_as_damaged: set[str] = set()
 
     @property
     def steering(self) -> Steering:
@@ -121,6 +122,12 @@ class Sweep:
 
     def apply_requests(self) -> None:
         """Apply the user's `set`, `pause` and `add` requests that have been read."""
+        for path in sorted(self.tree.requests.damaged - self._named_as_damaged):
+            self._named_as_damaged.add(path)
+            self.say(
+                f"Warning: {path} is damaged, so its request is not obeyed. "
+                "Give that command again, and delete the file."
+            )
         steering = steering_of(self.tree.requests.all, self.raw)
         if steering.changes != self.steering.changes:
             self.config = validate(changed(self.raw, steering.changes), {})
