@@ -169,6 +169,7 @@ def test_a_match_may_span_lines_and_steps_of_reading(trial, monkeypatch):
         'sep=|\nepoch|loss\n1|0.9\n2|"0,5"\n',
         "# epoch loss\n1.0e+00 9.0e-01\n2.0e+00 5.0e-01\n",
         "  epoch   loss\n      1    0.9\n      2    0.5\n",
+        "epoch\tloss\tseconds\tlayers\tseen\n1\t0.9\t4.800\t64,32\t1,234\n2\t0.5\t1\t1\t1\n",
         "epoch,loss\r1,0.9\repoch,loss\r2,0.5\rMean,0.7\r",
         ',loss,note\n0,0.9,"a,\nb"\n1,0.5,\n',
         "epoch,loss,µs\n1,0.9,1\n2,0.5,1\n".encode("cp1252"),
@@ -282,6 +283,9 @@ def test_the_complaint_says_what_is_there(trial, source, words):
         ("epoch,loss\n1,0,5\n", "line 2 has more cells"),
         ("loss,loss\n1,2\n", "two columns called 'loss'"),
         ("epoch,loss\n", "its columns are epoch, loss"),
+        ("epoch\tloss\n1\t1,234\n", "line 2 has '1,234' for loss.* 1.234 or 1234"),
+        ("epoch;loss\n1;4.800\n2;0,44\n", "line 2 has '4.800' for loss.*'0,44'"),
+        ("epoch;loss;seen\n1;0,44;4.800\n", "line 2 has '4.800' for seen.*'0,44'"),
     ],
 )
 def test_an_unclear_table_is_refused(trial, table, words):

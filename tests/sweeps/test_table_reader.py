@@ -90,6 +90,18 @@ def test_as_people_save_it(read, text, encoding):
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "metrics"),
+    [
+        ("lr;act;loss\n1;relu;1,234\n", {"loss": 1.234}),
+        ("lr;act;loss\n1;relu;4.800\n", {"loss": 4.8}),
+        ("lr\tact\tloss\tsize\n1\trelu\t0,234\t1,234\n", {"loss": 0.234, "size": "1,234"}),
+    ],
+)
+def test_a_number_that_is_clear_is_read_and_another_stays_text(read, text, metrics):
+    assert read(text).rows[0].metrics == metrics
+
+
 def test_a_row_outside_the_space_or_without_a_finite_result_is_kept_as_that(read):
     outside, diverged = read("lr,act,loss\n5,gelu,1\n0.1,relu,inf\n").rows
     assert outside.params == {"lr": 5, "act": "gelu"} and diverged.state == "failed"
@@ -107,6 +119,9 @@ def test_a_row_outside_the_space_or_without_a_finite_result_is_kept_as_that(read
         (PLAIN.replace("pruned", "odd"), "line 3 has the status 'odd'"),
         ("lr,act,loss,loss\n1,relu,2,3\n", "two columns give 'loss'"),
         ("lr,act,loss\n", "no rows"),
+        ("lr\tact\tloss\n1\trelu\t1,234\n", "line 2 has '1,234' for loss.* 1.234 or 1234"),
+        ("lr|act|loss\n1,000|relu|1\n", "line 2 has '1,000' for lr.*decimals or thousands"),
+        ("lr;act;loss\n1;relu;4.800\n0,44;relu;1\n", "line 2 has '4.800' for loss.*'0,44'"),
     ],
 )
 def test_what_cannot_be_read_is_named(read, text, message):
