@@ -1,3 +1,5 @@
+"""The executor for users' own rules, which hands their jobs to `UserJobs`."""
+
 import shlex
 import sys
 from functools import cached_property, partial
@@ -38,10 +40,13 @@ class Executor(RealExecutor):  # type: ignore[misc]
         else:
             self.report_job_success(info)
 
+    def _has_had_jobs(self) -> bool:
+        return "_jobs" in vars(self)  # reading the property would start its thread
+
     def shutdown(self) -> None:
-        if "_jobs" in vars(self):
+        if self._has_had_jobs():
             self._jobs.close()
 
     def cancel(self) -> None:
-        if "_jobs" in vars(self):
+        if self._has_had_jobs():
             self._jobs.close(cancel=True)

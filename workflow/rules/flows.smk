@@ -1,5 +1,5 @@
 rule flows:
-    """Run each of the trial's flows that has no result yet."""
+    """Wait while the engine runs each trial's flows that have no result yet."""
     input:
         training=sweep.before("flows"),
     output:

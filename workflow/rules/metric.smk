@@ -1,5 +1,5 @@
 rule metric:
-    """Fold the flows' results into the trial's metrics."""
+    """Wait while the engine turns each trial's flow results into its metrics."""
     input:
         flows=sweep.before("metric"),
     output:

@@ -1,3 +1,5 @@
+# A rule for each other stage in the config. Its body waits while the engine runs that stage for each
+# trial. The body runs after this loop has ended, so it takes the stage's name from `params`.
 for stage_name in sweep.other_stages:
 
     rule:
@@ -17,4 +19,4 @@ for stage_name in sweep.other_stages:
         params:
             snaketune=sweep.tag(stage_name),
         run:
-            sweep.wait_for_stage(params.snaketune.partition("/")[2], wildcards, threads, log)
+            sweep.wait_for_stage(sweep.step_of(params.snaketune), wildcards, threads, log)

@@ -1,5 +1,5 @@
 rule suggest:
-    """Draw each trial's parameters from everything known so far, and make its folder."""
+    """Wait while the engine draws each trial's parameters, from the results so far."""
     input:
         stage_inputs=sweep.before("suggest"),
     output:

@@ -1,5 +1,5 @@
 rule train:
-    """Fit the model, and write the flows' inputs."""
+    """Wait while the engine trains each trial's model, which also writes the flows' inputs."""
     input:
         draw=sweep.before("train"),
     output:

@@ -16,7 +16,8 @@ from snaketune.rules import internals, profiles, scratch
 from snaketune.rules.threads import Threads
 from snaketune.stderr import say
 
-# By the name that Snakemake keeps each under: its own name, and what to use in its place.
+# Directives that a stage's rule cannot have. The key is Snakemake's name for it inside, and the
+# value is its name in a Snakefile, with what to do instead.
 _REFUSED = {
     "benchmark": ("benchmark", "The table has each stage's times"),
     "shadow_depth": ("shadow", "Write into {trial_dir}"),
@@ -28,44 +29,55 @@ _REFUSED = {
     "priority": ("priority", "Later stages always go first"),
     "message": ("message", "The driver prints a line for each trial"),
 }
-_OWN = {"input": "Use the stage's 'input'", "output": "Write into {trial_dir}"}
-_OWN["log"] = "The logs are in each trial's folder"
+# Directives that the workflow sets and a user cannot change, with what to do instead.
+_RESERVED = {
+    "input": "Use the stage's 'input'",
+    "output": "Write into {trial_dir}",
+    "log": "The logs are in each trial's folder",
+}
 
 
 class StageSettings(NamedTuple):
+    """What the stages' jobs are to run with. The dicts are by stage."""
+
     resources: dict[str, Resources]
     environments: dict[str, tuple[str | None, str | None]]
-    """A stage's conda environment and its image."""
+    """A stage's conda environment and its container image."""
     limits: Limits
     parallel: int
     builder: Builder
     job_cpus: dict[str, int]
-    """Of another executor's job, which runs all of a stage's tasks."""
+    """The CPUs of the one job that runs all of a stage's tasks under another executor."""
 
     @property
-    def claims_of_a_span(self) -> dict[str, float]:
-        """What the sweep may take of `--resources`, so that other rules leave it that."""
-        claims = self.limits.claims.values()
-        peaks = {k: max(own.get(k, 0) for own in claims) for k in self.limits.most}
-        return {k: min(self.limits.most[k], self.parallel * n) for k, n in peaks.items() if n}
+    def peak_claims(self) -> dict[str, float]:
+        """The most that the sweep may use of each of `--resources`, which other rules leave it."""
+        peaks = {}
+        for name, limit in self.limits.most.items():
+            largest = max(claims.get(name, 0) for claims in self.limits.claims.values())
+            if largest:
+                peaks[name] = min(limit, self.parallel * largest)
+        return peaks
 
     def applied_to(self, context: Context, tune_dir: str) -> Context:
-        environments = {
-            stage: self.builder.build(*wanted, bool(self.resources[stage].gpus), tune_dir)
-            for stage, wanted in self.environments.items()
-            if any(wanted) and stage in context.stages
-        }
-        shared = {"resources": self.resources, "limits": self.limits}
-        return replace(context, environments=environments, **shared)  # type: ignore[arg-type]
+        """Return the context with these settings, after building the environments that it needs."""
+        environments = {}
+        for stage, (conda, image) in self.environments.items():
+            if (conda or image) and stage in context.stages:
+                uses_gpus = bool(self.resources[stage].gpus)
+                environments[stage] = self.builder.build(conda, image, uses_gpus, tune_dir)
+        return replace(
+            context, environments=environments, resources=self.resources, limits=self.limits
+        )
 
 
 def read(workflow: Any, config: Config, rules: Mapping[str, list[Any]]) -> StageSettings:
+    """Return the stages' settings, from the config, their `rules` and the profile."""
     profile, options = profiles.in_force(workflow)
-    for note in profiles.notes_on(
-        profile, options, [r.name for own in rules.values() for r in own]
-    ):
+    rule_names = [rule.name for step_rules in rules.values() for rule in step_rules]
+    for note in profiles.notes_on(profile, options, rule_names):
         say(f"Note: {note}")
-    most = internals.numbers_in(workflow.global_resources)
+    limits = internals.numbers_in(workflow.global_resources)
     resources = {}
     environments = {}
     claims = {}
@@ -73,40 +85,52 @@ def read(workflow: Any, config: Config, rules: Mapping[str, list[Any]]) -> Stage
     for stage, spec in config.stages.by_name.items():
         rule = rules[stage][-1]
         written = internals.directives(rule)
-        ours = scratch.job_resources(config, stage)
-        declared = _declared(rule.name, written, ours)
+        defaults = scratch.job_resources(config, stage)
+        declared = _declared_by_user(rule.name, written, defaults)
         if internals.is_marked_local(workflow, rule):
             declared["backend"] = DEFAULT_BACKEND
-        by_rule = {k: v for r in rules[stage] for k, v in profile.by_rule.get(r.name, {}).items()}
-        own = profile._replace(by_rule={rule.name: by_rule})
-        resources[stage] = own.for_rule(rule.name, spec.needs, declared)
-        is_given = {"threads", "cpus_per_task"} & {*declared, *by_rule}
-        job_cpus[stage] = max(resources[stage].cpus, 1 if is_given else ours["cpus_per_task"])
+        # The profile may name the stage by any of the names that its rule is used under.
+        overrides: dict[str, Any] = {}
+        for alias in rules[stage]:
+            overrides.update(profile.by_rule.get(alias.name, {}))
+        stage_profile = profile._replace(by_rule={rule.name: overrides})
+        resources[stage] = stage_profile.for_rule(rule.name, spec.needs, declared)
+
+        has_given_cpus = {"threads", "cpus_per_task"} & {*declared, *overrides}
+        fewest_cpus = 1 if has_given_cpus else defaults["cpus_per_task"]
+        job_cpus[stage] = max(resources[stage].cpus, fewest_cpus)
         # The SLURM plugin asks for cpus_per_task, and then starts a step of `threads` CPUs.
         rule.resources["cpus_per_task"] = job_cpus[stage]
-        conda = _beside(rule, written["conda_env"]) or spec.conda
+
+        conda = _find_conda_env(rule, written["conda_env"]) or spec.conda
         environments[stage] = conda, written["container_img"] or spec.container
         wanted = internals.numbers_in(rule.resources)
-        claims[stage] = {key: min(wanted[key], most[key]) for key in most if key in wanted}
+        claims[stage] = {key: min(wanted[key], limits[key]) for key in limits if key in wanted}
     parallel = min(config.search.parallel, workflow.resource_settings.nodes or sys.maxsize)
     return StageSettings(
-        resources, environments, Limits(most, claims), parallel, _builder(workflow), job_cpus
+        resources, environments, Limits(limits, claims), parallel, _builder(workflow), job_cpus
     )
 
 
 def refuse_what_cannot_apply(rule: Any, step: str, is_stage: bool) -> None:
+    """Raise if the user has given one of our rules a directive that would have no effect."""
+
+    def refusal(name: str, instead: str) -> SnaketuneError:
+        return SnaketuneError(f"rule {rule.name}: '{name}' cannot apply to {step}. {instead}.")
+
     written = internals.directives(rule)
-    found = [pair for key, pair in _REFUSED.items() if written[key]]
-    for key, instead in _OWN.items():
+    for key, (name, instead) in _REFUSED.items():
+        if written[key]:
+            raise refusal(name, instead)
+    for key, instead in _RESERVED.items():
         given = [*written[key].paths, *written[key].kwpaths.values()] if written[key] else []
         if not all(map(_is_ours, given)):
-            found.append((key, instead))
-    if set(written["params"][1]) != {"snaketune"} or written["params"][0]:
-        found.append(("params", "Put constants in the config's 'space'"))
+            raise refusal(key, instead)
+    positional_params, named_params = written["params"]
+    if positional_params or set(named_params) != {"snaketune"}:
+        raise refusal("params", "Put constants in the config's 'space'")
     if not is_stage and (written["conda_env"] or written["container_img"]):
-        found.append(("conda' or 'container", "It runs in the driver"))
-    for name, instead in found:
-        raise SnaketuneError(f"rule {rule.name}: '{name}' cannot apply to {step}. {instead}.")
+        raise refusal("conda' or 'container", "It runs in the driver")
 
 
 def _is_ours(given: Any) -> bool:
@@ -115,9 +139,13 @@ def _is_ours(given: Any) -> bool:
     return package == __package__ or scratch.ROOT in str(given)
 
 
-def _declared(rule: str, written: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+def _declared_by_user(
+    rule: str, written: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the resources and threads that a Snakefile has put in place of the workflow's."""
     declared = dict(written["resources"][1]) if written["resources"] else {}
-    declared = {} if declared == ours else declared
+    if declared == defaults:
+        declared = {}
     if not isinstance(written["threads"], Threads):
         declared = {"threads": written["threads"], **declared}
     for name, value in declared.items():
@@ -129,8 +157,8 @@ def _declared(rule: str, written: Mapping[str, Any], ours: Mapping[str, Any]) ->
     return declared
 
 
-def _beside(rule: Any, name: Any) -> str | None:
-    """Snakemake looks for an environment's file beside the rule's own."""
+def _find_conda_env(rule: Any, name: Any) -> str | None:
+    """Return the file `name` beside the rule's Snakefile, as Snakemake would, or else the name."""
     if name is None:
         return None
     beside = os.path.join(rule.basedir.get_path_or_uri(secret_free=True), str(name))
@@ -138,7 +166,9 @@ def _beside(rule: Any, name: Any) -> str | None:
 
 
 def _builder(workflow: Any) -> Builder:
-    own = workflow.deployment_settings
-    usual = Builder(say)
-    stores = own.conda_prefix or usual.conda_store, own.apptainer_prefix or usual.image_store
-    return Builder(say, str(stores[0]), str(stores[1]), own.apptainer_args or "")
+    """Return a builder of environments that follows Snakemake's conda and apptainer options."""
+    settings = workflow.deployment_settings
+    default = Builder(say)
+    conda_store = settings.conda_prefix or default.conda_store
+    image_store = settings.apptainer_prefix or default.image_store
+    return Builder(say, str(conda_store), str(image_store), settings.apptainer_args or "")

@@ -17,7 +17,8 @@ from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.rules.scratch import job_resources
 
-_OWN_EXECUTORS = ("local", "snaketune")
+OWN_EXECUTORS = ("local", "snaketune")
+"""The executors under which the engine submits the stages itself."""
 _OFFICIAL_PLUGINS = ("slurm", "htcondor")
 
 
@@ -30,17 +31,18 @@ class Arguments(NamedTuple):
     config_files: list[Path]
     overrides: list[str]
     options: Mapping[str, Any]
-    """Those that differ from their defaults."""
+    """Snakemake's options that differ from their defaults."""
 
     def notes(self, config: Config) -> list[str]:
         return notes_on(self.profile, self.options, config.stages.by_name)
 
     @property
     def can_ask_scheduler(self) -> bool:
-        return self.executor in (*_OWN_EXECUTORS, *_OFFICIAL_PLUGINS)
+        return self.executor in (*OWN_EXECUTORS, *_OFFICIAL_PLUGINS)
 
     def resources(self, config: Config) -> dict[str, Resources]:
-        if self.executor in _OWN_EXECUTORS:
+        """Return what each stage's job would ask for under this executor."""
+        if self.executor in OWN_EXECUTORS:
             stages = config.stages.by_name
             return {name: self.profile.for_rule(name, spec.needs) for name, spec in stages.items()}
         where = {"backend": self.executor} if self.executor in _OFFICIAL_PLUGINS else {}
@@ -51,8 +53,9 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(name: str | None, more: Sequence[str] = ()) -> Arguments:
-    said = io.StringIO()
-    with warnings.catch_warnings(action="ignore"), redirect_stderr(said):
+    """Return what `snakemake --profile NAME MORE...` would start with."""
+    stderr = io.StringIO()
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(stderr):
         from snakemake.cli import get_profile_dir, parse_args
         from snakemake.settings.types import ResourceSettings
 
@@ -71,10 +74,9 @@ def read_arguments(name: str | None, more: Sequence[str] = ()) -> Arguments:
             )
             profile = internals.profile(settings)
         except (Exception, SystemExit) as error:
-            # argparse prints its usage, then the fault, and exits.
-            words = (
-                said.getvalue().rpartition("error: ")[2] if isinstance(error, SystemExit) else ""
-            )
+            words = ""
+            if isinstance(error, SystemExit):  # argparse prints its usage, then the fault
+                words = stderr.getvalue().rpartition("error: ")[2]
             fault = " ".join((words or str(error)).split())
             raise SnaketuneError(f"Snakemake cannot read the profile. Mend this: {fault}") from None
     jobs = int(args.jobs) if str(args.jobs).isdigit() else None
@@ -86,11 +88,12 @@ def read_arguments(name: str | None, more: Sequence[str] = ()) -> Arguments:
 
 
 def in_force(workflow: Any) -> tuple[Profile, Mapping[str, Any]]:
-    """The profile of this run of Snakemake, and its options."""
+    """Return the profile of this run of Snakemake, and its options."""
     from snaketune.rules import internals
 
     if not hasattr(workflow, "snaketune_profile"):
-        # Snakemake hands a workflow none of the options of the plugins that it does not run.
+        # Snakemake hands a workflow none of the options of the plugins that it does not run,
+        # so they are taken from the frame that has parsed the command line.
         frame = inspect.currentframe()
         while frame and frame.f_code.co_name != "args_to_api":
             frame = frame.f_back
@@ -101,16 +104,24 @@ def in_force(workflow: Any) -> tuple[Profile, Mapping[str, Any]]:
 
 
 def notes_on(profile: Profile, options: Mapping[str, Any], stages: Collection[str]) -> list[str]:
-    is_ours = options.get("executor") == "snaketune"
-    return list(site_profile.notes(profile, options, stages)) if is_ours else []
+    """Return what to tell the user about a profile whose executor is snaketune."""
+    if options.get("executor") != "snaketune":
+        return []
+    return list(site_profile.notes(profile, options, stages))
 
 
 def _options(parser: Any, args: Any) -> dict[str, Any]:
-    given = {k: v for k, v in vars(args).items() if v or k == "shared_fs_usage"}
-    return {k: v for k, v in given.items() if v != parser.get_default(k)}
+    """Return the options that are set and differ from their defaults."""
+    options = {}
+    for name, value in vars(args).items():
+        is_set = value or name == "shared_fs_usage"  # an empty one says that nothing is shared
+        if is_set and value != parser.get_default(name):
+            options[name] = value
+    return options
 
 
 def _adopted(profile: Profile, options: Mapping[str, Any]) -> Profile:
+    """Return the profile as our executor takes it, though it be written for an official plugin."""
     if options.get("executor") != "snaketune":
         return profile
     if "shared_fs_usage" in options and "input-output" not in map(str, options["shared_fs_usage"]):

@@ -18,16 +18,19 @@ from snaketune.sweeps.view import View
 def write_page(
     workflow: Any, views: Sequence[View], path: Path, create: Callable[[Any], None]
 ) -> None:
-    """`create` has Snakemake gather the items, and hand them to a reporter."""
+    """Write the report to `path`.
+
+    `create` has Snakemake gather the marked files, and hand them to the report plugin that it is
+    given.
+    """
     items: list[Item] = []
 
     def reporter(_rules: Any, results: Any, *_: Any, **__: Any) -> Any:
         for category, groups in results.items():
             for group, files in groups.items():
-                names = [own.name for own in (category, group) if not own.is_other]
-                items.extend(
-                    Item(f.path, ": ".join(names), f.caption, f.labels or {}) for f in files
-                )
+                heading = ": ".join(level.name for level in (category, group) if not level.is_other)
+                for file in files:
+                    items.append(Item(file.path, heading, file.caption, file.labels or {}))
         return SimpleNamespace(render=lambda: None)
 
     if any(True for _ in internals.files_for_report(workflow.rules)):
@@ -40,7 +43,10 @@ def write_page(
 
 
 def build_dag_of_items(workflow: Any, build: Callable[[], None]) -> None:
-    """Snakemake refuses an item that is not made yet, and misses one that no target needs."""
+    """Build a DAG in which the files for the report are just those marked ones that exist.
+
+    Snakemake would refuse a file that is not made yet, and miss one that no target needs.
+    """
     marked = internals.files_for_report(workflow.rules)
     workflow.dag.targetfiles.update(str(file) for file in marked if os.path.exists(file))
     build()

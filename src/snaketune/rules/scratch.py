@@ -22,15 +22,25 @@ _MOST_SHARDS_AT_ONCE = 8
 
 
 def new_run(tune_dir: str) -> str:
-    """Named for the sweep first, since several may be driven from one folder."""
-    return f"{params_hash({'tune_dir': os.path.normpath(tune_dir)})[:6]}-{os.urandom(3).hex()}"
+    """Return a name for a run of the driver: the sweep's key, a hyphen, and a random part.
+
+    The key tells apart the sweeps that are driven from one folder.
+    """
+    key = params_hash({"tune_dir": os.path.normpath(tune_dir)})[:6]
+    return f"{key}-{os.urandom(3).hex()}"
+
+
+def sweep_key(run: str) -> str:
+    return run.partition("-")[0]
 
 
 def marker(run: str, step: str, number: int | str) -> str:
+    """Return the path of the empty file that is the output of a step's job."""
     return f"{ROOT}/{run}/{step}/{number}"
 
 
 def run_file(run: str) -> str:
+    """Return the path of the run's `Handover` record."""
     return os.path.abspath(f"{ROOT}/{run}/run.json")
 
 
@@ -39,8 +49,8 @@ def remove(run: str) -> None:
 
 
 def clear_others(run: str) -> None:
-    """Remove the other runs of this one's sweep."""
-    for folder in Path(ROOT).glob(f"{run.partition('-')[0]}-*"):
+    """Remove the scratch folders that other runs of the same sweep have left."""
+    for folder in Path(ROOT).glob(f"{sweep_key(run)}-*"):
         if folder.name != run:
             remove(folder.name)
 
@@ -51,12 +61,16 @@ def hand_over(run: str, handover: Handover) -> None:
 
 
 def publish_config(run: str, raw: dict[str, Any]) -> None:
+    """Leave the config where `config_of_driver` finds it, in the jobs that this process starts."""
     hand_over(run, Handover(raw, {}))
     os.environ[VARIABLE] = run_file(run)
 
 
 def config_of_driver() -> dict[str, Any]:
-    """A job reads the Snakefile again, but not the config, which may have been edited since."""
+    """Return the config that the driver started with, or else what can be read from disk.
+
+    A job reads the Snakefile again, but the config may have been edited since.
+    """
     if handover := records.read_if_whole(os.environ.get(VARIABLE, ""), Handover):
         return handover.config
     from snaketune.config.load import read
@@ -67,12 +81,16 @@ def config_of_driver() -> dict[str, Any]:
 
 
 def cpus_of(run: str, stage: str) -> int:
+    """Return the CPUs that the driver has asked another executor for, for this stage's job."""
     handover = records.read_if_whole(run_file(run), Handover)
     return handover.cpus.get(stage, 1) if handover else 1
 
 
 def job_resources(config: "Config", name: str) -> dict[str, Any]:
-    """For one job that runs the whole stage: its shards, a few at a time, and its retries."""
+    """Return the resources of one job that runs a whole stage, in the official plugins' names.
+
+    Such a job runs the stage's shards, a few at a time, and its retries.
+    """
     stage = config.stages.by_name.get(name)
     if stage is None:
         return {}
@@ -80,7 +98,8 @@ def job_resources(config: "Config", name: str) -> dict[str, Any]:
     at_once = 1 if stage.gpus else min(shards, _MOST_SHARDS_AT_ONCE)
     resources: dict[str, Any] = {"cpus_per_task": stage.cpus * at_once}
     if stage.gpus:
-        resources["gpu"] = resources["request_gpus"] = math.ceil(stage.gpus)
+        resources["gpu"] = math.ceil(stage.gpus)
+        resources["request_gpus"] = resources["gpu"]
     if stage.mem:
         resources["mem_mb"] = mebibytes(stage.mem * at_once)
         resources["request_memory"] = f"{resources['mem_mb']}MB"

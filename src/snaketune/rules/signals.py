@@ -9,19 +9,21 @@ from collections.abc import Callable
 from snaketune.driver.driver import Driver
 from snaketune.driver.lifecycle import seconds_to_stop
 
-_PATIENCE = 15.0
+_GRACE_SECONDS = 15.0
+"""How long a driver, and then Snakemake, gets to end by itself after a signal."""
 
 
 class Signals:
-    """It listens beside Snakemake's own handlers, which still see to the user's rules."""
+    """Listens for signals beside Snakemake's own handlers, which still see to the user's rules."""
 
     def __init__(
         self, drivers: Callable[[], list[Driver]], others_are_running: Callable[[], bool | None]
     ) -> None:
-        """`others_are_running` gives None until Snakemake has begun to schedule."""
+        """Start to listen. `others_are_running` returns None until Snakemake schedules jobs."""
         self._drivers = drivers
         self._others_are_running = others_are_running
         self.number = 0
+        """The first signal that came, or 0."""
         if threading.current_thread() is not threading.main_thread():
             return
         reader, writer = os.pipe()
@@ -36,22 +38,25 @@ class Signals:
 
     def _listen(self, reader: int) -> None:
         while number := os.read(reader, 1)[0]:
-            if self.number == number == signal.SIGINT:
+            if number == signal.SIGINT and self.number == signal.SIGINT:  # a second Ctrl-C
                 os.write(2, b"Leaving now. Run 'snaketune stop' to cancel what is left.\n")
                 os._exit(128 + number)
             if not self.number and number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 self.number = number
                 for driver in self._drivers():
                     driver.leave(cancel=number == signal.SIGINT)
-                threading.Thread(target=self._see_to_the_end, daemon=True).start()
+                threading.Thread(target=self._exit_if_snakemake_does_not, daemon=True).start()
 
-    def _see_to_the_end(self) -> None:
-        """Snakemake's scheduler can deadlock on a SIGTERM, and knows nothing of a SIGHUP."""
+    def _exit_if_snakemake_does_not(self) -> None:
+        """End the process once the drivers and the user's jobs have had their time.
+
+        Snakemake's scheduler can deadlock on a SIGTERM, and knows nothing of a SIGHUP.
+        """
         for driver in self._drivers():
             cancelling = seconds_to_stop(driver.config) if self.number == signal.SIGINT else 0
-            driver.wait(cancelling + _PATIENCE)
+            driver.wait(cancelling + _GRACE_SECONDS)
         if self.number != signal.SIGHUP and self._others_are_running() is not None:
-            time.sleep(_PATIENCE)
+            time.sleep(_GRACE_SECONDS)
             while self._others_are_running():
-                time.sleep(_PATIENCE)
+                time.sleep(_GRACE_SECONDS)
         os._exit(128 + self.number)

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import Enum, auto
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,13 +30,21 @@ from snaketune.sweeps.load_sweep import open_sweep
 from snaketune.sweeps.view import View, open_view
 
 
+class Mode(Enum):
+    """What Snakemake was asked to do."""
+
+    LIST = auto()
+    """Build the DAG and run nothing: a dry run, `--dag`, `--summary` and their like."""
+    RUN = auto()
+    TOUCH = auto()
+    REPORT = auto()
+
+
 class Host(Protocol):
     """What a sweep's jobs need of the invocation of Snakemake that they are part of."""
 
     workflow: Any
-    is_live: bool
-    is_touch: bool
-    is_report: bool
+    mode: Mode
     has_own_executor: bool
 
     @property
@@ -49,54 +59,71 @@ class Host(Protocol):
 
 
 class Explained(Exception):
-    """Fails a job whose cause the driver tells when the run ends."""
+    """Fails a job without a message, since the cause is told when the run ends."""
 
 
 class SweepJobs:
+    """Answers the input functions of one sweep's rules, and runs their bodies.
+
+    A step is `suggest` or a stage.
+    """
+
     def __init__(self, invocation: Host, loaded: Loaded, is_default: bool) -> None:
         self._invocation = invocation
         self._workflow = invocation.workflow
         self.loaded = loaded
         self.config = loaded.config
         self.is_default = is_default
+        """Whether the config is the command line's, and no module gave or moved it."""
         self.run = scratch.new_run(self.config.tune_dir)
-        self.key = self.run.partition("-")[0]
+        self.key = scratch.sweep_key(self.run)
         self.steps = ["suggest", *self.config.stages.by_name]
         self.rules: dict[str, list[Any]] = {}
-        """By step. Of those that a Snakefile made from one rule, the last is used."""
+        """By step. If a Snakefile has made several from one rule, the last is used."""
         self.driver: Driver | None = None
         self.error: Exception | None = None
         self._chains: list[list[listing.Job]] = []
         self._earlier: dict[listing.Job, set[listing.Job]] = {}
+        """For each job, the jobs that it directly follows."""
         self.unlisted = 0
+        """How many trials a dry run leaves out."""
         self._as_written: dict[str, Any] = {}
+        """Each step's rule as it was before `adapt_rules`."""
+
+    @property
+    def first_error(self) -> Exception | None:
+        """The error to tell when the run ends: one from a rule, or else the driver's."""
+        return self.error or (self.driver.error if self.driver else None)
 
     def adapt_rules(self) -> None:
-        """For a run that executes, and before its DAG is built."""
+        """Make the rules' bodies threads of this process, before a real run's DAG is built."""
         self._settings = directives.read(self._workflow, self.config, self.rules)
         for step, rules in self.rules.items():
-            claims = self._settings.claims_of_a_span if step in self.steps else {}
+            claims = self._settings.peak_claims if step in self.steps else {}
             for rule in rules:
                 self._as_written[step] = internals.run_in_driver(self._workflow, rule, claims)
 
     def last_markers(self) -> list[str]:
-        """The input of collect. Asking for it is what opens the sweep."""
-        if not self._opened:
+        """Return the input of `collect`. Asking for it is what opens the sweep."""
+        if not self._is_open:
             return []
         markers = [scratch.marker(self.run, *job) for job in self._last_jobs()]
         # A user's edited rule is rerun if its output is an input here, though no trial is.
-        return [*markers, *(ancient(path) for path in self._inputs() if os.path.exists(path))]
+        inputs = [ancient(path) for path in self._stage_inputs() if os.path.exists(path)]
+        return [*markers, *inputs]
 
     def before(self, step: str, name: str) -> list[str]:
+        """Return a job's input: the markers of the jobs before it, or else the stages' inputs."""
         if (step, name) not in self._earlier:
             return []
         markers = [scratch.marker(self.run, *job) for job in sorted(self._earlier[step, name])]
-        return markers or self._inputs(self.steps[self.steps.index(step) :])
+        return markers or self._stage_inputs(self.steps[self.steps.index(step) :])
 
     def wait_for_stage(self, step: str) -> None:
+        """Start the engine if need be, and wait until every trial has passed `step`."""
         driver = self.driver
         assert driver
-        with self._failing():
+        with self._keeping_errors():
             if not driver.has_begun:
                 self._begin(driver)
             if not driver.wait_for_stage(step if step != "suggest" else None):
@@ -105,18 +132,21 @@ class SweepJobs:
                 console.require_success(driver.sweep)
 
     def collect(self, *wanted: str) -> None:
+        """Write the result files, and raise unless those named in `wanted` are among them."""
         assert self.driver
-        with self._failing():
+        with self._keeping_errors():
             self.driver.collect()
             for name in wanted:
-                if not os.path.exists(path := os.path.join(self.config.results_dir, name)):
-                    raise SnaketuneError(f"There is no {path}: {_why_not(name, self.view())}.")
+                path = os.path.join(self.config.results_dir, name)
+                if not os.path.exists(path):
+                    raise SnaketuneError(f"There is no {path}: {_why_missing(name, self.view())}.")
 
     def plot(self) -> None:
         from snaketune.report.plots.gallery import write_plots
 
-        with self._failing():
-            write_plots(self.view(), folder := Path(self.config.results_dir, "plots"))
+        with self._keeping_errors():
+            folder = Path(self.config.results_dir, "plots")
+            write_plots(self.view(), folder)
             say(f"The plots are in {folder}.")
 
     def view(self) -> View:
@@ -125,22 +155,28 @@ class SweepJobs:
         return View.read(self.config, self.loaded.raw, Tree(self.config.tune_dir))
 
     def check_dag(self) -> None:
-        """Snakemake drops jobs that lack an input, and says nothing if their output exists."""
+        """Raise if the sweep could not be opened, or if its jobs lack an input.
+
+        Snakemake drops jobs that lack an input, and says nothing if their output exists.
+        """
         if self.error:
             raise self.error
-        rules = {job.rule.name for job in self._workflow.dag.jobs}
-        missing = [path for path in self._inputs() if not os.path.exists(path)]
-        ours = any(rule.name in rules for own in self.rules.values() for rule in own)
-        if self._chains and missing and not ours:
+        in_dag = {job.rule.name for job in self._workflow.dag.jobs}
+        missing = [path for path in self._stage_inputs() if not os.path.exists(path)]
+        has_jobs = any(rule.name in in_dag for rules in self.rules.values() for rule in rules)
+        if self._chains and missing and not has_jobs:
             raise SnaketuneError(
                 f"The sweep {self.config.name} needs {', '.join(missing)}, which no rule can make. "
                 "Make it, or mend the stage's 'input'."
             )
 
     @cached_property
-    def _opened(self) -> bool:
-        """Snakemake would pass over an error from an input function, so it is kept for later."""
-        if self._invocation.is_touch or self._invocation.is_report:
+    def _is_open(self) -> bool:
+        """Open the sweep, once, and return whether it is open.
+
+        Snakemake would pass over an error from an input function, so `check_dag` raises it later.
+        """
+        if self._invocation.mode in (Mode.TOUCH, Mode.REPORT):
             return False
         try:
             self._open()
@@ -149,6 +185,7 @@ class SweepJobs:
         return self.error is None
 
     def _open(self) -> None:
+        """Load the sweep, with a driver if this is a real run, and work out its jobs."""
         settings = self._workflow.dag_settings
         results = Path(self.config.results_dir)
         forced = [
@@ -156,7 +193,7 @@ class SweepJobs:
             for step, rules in self.rules.items()
             if settings.forceall or any(rule.name in settings.forcerun for rule in rules)
         ]
-        if self._invocation.is_live:
+        if self._invocation.mode is Mode.RUN:
             self._local = self._invocation.new_local_backend()
             self.driver = Driver(self.loaded, forced, self._local)
             self._invocation.listen_for_signals()
@@ -166,30 +203,38 @@ class SweepJobs:
             plan = self.driver.plan
         else:
             sweep, plan = open_sweep(self.loaded, Tree(self.config.tune_dir), forced, tell=say)
-        if warning := ResultFiles(results).overwriting_warning(sweep.tree, sweep.outcomes.values()):
+        warning = ResultFiles(results).overwriting_warning(sweep.tree, sweep.outcomes.values())
+        if warning:
             say(warning)
         if self.driver:
-            self._chains = listing.spans(plan, self.steps)
+            chain = listing.chain_for_all_trials(plan, self.steps)
+            self._chains = [chain] if chain else []
         else:
-            self._chains = listing.chains(sweep, plan, self.steps)
+            self._chains = listing.chains_by_trial(sweep, plan, self.steps)
             self.unlisted = len(plan.starts) + len(plan.new) - len(self._chains)
         for chain in self._chains:
-            for place, job in enumerate(chain):
-                self._earlier.setdefault(job, set()).update(chain[:place][-1:])
+            for job in chain:
+                self._earlier.setdefault(job, set())
+            for previous, job in pairwise(chain):
+                self._earlier[job].add(previous)
         if self._chains or not ResultFiles(results).are_current(sweep.fresh_view([])):
             for rule in self.rules.get("collect", ()):
                 internals.force(self._workflow, rule)
 
     def _last_jobs(self) -> list[listing.Job]:
-        return list(dict.fromkeys(job for chain in self._chains for job in chain[-1:]))
+        return list(dict.fromkeys(chain[-1] for chain in self._chains if chain))
 
-    def _inputs(self, steps: list[str] | None = None) -> list[str]:
+    def _stage_inputs(self, steps: list[str] | None = None) -> list[str]:
+        """Return the files that the config names as `input` of these steps, or of any stage."""
         stages = self.config.stages.by_name
-        paths = (p for name in steps or stages if name in stages for p in stages[name].input)
-        return [*dict.fromkeys(paths)]
+        paths: list[str] = []
+        for step in steps or stages:
+            if step in stages:
+                paths.extend(stages[step].input)
+        return list(dict.fromkeys(paths))
 
     def _begin(self, driver: Driver) -> None:
-        """What `--until` and its like have left in the DAG is what the engine runs."""
+        """Have the engine run the steps that `--until` and its like have left in the DAG."""
         names = {job.rule.name for job in self._workflow.dag.needrun_jobs(exclude_finished=False)}
         steps = [step for step in self.steps if any(r.name in names for r in self.rules[step])]
         if self.steps[-1] not in steps and "suggest" in steps:
@@ -209,11 +254,17 @@ class SweepJobs:
         driver.begin(context, draw="suggest" in steps)
 
     def _delegating(self, driver: Driver, context: Context) -> Context:
+        """Return a context in which the engine gives each stage run to the other executor."""
         executor = self._invocation.other_executor
-        extras = dict(context.environments), dict(context.inputs)
-        cpus = self._settings.job_cpus
-        handover = Handover(self.loaded.raw, cpus, driver.tree.path, context.workdir, *extras)
-        handover = handover._replace(code=context.code() or "")
+        handover = Handover(
+            config=self.loaded.raw,
+            cpus=self._settings.job_cpus,
+            tree=driver.tree.path,
+            workdir=context.workdir,
+            environments=dict(context.environments),
+            inputs=dict(context.inputs),
+            code=context.code() or "",
+        )
         scratch.hand_over(self.run, handover)
         # Only the executor can cancel its jobs, which it does on Ctrl-C.
         driver.on_stop = lambda: os.kill(os.getpid(), signal.SIGINT)
@@ -226,7 +277,8 @@ class SweepJobs:
         return replace(context, delegate=delegate)
 
     @contextmanager
-    def _failing(self) -> Iterator[None]:
+    def _keeping_errors(self) -> Iterator[None]:
+        """Keep an error for the end of the run, stop the driver, and fail the job quietly."""
         try:
             yield
         except (SnaketuneError, OSError) as error:
@@ -236,7 +288,7 @@ class SweepJobs:
             raise Explained from None
 
 
-def _why_not(name: str, view: View) -> str:
+def _why_missing(name: str, view: View) -> str:
     if name == "pareto.json" and len(view.config.objective) == 1:
         return "it takes several objectives"
     return "no trial has a result to rank yet. See 'snaketune status'"

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Threads:
-    """Tells our own `threads` from one that a user has put in its place."""
+    """A function for `threads`, whose class tells it from one that a user has put in its place."""
 
     def __init__(self, count: Callable[[str], int]) -> None:
         self._count = count

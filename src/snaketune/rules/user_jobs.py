@@ -18,13 +18,18 @@ from snaketune.stderr import say
 from snaketune.store.records import listing
 
 _CANCEL_SECONDS = 60.0
+"""How long to wait for the scheduler to take a cancellation."""
+_JOIN_SECONDS = 10.0
+"""How long to wait for the thread that follows the jobs, when closing."""
+_LOOK_SECONDS = 0.5
+"""How often to look for files with exit codes."""
 
 Ended = Callable[[str | None], None]
-"""It gets None, or what went wrong."""
+"""Called when a job ends, with what went wrong, or with None if it succeeded."""
 
 
 class UserJobs:
-    """They have no records, so they are never adopted."""
+    """Submits and follows jobs in a thread. They have no records, so they are never adopted."""
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
@@ -40,18 +45,20 @@ class UserJobs:
         self._thread.start()
 
     def start(self, job: Any, command: str, ended: Ended) -> None:
+        """Queue the shell `command` that runs Snakemake's `job`."""
         try:
             declared = {"cpus": job.threads, **internals.declared_resources(job)}
             resources = self._profile.for_rule(job.name, {}, declared, dict(job.resources.items()))
         except SnaketuneError as error:
-            return ended(str(error))
+            ended(str(error))
+            return
         self._folder.mkdir(parents=True, exist_ok=True)
         token = new_token()
         cwd = Path(self._workflow.workdir_init)
         log = self._folder / f"{job.name}.{token}.log"
-        file = f"{self._folder}/{token}.exit"
+        exit_file = shlex.quote(f"{self._folder}/{token}.exit")
         # The exit code in a file saves waiting for the next status query.
-        note = f"echo $code >{shlex.quote(file)}.new && mv {shlex.quote(file)}{{.new,}}"
+        note = f"echo $code >{exit_file}.new && mv {exit_file}{{.new,}}"
         argv = ["bash", "-c", f'bash -c "$0"; code=$?; {note}; exit $code', command]
         task = Job(argv, cwd, self._folder, log, log, job.name, token, resources=resources)
         self._new.append((task, ended))
@@ -60,14 +67,14 @@ class UserJobs:
     def close(self, cancel: bool = False) -> None:
         self._closed = True
         self._tracker.wake.set()
-        self._thread.join(10)
+        self._thread.join(_JOIN_SECONDS)
         if cancel and not self._tracker.cancel_and_wait(list(self._open), _CANCEL_SECONDS):
             say("Warning: the scheduler does not answer. Cancel the other rules' jobs by hand.")
         self._tracker.close()
 
     def _follow(self) -> None:
         try:
-            self._tracker.wait(self._tend, pause=0.5)
+            self._tracker.wait(self._tend, pause=_LOOK_SECONDS)
         except Exception as error:
             self._workflow.scheduler.executor_error_callback(error)
 
@@ -75,7 +82,8 @@ class UserJobs:
         """Submit the new jobs and report the ended ones. Return True once that is to stop."""
         while self._new and not self._closed:
             job, ended = self._new.popleft()
-            self._open[self._tracker.submit(self._tracker.follow(job))] = ended
+            tracked = self._tracker.submit(self._tracker.follow(job))
+            self._open[tracked] = ended
         if not self._closed:
             self._report_ends()
         return self._closed
@@ -84,7 +92,8 @@ class UserJobs:
         names = set(listing(str(self._folder))) if self._open else ()
         for tracked in list(self._open):
             status = next(iter(tracked.look_for_ends() or ()), None)
-            if (name := f"{tracked.job.token}.exit") in names:
+            name = f"{tracked.job.token}.exit"
+            if name in names:
                 status = exited(int((self._folder / name).read_text()))
             if status and status.state == "ended":
                 if status.exit_code is None:  # one that is held is still queued
@@ -92,4 +101,5 @@ class UserJobs:
                 self._tracker.drop(tracked)
                 tracked.backend.forget(tracked.job.handle())
                 problem = f"{status.reason}. See {tracked.job.stdout}"
-                self._open.pop(tracked)(None if status.cause == "completed" else problem)
+                ended = self._open.pop(tracked)
+                ended(None if status.cause == "completed" else problem)

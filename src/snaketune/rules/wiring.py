@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 
 
 class Wiring:
+    """The `sweep` of the workflow's rules.
+
+    An executor's job reads the Snakefile again. There, `_jobs` is None, and the config and the CPUs
+    come from the driver's scratch folder.
+    """
+
     def __init__(self, workflow: Any, given: dict[str, Any]) -> None:
         self._jobs: SweepJobs | None = None
         is_given = internals.module_has_config(workflow)
@@ -42,31 +48,42 @@ class Wiring:
 
     @property
     def other_stages(self) -> list[str]:
-        """Those that have no file of their own."""
+        """The stages that have no rule file of their own, and get a rule from `stages.smk`."""
         stages = self.config.get("stages") or {}
         return [name for name, keys in stages.items() if keys is not None and name not in CLASSIC]
 
     def tag(self, step: str) -> str:
-        """By this a rule is known, under whatever name it is used."""
+        """Return the mark by which a step's rule is known, under whatever name it is used."""
         return f"{self._jobs.key if self._jobs else ''}/{step}"
 
+    def step_of(self, tag: str) -> str:
+        return tag.partition("/")[2]
+
     def marker(self, step: str) -> str:
+        """Return the pattern of a step's output, which is an empty file."""
         return scratch.marker("{run}", step, "{number}")
 
     def log(self, step: str) -> str:
         return scratch.marker("{run}", "logs", f"{step}-{{number}}.log")
 
     def shared_log(self, rule: str) -> str:
+        """Return the log of a rule that belongs to no trial and no run."""
         return f"{scratch.ROOT}/{rule}.log"
 
     def before(self, step: str) -> Callable[[Any], list[str]]:
-        return lambda w: _unmoved(self._jobs.before(step, w.number)) if self._jobs else []
+        """Return the input function of a step's rule."""
+
+        def inputs(wildcards: Any) -> list[str]:
+            return _unmoved(self._jobs.before(step, wildcards.number)) if self._jobs else []
+
+        return inputs
 
     def open_trials(self, _: Any) -> list[str]:
+        """Return the input of `collect`: the markers of the last jobs that are still to run."""
         return _unmoved(self._jobs.last_markers()) if self._jobs else []
 
     def resources(self, stage: str) -> dict[str, Any]:
-        """In the names of the official executor plugins."""
+        """Return a stage's resources, in the names of the official executor plugins."""
         if self._jobs:
             return scratch.job_resources(self._jobs.config, stage)
         # In the job, a profile's default must not ask for more than the job was given.
@@ -78,9 +95,13 @@ class Wiring:
         return Threads(lambda run: scratch.cpus_of(run, stage))
 
     def wait_for_stage(self, step: str, wildcards: Any, threads: int, log: Any) -> None:
+        """Wait until the engine has taken every trial past `step`.
+
+        Inside another executor's job, run the stage of that job's one trial instead.
+        """
         if self._jobs:
-            return self._jobs.wait_for_stage(step)
-        # This is another executor's job, for one trial.
+            self._jobs.wait_for_stage(step)
+            return
         argv = [scratch.run_file(wildcards.run), step, wildcards.number, str(threads)]
         with open(str(log), "ab") as file:
             command = [sys.executable, str(shipped("workflow") / "scripts/stage.py"), *argv]
@@ -96,5 +117,5 @@ class Wiring:
 
 
 def _unmoved(paths: list[str]) -> list[str]:
-    """As `local()` in a rule: neither a module's prefix nor a storage provider applies."""
+    """Mark paths as `local()` does, so that no module's prefix or storage provider applies."""
     return [flag(path, "local") for path in paths]
