@@ -1,4 +1,7 @@
-"""Waits for GPUs, then becomes the command that needs them. For queues that know no GPUs."""
+"""A process that waits for GPUs, and then becomes the command that needs them.
+
+It is for queues that know nothing of GPUs: python -m snaketune.devices.gate AMOUNT COMMAND...
+"""
 
 import os
 import signal
@@ -11,11 +14,15 @@ from snaketune.devices.leases import Lease
 from snaketune.devices.nesting import lease_environment, take_gpus
 from snaketune.errors import SnaketuneError
 
-RETRY = 0.5
+RETRY_SECONDS = 0.5
+"""How long to wait before asking for a lease again."""
 
 
 def gated(argv: Sequence[str], amount: float, python: str = sys.executable) -> list[str]:
-    """`argv` behind the gate. Without `argv`, a command that fails if there are too few GPUs."""
+    """Return a command that waits for `amount` GPUs and then runs `argv`.
+
+    With an empty `argv`, the command only fails if there are too few GPUs.
+    """
     # -P, since the command's folder may hold a random.py or a signal.py.
     return [python, "-P", "-m", "snaketune.devices.gate", str(amount), *argv]
 
@@ -36,7 +43,7 @@ def _main(amount: float, argv: list[str]) -> None:
     if lease is None:
         print(f"snaketune: waiting for {amount:g} free GPU(s)", file=sys.stderr, flush=True)
     while lease is None:
-        time.sleep(RETRY)
+        time.sleep(RETRY_SECONDS)
         lease = take_gpus(gpus, amount)
     for descriptor in lease.descriptors:
         os.set_inheritable(descriptor, True)

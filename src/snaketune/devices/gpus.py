@@ -25,15 +25,24 @@ class Gpu(NamedTuple):
     name: str = ""
 
 
+_Cards = list[tuple[Gpu, list[Gpu]]]
+"""Each installed card, with the MIG instances that it is split into."""
+
+
 def visible_gpus() -> list[Gpu]:
-    """As CUDA would list them: an entry that is negative or unknown hides those after it."""
+    """Return the GPUs as CUDA would list them.
+
+    An entry of CUDA_VISIBLE_DEVICES that is negative or unknown hides those after it.
+    """
     text = os.environ.get("CUDA_VISIBLE_DEVICES")
-    found = _installed()
-    if text is None:
-        return [part for gpu, parts in found or [] for part in parts or [gpu]]
+    installed = _installed()
     gpus: list[Gpu] = []
-    for entry in map(str.strip, text.split(",")):
-        gpu = _resolve(entry, found)
+    if text is None:
+        for card, instances in installed or []:
+            gpus.extend(instances or [card])
+        return gpus
+    for entry in text.split(","):
+        gpu = _resolve(entry.strip(), installed)
         if gpu is None:
             break
         if gpu not in gpus:
@@ -42,36 +51,41 @@ def visible_gpus() -> list[Gpu]:
 
 
 def memory_in_use(gpus: list[Gpu]) -> dict[str, float]:
-    """The share of each GPU's memory that is taken, by anyone. 0 where NVML cannot say."""
+    """Return the share of each GPU's memory that anyone has taken, or 0 where NVML cannot say."""
     shares = {gpu.id: 0.0 for gpu in gpus}
     with _nvml() as nvml:
-        for gpu in gpus if nvml else []:
+        if nvml is None:
+            return shares
+        for gpu in gpus:
             with suppress(nvml.NVMLError, ZeroDivisionError):
                 memory = nvml.nvmlDeviceGetMemoryInfo(nvml.nvmlDeviceGetHandleByUUID(gpu.id))
                 shares[gpu.id] = memory.used / memory.total
     return shares
 
 
-def _resolve(entry: str, found: list[tuple[Gpu, list[Gpu]]] | None) -> Gpu | None:
+def _resolve(entry: str, installed: _Cards | None) -> Gpu | None:
+    """Return the GPU that an entry of CUDA_VISIBLE_DEVICES names, by index or by UUID prefix."""
     if not entry.isdecimal() and not entry.startswith(("GPU-", "MIG-")):
         return None
-    if found is None:
+    if installed is None:
         return Gpu(entry)
-    cards = [gpu for gpu, _ in found]
+    cards = [card for card, _ in installed]
     if entry.isdecimal():
-        matches = _in_cuda_order(tuple(cards))[int(entry) :][:1]
+        index = int(entry)
+        matches = _in_cuda_order(tuple(cards))[index : index + 1]
     else:
-        everything = [*cards, *(part for _, parts in found for part in parts)]
+        everything = [*cards, *(gpu for _, instances in installed for gpu in instances)]
         matches = [gpu for gpu in everything if gpu.id.lower().startswith(entry.lower())]
-    if len(matches) == 1:
-        # A card that is split stands for its first instance, and must be leased as that.
-        return (dict(found).get(matches[0]) or matches)[0]
-    return Gpu(entry) if entry.startswith("MIG-") else None
+    if len(matches) != 1:
+        return Gpu(entry) if entry.startswith("MIG-") else None
+    # A card that is split stands for its first instance, and must be leased as that.
+    instances = dict(installed).get(matches[0])
+    return instances[0] if instances else matches[0]
 
 
 @cache
 def _in_cuda_order(cards: tuple[Gpu, ...]) -> list[Gpu]:
-    """NVML counts by bus; CUDA puts the fastest first unless told otherwise."""
+    """Sort cards as CUDA does, which puts the fastest first by default. NVML counts by bus."""
     if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and len({g.name for g in cards}) > 1:
         env = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
         with suppress(OSError, subprocess.SubprocessError, ValueError):
@@ -81,8 +95,8 @@ def _in_cuda_order(cards: tuple[Gpu, ...]) -> list[Gpu]:
     return list(cards)
 
 
-def _installed() -> list[tuple[Gpu, list[Gpu]]] | None:
-    """Each card with its MIG instances, or None without a driver."""
+def _installed() -> _Cards | None:
+    """Return this machine's cards, or None if it has no NVIDIA driver."""
     with _nvml() as nvml:
         if nvml is None:
             return None
@@ -94,18 +108,20 @@ def _installed() -> list[tuple[Gpu, list[Gpu]]] | None:
         for index in range(count):
             with suppress(nvml.NVMLError):  # a card that has fallen off the bus, or is fenced off
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)
-                cards.append((_gpu(nvml, handle), _instances(nvml, handle)))
+                cards.append((_gpu(nvml, handle), _mig_instances(nvml, handle)))
         return cards
 
 
-def _instances(nvml: Any, card: Any) -> list[Gpu]:
-    parts = []
+def _mig_instances(nvml: Any, card: Any) -> list[Gpu]:
+    instances = []
     with suppress(nvml.NVMLError, AttributeError):
         if nvml.nvmlDeviceGetMigMode(card)[0]:
             for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(card)):
                 with suppress(nvml.NVMLError):
-                    parts.append(_gpu(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)))
-    return parts
+                    instances.append(
+                        _gpu(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index))
+                    )
+    return instances
 
 
 def _gpu(nvml: Any, handle: Any) -> Gpu:
@@ -117,6 +133,7 @@ def _gpu(nvml: Any, handle: Any) -> Gpu:
 
 @contextmanager
 def _nvml() -> Iterator[Any]:
+    """Give the initialised pynvml module, or None if NVML cannot be used."""
     try:
         import pynvml
 

@@ -19,8 +19,12 @@ from snaketune.errors import SnaketuneError
 BUSY_SHARE = 0.5
 """A GPU with this much of its memory in use by others is passed over."""
 
-_UNITS = 720_720  # divisible by 1 to 16, so that thirds and sevenths fit exactly
+_UNITS = 720_720
+"""The bytes to lock for a whole GPU. 1 to 16 divide it, so thirds and sevenths fit exactly."""
 _FLOCK = "hhqqi4x"
+"""The layout of `struct flock`: type, whence, start, length and pid."""
+_MAX_POOLS = 2**40
+_BYTES_PER_POOL = 2**20
 
 
 class Lease(NamedTuple):
@@ -35,7 +39,7 @@ class Lease(NamedTuple):
 
 
 def lease_gpus(gpus: list[Gpu], amount: float) -> Lease | None:
-    """`amount` of `gpus`, whole ones or a share of one, or None if that is not free now."""
+    """Lease `amount` of `gpus`, whole ones or a share of one. Return None if that is not free."""
     share = min(amount, 1)
     count = max(int(amount), 1)
     units = max(int(share * _UNITS + 1e-6), 1)
@@ -45,14 +49,14 @@ def lease_gpus(gpus: list[Gpu], amount: float) -> Lease | None:
         for gpu in gpus:
             descriptor = _open(f"gpu-{gpu.id.replace('/', '_')}")
             opened.callback(os.close, descriptor)
-            shared = _blocker(descriptor, 0, _UNITS) is not None
+            shared = _end_of_other_lock(descriptor, 0, _UNITS) is not None
             if shared and share == 1:
                 continue
             # Look before locking: to others, even a brief lock marks the memory in use as ours.
             in_use = in_use or memory_in_use(gpus)
             # Memory on a GPU that we already share is partly ours, so ask only for some room.
             has_room = in_use[gpu.id] < (1 - share / 2 if shared else BUSY_SHARE)
-            if has_room and _lock_some(descriptor, units, _UNITS):
+            if has_room and _lock_any_range(descriptor, units, _UNITS):
                 taken[gpu.id] = descriptor
                 if len(taken) == count:
                     return Lease(tuple(map(os.dup, taken.values())), tuple(taken))
@@ -60,15 +64,16 @@ def lease_gpus(gpus: list[Gpu], amount: float) -> Lease | None:
 
 
 def lease_cpus(pool: str, cores: int, amount: int) -> Lease | None:
-    """`amount` of the `cores` CPUs that the jobs of `pool` share, or None."""
+    """Lease `amount` of the `cores` CPUs that the jobs of `pool` share, or return None."""
     if sys.platform != "linux":
         raise SnaketuneError("Local jobs need Linux. Use a Linux machine or container.")
     # Pools share one file per user, far apart in it, so that no file is left behind per sweep.
-    base = int(pool, 16) % 2**40 * 2**20
+    base = int(pool, 16) % _MAX_POOLS * _BYTES_PER_POOL
     descriptor = _open(f"cpus-{os.getuid()}")
     missing = min(amount, cores)
     for core in range(cores):
-        missing -= _lock(descriptor, base + core, 1)
+        if _lock(descriptor, base + core, 1):
+            missing -= 1
         if not missing:
             return Lease((descriptor,))
     os.close(descriptor)
@@ -94,6 +99,7 @@ def _open(name: str) -> int:
 
 
 def _open_for_all(path: Path) -> int:
+    """Open a lease file, first making it and its folder writable for every user if need be."""
     flags = os.O_RDWR | os.O_NOFOLLOW
     # O_CREAT is refused for another user's file in a sticky folder, so try without it first.
     with suppress(FileNotFoundError):
@@ -111,12 +117,13 @@ def _open_for_all(path: Path) -> int:
     return os.open(path, flags)
 
 
-def _lock_some(descriptor: int, length: int, limit: int) -> bool:
+def _lock_any_range(descriptor: int, length: int, limit: int) -> bool:
+    """Lock the first `length` free bytes in a row below `limit`. Return False if there are none."""
     start = 0
     while start + length <= limit:
         if _lock(descriptor, start, length):
             return True
-        start = _blocker(descriptor, start, length) or start
+        start = _end_of_other_lock(descriptor, start, length) or start
     return False
 
 
@@ -128,8 +135,8 @@ def _lock(descriptor: int, start: int, length: int) -> bool:
     return True
 
 
-def _blocker(descriptor: int, start: int, length: int) -> int | None:
-    """Where a lock that lies in the way ends."""
+def _end_of_other_lock(descriptor: int, start: int, length: int) -> int | None:
+    """Return where a lock that overlaps these bytes ends, or None if they are free."""
     answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _request(start, length))
     kind, _, other_start, other_length, _ = struct.unpack(_FLOCK, answer)
     return None if kind == fcntl.F_UNLCK else int(other_start + (other_length or _UNITS))

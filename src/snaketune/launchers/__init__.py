@@ -29,10 +29,15 @@ __all__ = [
 
 # Every job of an executor imports this package, so each name loads on first use.
 _MODULES = {
-    **dict.fromkeys(["dict_hash", "move_trials", "torch_unpickle"], "_condor_tune"),
-    **dict.fromkeys(["HTCondorExecutor", "SlurmExecutor"], "_futures.cluster"),
-    **dict.fromkeys(["LocalExecutor", "LocalGpuExecutor"], "_futures.local"),
-    **dict.fromkeys(["GinLauncher", "Launcher"], "_grid.launcher"),
+    "dict_hash": "_condor_tune",
+    "move_trials": "_condor_tune",
+    "torch_unpickle": "_condor_tune",
+    "HTCondorExecutor": "_futures.cluster",
+    "SlurmExecutor": "_futures.cluster",
+    "LocalExecutor": "_futures.local",
+    "LocalGpuExecutor": "_futures.local",
+    "GinLauncher": "_grid.launcher",
+    "Launcher": "_grid.launcher",
     "process_in_parallel": "_shards",
     "TmuxLauncher": "_tmux.launcher",
     "Options": "_tmux.options",

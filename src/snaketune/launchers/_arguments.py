@@ -11,7 +11,7 @@ StrPath = str | os.PathLike[str]
 
 
 def words(given: Iterable[Any] | str | None) -> list[str]:
-    """Each item is one word. A single string is split as a shell would split it."""
+    """Return a word for each item, or split a single string as a shell would."""
     if not isinstance(given, str):
         return [str(word) for word in given or ()]
     try:

@@ -18,6 +18,9 @@ from snaketune.model.resources import Resources
 BackendChoice = str | Mapping[str, Any] | None
 """A name, or the keys of a profile: {"backend": "slurm", "mem": "8G"}."""
 
+_HOST_NAME = r"\w[\w.@%-]*"
+_IPV6_ADDRESS = r"(\w[\w.-]*@)?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*"
+
 
 def choose_backend(
     choice: BackendChoice,
@@ -26,7 +29,7 @@ def choose_backend(
     host: Host | None = None,
     cores: int | None = None,
 ) -> tuple[Backend, Resources]:
-    """The backend, and `needs` with the choice's own keys on top."""
+    """Return the chosen backend, and `needs` with the choice's other keys on top."""
     settings = dict(choice) if isinstance(choice, Mapping) else {"backend": choice}
     name = str(settings.pop("backend", None) or default).lower()
     for key in settings:
@@ -46,9 +49,11 @@ def choose_backend(
 
 
 def choose_host(server: str | int | None) -> Host:
+    """Return the host that `server` names, or that it indexes in SNAKETUNE_SERVERS."""
     if server is None:
         return Host()
-    if re.fullmatch(r"-?\d+", name := str(server)):
+    name = str(server)
+    if re.fullmatch(r"-?\d+", name):
         servers = os.environ.get("SNAKETUNE_SERVERS", "").replace(",", " ").split()
         if not -len(servers) <= int(name) < len(servers):
             raise SnaketuneError(
@@ -56,7 +61,7 @@ def choose_host(server: str | int | None) -> Host:
                 "Set it like 'alpha,beta' and count from 0, or give the host's name."
             )
         name = servers[int(name)]
-    if not re.fullmatch(r"\w[\w.@%-]*|(\w[\w.-]*@)?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:]*", name):
+    if not re.fullmatch(f"{_HOST_NAME}|{_IPV6_ADDRESS}", name):
         raise SnaketuneError(
             f"server is {name!r}. Give a name as ssh takes it, like user@host, "
             "and put a port or other options in ~/.ssh/config."

@@ -11,9 +11,14 @@ from snaketune.params import params_hash
 from snaketune.store.tree import Tree
 from snaketune.sweeps.archive import archive_all
 
+# A file from torch.save is a zip archive, or else starts with a pickle of torch's magic number.
+_ZIP_MAGIC = b"PK"
+_TORCH_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
+_NO_TORCH = "The file holds tensors, and torch is not installed. Run 'pip install torch'."
+
 
 def dict_hash(dictionary: Mapping[str, Any]) -> str:
-    """The name of the folder of the trial that has these parameters."""
+    """Return the name of the folder of the trial that has these parameters."""
     return params_hash(dictionary)
 
 
@@ -25,7 +30,7 @@ def torch_unpickle(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         start = file.read(32)
         file.seek(0)
-        if start.startswith(b"PK") or _OLD_TORCH_SAVE in start:
+        if start.startswith(_ZIP_MAGIC) or _TORCH_MAGIC in start:
             return _torch_load(file)
         try:
             return _CpuUnpickler(file).load()
@@ -38,10 +43,6 @@ def torch_unpickle(path: str | os.PathLike[str]) -> Any:
 def move_trials(tune_dir: str | os.PathLike[str] = "tune") -> None:
     """Move every trial to `tune_dir`/old, overwriting nothing there."""
     archive_all(Tree(os.fspath(tune_dir)))
-
-
-_OLD_TORCH_SAVE = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
-_NO_TORCH = "The file holds tensors, and torch is not installed. Run 'pip install torch'."
 
 
 class _CpuUnpickler(pickle.Unpickler):

@@ -6,6 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+_READ_BYTES = 2**20
+# How much of the logs an error message quotes.
+_TAIL_BYTES = 4000
+_TAIL_LINES = 15
+
 
 class Follower:
     """Copies a growing file to a stream, whatever the two encodings are."""
@@ -21,7 +26,7 @@ class Follower:
         # The file may not be there yet, and the stream may be closed.
         with suppress(OSError, ValueError), self._path.open("rb") as file:
             file.seek(self._offset)
-            while data := file.read(2**20):
+            while data := file.read(_READ_BYTES):
                 self._offset += len(data)
                 encoding = getattr(stream, "encoding", None) or "utf-8"
                 text = self._decoder.decode(data)
@@ -30,10 +35,10 @@ class Follower:
 
 
 def last_lines(*paths: Path) -> str:
-    """The end of these files, to append to an error message."""
+    """Return the last lines of these files, indented, to append to an error message."""
     lines: list[str] = []
     for path in paths:
         with suppress(OSError), path.open("rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - 4000))
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
             lines += file.read().decode(errors="replace").strip().splitlines()
-    return "".join(f"\n  {line}" for line in lines[-15:])
+    return "".join(f"\n  {line}" for line in lines[-_TAIL_LINES:])

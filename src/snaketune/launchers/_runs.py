@@ -4,11 +4,18 @@ import math
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from snaketune.backends.backend import Backend, Handle, Job
 from snaketune.backends.tracker import Tracker
 from snaketune.errors import SnaketuneError
 from snaketune.model.resources import Status
+
+
+class Queued(NamedTuple):
+    backend: Backend
+    job: Job
+    handle: Handle
 
 
 @dataclass
@@ -19,20 +26,23 @@ class Run:
     folder: Path
     """Its working folder, on the server if there is one."""
     command: str
-    _queued: tuple[Backend, Job, Handle] | None = field(default=None, repr=False)
+    _queued: Queued | None = field(default=None, repr=False)
 
     @property
     def id(self) -> str | None:
-        """As the queue shows it. None after a dry run."""
-        return self._queued[2].ids[0] if self._queued else None
+        """The job's id as the queue shows it, or None after a dry run."""
+        return self._queued.handle.ids[0] if self._queued else None
 
     def status(self) -> Status:
-        """Its `state`; once that is "ended", also its `cause`, `reason` and `exit_code`."""
+        """Return the run's `state` and, once that is "ended", `cause`, `reason` and `exit_code`."""
         backend, _, handle = self._job()
         return backend.poll([handle])[handle.token][0]
 
     def wait(self, timeout: float | None = None) -> Status:
-        """Its last status. Raises TimeoutError after `timeout` seconds, and lets it run on."""
+        """Wait for the run to end, and return its last status.
+
+        After `timeout` seconds, raise TimeoutError and let the run go on.
+        """
         backend, job, handle = self._job()
         status = self.status()
 
@@ -54,7 +64,7 @@ class Run:
         backend, _, handle = self._job()
         backend.cancel([handle])
 
-    def _job(self) -> tuple[Backend, Job, Handle]:
+    def _job(self) -> Queued:
         if self._queued is None:
             raise SnaketuneError(f"{self.name} comes from a dry run. Launch it without dry=True.")
         return self._queued

@@ -15,7 +15,7 @@ def scratch_path(*parts: str) -> Path:
 
 
 def make_scratch(*parts: str) -> Path:
-    """A folder that only this user can read, since job scripts hold the environment."""
+    """Make a folder that only this user can read, since job scripts hold the environment."""
     path = scratch_path(*parts)
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)

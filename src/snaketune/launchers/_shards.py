@@ -22,7 +22,8 @@ from snaketune.model.params_files import yaml_text
 from snaketune.model.resources import Resources, Status
 from snaketune.ranges import split_range
 
-_LONGEST_STOP = 30.0
+_STOP_SECONDS = 30.0
+"""How long to wait for cancelled shards to end."""
 
 
 class _Shard(NamedTuple):
@@ -77,7 +78,10 @@ def run_shards(
     backend: BackendChoice,
     shards: int | None,
 ) -> list[Path]:
-    """The result files, unread: the command line may lack the classes that they name."""
+    """Do as `process_in_parallel`, but return the result files unread.
+
+    The command line uses this, since it may lack the classes that the pickles name.
+    """
     _check(tag, total_range_size, binary, shards)
     if load_ckpt is not None and load_detectron is not None:
         raise SnaketuneError("Both load_ckpt and load_detectron are given. Give one of them.")
@@ -95,11 +99,7 @@ def run_shards(
         raise SnaketuneError(f"Cannot create {folder}: {error.strerror}. Choose another.") from None
     config = folder / f"{tag}_range_config.yaml"
     config.write_bytes(_config_bytes(cfg))
-    settings = words(opts)
-    arguments = ["--cfg", str(config), *(["--set", *settings] if settings else [])]
-    arguments += ["--output_dir", str(folder)]
-    for flag, path in (("--load_ckpt", load_ckpt), ("--load_detectron", load_detectron)):
-        arguments += [] if path is None else [flag, os.fspath(path)]
+    arguments = _common_arguments(config, words(opts), folder, load_ckpt, load_detectron)
     env = {"PYTHONUNBUFFERED": "1"}
     if spans and not queue.capabilities.is_cluster and "OMP_NUM_THREADS" not in os.environ:
         env["OMP_NUM_THREADS"] = str(max(cpus // len(spans), 1))
@@ -118,9 +118,27 @@ def run_shards(
     for shard in parts[1:]:
         print(f"--- {shard.title}", flush=True)
         shard.output.show(sys.stdout)
-    return [
-        _result_file(shard, FILE_DELAY if queue.capabilities.is_cluster else 0) for shard in parts
-    ]
+    patience = FILE_DELAY if queue.capabilities.is_cluster else 0
+    return [_result_file(shard, patience) for shard in parts]
+
+
+def _common_arguments(
+    config: Path,
+    settings: list[str],
+    folder: Path,
+    load_ckpt: StrPath | None,
+    load_detectron: StrPath | None,
+) -> list[str]:
+    """Return the arguments that every copy of the script gets after its `--range`."""
+    arguments = ["--cfg", str(config)]
+    if settings:
+        arguments += ["--set", *settings]
+    arguments += ["--output_dir", str(folder)]
+    if load_ckpt is not None:
+        arguments += ["--load_ckpt", os.fspath(load_ckpt)]
+    if load_detectron is not None:
+        arguments += ["--load_detectron", os.fspath(load_detectron)]
+    return arguments
 
 
 def _check(tag: str, total: int, binary: StrPath, shards: int | None) -> None:
@@ -144,10 +162,17 @@ def _config_bytes(cfg: Mapping[str, Any] | StrPath | None) -> bytes:
 
 
 def _run(backend: Backend, needs: Resources, shards: Sequence[_Shard]) -> None:
+    """Run the shards to their end, showing the first one's output. If one fails, stop them all."""
     tracker = Tracker({needs.backend: backend}, partial(print, file=sys.stderr), eager=True)
     # Known before they are submitted, so that a submission which is cut short is cancelled.
     running = {tracker.follow(shard.job): shard for shard in shards}
-    told: set[Tracked] = set()
+    said_to_wait: set[Tracked] = set()
+
+    def say_which_wait_for_a_gpu() -> None:
+        for tracked in running.keys() - said_to_wait:
+            if any(status.reason == "waiting for a GPU" for status in tracked.look() or ()):
+                said_to_wait.add(tracked)
+                print(f"{running[tracked].title} is waiting for a free GPU", file=sys.stderr)
 
     def have_ended() -> bool:
         ended = _ended(running)
@@ -159,10 +184,8 @@ def _run(backend: Backend, needs: Resources, shards: Sequence[_Shard]) -> None:
                 raise _failure(running[tracked], status)
             tracker.drop(tracked)
             del running[tracked]
-        for tracked in running.keys() - told if not backend.capabilities.has_scheduler else ():
-            if any(status.reason == "waiting for a GPU" for status in tracked.look() or ()):
-                told.add(tracked)
-                print(f"{running[tracked].title} is waiting for a free GPU", file=sys.stderr)
+        if not backend.capabilities.has_scheduler:
+            say_which_wait_for_a_gpu()
         return not running
 
     try:
@@ -178,11 +201,18 @@ def _run(backend: Backend, needs: Resources, shards: Sequence[_Shard]) -> None:
 
 
 def _ended(jobs: Iterable[Tracked]) -> dict[Tracked, Status]:
-    statuses = {tracked: seen[0] for tracked in jobs if (seen := tracked.look_for_ends())}
-    return {tracked: status for tracked, status in statuses.items() if status.state == "ended"}
+    """Return the last status of each job that has ended."""
+    ended = {}
+    for tracked in jobs:
+        statuses = tracked.look_for_ends()
+        if statuses and statuses[0].state == "ended":
+            ended[tracked] = statuses[0]
+    return ended
 
 
 def _stop(tracker: Tracker, jobs: set[Tracked]) -> None:
+    """Cancel the jobs, wait a while for them to end, and close the tracker."""
+
     def have_ended() -> bool:
         jobs.difference_update(_ended(jobs))
         return not jobs
@@ -191,7 +221,7 @@ def _stop(tracker: Tracker, jobs: set[Tracked]) -> None:
     with closing(tracker), suppress(Rejected):  # a scheduler that is not installed has no job
         for tracked in jobs:
             tracker.cancel(tracked)
-        tracker.wait(have_ended, _LONGEST_STOP, pause=0.05)
+        tracker.wait(have_ended, _STOP_SECONDS, pause=0.05)
 
 
 def _failure(shard: _Shard, status: Status) -> SnaketuneError:
@@ -203,6 +233,7 @@ def _failure(shard: _Shard, status: Status) -> SnaketuneError:
 
 
 def _result_file(shard: _Shard, patience: float) -> Path:
+    """Return the shard's result file, after waiting up to `patience` seconds for it to show."""
     deadline = time.monotonic() + patience
     # Listing the folder refreshes what NFS has cached of it.
     while shard.result.name not in os.listdir(shard.result.parent):

@@ -21,20 +21,26 @@ T = TypeVar("T")
 
 
 class Call(Future[Any]):
-    """One chunk of calls. To its base class it stays pending, so that cancel() always works."""
+    """The future of one chunk of calls.
+
+    To its base class it stays pending while it runs, so that cancel() always works.
+    """
 
     def __init__(self, single: bool) -> None:
         super().__init__()
-        self.function = self.arguments = b""
+        self.function = b""
+        self.arguments = b""
         self.cwd = Path.cwd()
         self.has_started: Callable[[], bool] = lambda: False
         self._single = single
+        """Whether the result is one call's value, as for `submit`, and not a list of them."""
         self.add_done_callback(Call._on_done)
 
     def running(self) -> bool:
         return not self.done() and self.has_started()
 
     def finish(self, outcome: bytes) -> None:
+        """Set the result or the exception from a worker's pickled outcome."""
         self.arguments = b""
         try:
             values = messages.read_outcome(outcome)
@@ -54,7 +60,7 @@ class Call(Future[Any]):
 
 
 class ProcessExecutor(Executor, ABC):
-    """Calls wait in `_waiting` for the subclass's threads, which live while there is work."""
+    """Queues calls in `_waiting` for the subclass's threads, which live while there is work."""
 
     def __init__(self, max_workers: int | None, clone_session: bool = True) -> None:
         if max_workers is not None and max_workers < 1:
@@ -69,11 +75,11 @@ class ProcessExecutor(Executor, ABC):
         _executors.add(self)
 
     @abstractmethod
-    def _staff(self) -> None:
-        """Start the threads that are missing. Called with `_changed` held."""
+    def _start_missing_threads(self) -> None:
+        """Start the threads that the waiting calls need. The caller holds `_changed`."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        return self._put(fn, [[(args, kwargs)]], single=True)[0]
+        return self._enqueue(fn, [[(args, kwargs)]], single=True)[0]
 
     def map(
         self,
@@ -82,15 +88,18 @@ class ProcessExecutor(Executor, ABC):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Iterator[T]:
-        """Results in order. An error, a timeout or closing the iterator cancels what is left."""
+        """Return an iterator over the results, in order.
+
+        An error, a timeout or closing the iterator cancels the calls that are left.
+        """
         check_chunksize(chunksize)
         deadline = None if timeout is None else time.monotonic() + timeout
         calls: Iterator[Any] = ((args, {}) for args in zip(*iterables, strict=False))
         chunks = iter(lambda: list(islice(calls, chunksize)), [])
-        return _in_order(deque(self._put(fn, chunks, single=False)), deadline)
+        return _in_order(deque(self._enqueue(fn, chunks, single=False)), deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """`cancel_futures` cancels the calls that have not started, as in any Executor."""
+        """Take no more calls. `cancel_futures` cancels those that have not started."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -109,16 +118,19 @@ class ProcessExecutor(Executor, ABC):
             self._cancel(running=True)
         self.shutdown()
 
-    def _put(
+    def _enqueue(
         self, function: Callable[..., Any], chunks: Iterable[messages.Arguments], single: bool
     ) -> list[Call]:
+        """Pickle and queue a Call for each chunk, up to the first that cannot be pickled."""
         calls = []
         packed = b""
         for chunk in chunks:
-            calls.append(call := Call(single))
+            call = Call(single)
+            calls.append(call)
             try:
                 packed = packed or messages.pack_function(function, self._clone_session)
-                call.function, call.arguments = packed, messages.pack(chunk, self._clone_session)
+                call.arguments = messages.pack(chunk, self._clone_session)
+                call.function = packed
             except Exception as error:
                 call.fail(error)
                 break
@@ -129,7 +141,7 @@ class ProcessExecutor(Executor, ABC):
             self._unfinished.update(calls)
             for call in calls:
                 call.add_done_callback(self._release)
-            self._staff()
+            self._start_missing_threads()
             self._changed.notify_all()
         return calls
 
@@ -140,13 +152,13 @@ class ProcessExecutor(Executor, ABC):
                 self._changed.notify_all()
 
     def _next_waiting(self) -> Call | None:
-        """The first call that still needs a worker. Called with `_changed` held."""
+        """Return the first call that still needs a worker. The caller holds `_changed`."""
         while self._waiting and self._waiting[0].done():
             self._waiting.popleft()
         return self._waiting[0] if self._waiting else None
 
     def _start_thread(self, target: Callable[[], None]) -> None:
-        """`target` must end with `_retire_thread`."""
+        """Run `target` in a thread. It must call `_retire_thread` last."""
         thread = threading.Thread(target=target, name="snaketune-executor", daemon=True)
         self._threads.add(thread)
         thread.start()
@@ -155,13 +167,14 @@ class ProcessExecutor(Executor, ABC):
         with self._changed:
             self._threads.discard(threading.current_thread())
             if self._next_waiting():  # it came while this thread was clearing up
-                self._staff()
+                self._start_missing_threads()
             self._changed.notify_all()
 
     def _cancel(self, running: bool) -> None:
+        """Cancel the calls that wait and, if `running`, also those that have started."""
         with self._changed:
             calls = list(self._unfinished)
-        # Those that wait go first, or they would start in the places that the others free.
+        # Those that wait go first, or they would start on the workers that the others free.
         for call in sorted(calls, key=Call.running):
             if running or not call.running():
                 call.cancel()
@@ -193,6 +206,7 @@ _executors: weakref.WeakSet[ProcessExecutor] = weakref.WeakSet()
 
 @atexit.register
 def _leave_no_job_behind() -> None:
+    """Wait for every executor's calls when Python exits, or cancel them after Ctrl-C."""
     interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     for executor in list(_executors):
         if executor._pid == os.getpid():

@@ -1,4 +1,8 @@
-"""One job of a cluster executor, and the files through which its tasks get calls and answer."""
+"""One job of a cluster executor, and the files through which its tasks get calls and answer.
+
+The executor writes TOKEN.function, and a TOKEN.TASK.call for each task. A task renames its file to
+.taken when it starts, prints to .out and .err, and leaves an .outcome when it ends.
+"""
 
 import sys
 import time
@@ -40,9 +44,10 @@ class Batch:
         self.open = dict(enumerate(calls))
         """The calls that are still awaited, by task."""
         self.abandoned = False
-        """Whether a task may be queued or running that nobody waits for."""
+        """Whether a task that nobody waits for may still be queued or running."""
         self.closing_since: float | None = None
         self._ended: dict[int, tuple[Status, float]] = {}
+        """By task: the status with which the scheduler says it ended, and when that was seen."""
         self._followers: dict[int, tuple[Follower, Follower]] = {}
 
     @property
@@ -56,7 +61,7 @@ class Batch:
             call.has_started = self._file(task, "taken").exists
 
     def take_back(self, task: int) -> bool:
-        """Stop awaiting a task, unless it has started."""
+        """Stop awaiting a task that has not started. Return False if it is too late for that."""
         try:
             self._file(task, "call").unlink()
         except FileNotFoundError:
@@ -65,17 +70,22 @@ class Batch:
         self.abandoned = True
         return True
 
-    def look(self) -> None:
-        """Before the folder is listed, so that the listing has all that an ended task wrote."""
-        statuses = (self.open and self.tracked.look_for_ends()) or []
-        for task in self.open if statuses else ():
-            if statuses[task].state != "ended":
-                self._ended.pop(task, None)
-            else:
+    def note_ended_tasks(self) -> None:
+        """Note which tasks the scheduler says have ended.
+
+        Call it before the folder is listed, so that the listing has all that those tasks wrote.
+        """
+        statuses = self.tracked.look_for_ends() if self.open else None
+        if not statuses:
+            return
+        for task in self.open:
+            if statuses[task].state == "ended":
                 self._ended.setdefault(task, (statuses[task], time.monotonic()))
+            else:
+                self._ended.pop(task, None)
 
     def collect(self, names: Collection[str], show_output: bool) -> None:
-        """Settle the calls that can be, given the `names` of the folder's files."""
+        """Finish or fail the calls whose tasks are over, given the `names` in the folder."""
         for task, call in list(self.open.items()):
             name = f"{self.job.token}.{task}"
             if call.done():
@@ -98,6 +108,7 @@ class Batch:
             self._followers.pop(task, None)
 
     def _without_outcome(self, task: int) -> Status | None:
+        """Return the status of a task that has ended and whose outcome will not come, or None."""
         if task not in self._ended:
             return None
         status, since = self._ended[task]

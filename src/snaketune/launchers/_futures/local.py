@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import suppress
@@ -12,7 +13,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from snaketune.backends.backend import exited
-from snaketune.devices.gate import RETRY
+from snaketune.devices.gate import RETRY_SECONDS
 from snaketune.devices.gpus import visible_gpus
 from snaketune.devices.leases import Lease
 from snaketune.devices.nesting import lease_environment, take_gpus
@@ -45,9 +46,10 @@ class _Worker:
             lease.release()
 
     def serve(self, call: Call) -> bool:
-        """False if this worker can take no more."""
+        """Run the call in the worker, and return whether the worker can take another."""
         try:
             self._connection.send_bytes(call.arguments)
+            # The worker keeps the last function, so that one is not sent again.
             self._connection.send_bytes(b"" if call.function is self._function else call.function)
             self._function = call.function
             # A child of the worker can keep the connection open after the worker has died.
@@ -65,6 +67,7 @@ class _Worker:
             return False
 
     def close(self) -> None:
+        """Ask the worker to end, with an empty message, and kill it if it does not."""
         with suppress(OSError):
             self._connection.send_bytes(b"")
         self._wait(10)
@@ -83,7 +86,7 @@ class _Worker:
 
 
 class LocalGpuExecutor(ProcessExecutor):
-    """A worker process for each visible GPU that is free, each seeing only its own."""
+    """Runs calls in a worker process for each free GPU. Each worker sees only its own."""
 
     def __init__(self, max_workers: int | None = None) -> None:
         super().__init__(max_workers)
@@ -100,7 +103,7 @@ class LocalGpuExecutor(ProcessExecutor):
                 "or use LocalExecutor, which also runs without one."
             )
 
-    def _staff(self) -> None:
+    def _start_missing_threads(self) -> None:
         while len(self._threads) < min(self._size, len(self._unfinished)):
             self._start_thread(self._run_worker)
 
@@ -111,14 +114,14 @@ class LocalGpuExecutor(ProcessExecutor):
         except Exception as error:
             with self._changed:
                 calls = self._waiting
-                self._waiting = type(self._waiting)()
+                self._waiting = deque()
             for call in calls:
                 call.fail(error)
         finally:
             self._retire_thread()
 
     def _await_gpu(self) -> Lease | None:
-        """None once no call is left to wait for."""
+        """Wait for a GPU and return its lease, or None once no call is waiting."""
         with self._changed:
             while self._next_waiting():
                 if lease := take_gpus(self._gpus, 1):
@@ -127,7 +130,7 @@ class LocalGpuExecutor(ProcessExecutor):
                 if not self._workers and not self._warned:
                     self._warned = True
                     _log.warning("snaketune: waiting for a GPU: all are leased or half full")
-                self._changed.wait(RETRY)
+                self._changed.wait(RETRY_SECONDS)
         return None
 
     def _feed(self, worker: _Worker) -> None:
@@ -140,6 +143,7 @@ class LocalGpuExecutor(ProcessExecutor):
                 self._workers -= 1
 
     def _take(self) -> Call | None:
+        """Take the next call, or return None after a shutdown or a long wait for one."""
         with self._changed:
             self._changed.wait_for(lambda: self._next_waiting() or self._closed, IDLE_SECONDS)
             if call := self._next_waiting():
@@ -149,9 +153,10 @@ class LocalGpuExecutor(ProcessExecutor):
 
 
 class LocalExecutor(LocalGpuExecutor):
-    """As LocalGpuExecutor where that can help. Otherwise each call runs here, when submitted.
+    """Runs calls as LocalGpuExecutor does where that can help, and otherwise in this process.
 
-    That is with one worker, with at most one GPU, and in a distributed job (WORLD_SIZE is set).
+    A call runs here, when it is submitted, if there is one worker or at most one GPU, and in a
+    distributed job (WORLD_SIZE is set).
     """
 
     def __init__(self, max_workers: int | None = None) -> None:

@@ -22,8 +22,8 @@ class RemoteTraceback(Exception):
     """The cause of an exception that a worker raised. Its text is the traceback there."""
 
 
-class _Outward(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle would drop the names of source files, which a traceback needs."""
+class _ToWorker(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the names of source files, which a traceback needs and cloudpickle would drop."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
@@ -31,29 +31,30 @@ class _Outward(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-class _WithoutSession(_Outward):
-    """Of the main script's globals, takes the code and leaves the data."""
+class _ToWorkerWithoutSession(_ToWorker):
+    """Takes the code among the main script's globals, and leaves the data behind."""
 
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and value.__globals__ is vars(sys.modules["__main__"]):
-            used = reduced[2][1]["__globals__"]
+            _, function_slots = reduced[2]  # the function's state, as cloudpickle lays it out
+            used = function_slots["__globals__"]
             for name, item in list(used.items()):
                 if not (callable(item) or isinstance(item, ModuleType)):
                     del used[name]
         return reduced
 
 
-class _Homeward(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sent back by value, a class of the main script would overwrite the original's methods."""
+class _FromWorker(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends the main script's classes by name. By value, they would overwrite the originals."""
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type) and value in _names:
-            return _from_main, (_names[value],)
+        if isinstance(value, type) and value in _names_in_main:
+            return _from_main, (_names_in_main[value],)
         return super().reducer_override(value)
 
 
-_names: dict[type, str] = {}
+_names_in_main: dict[type, str] = {}
 """In a worker: the classes that came from the main script, and their names there."""
 
 
@@ -62,13 +63,18 @@ def _from_main(name: str) -> Any:
 
 
 def _classes_of_main() -> dict[type, str]:
-    names = vars(sys.modules["__main__"]).copy().items()
-    return {v: k for k, v in names if isinstance(v, type) and v.__module__ == "__main__"}
+    """Return the classes that the main script defines, with their names there."""
+    return {
+        value: name
+        for name, value in vars(sys.modules["__main__"]).copy().items()
+        if isinstance(value, type) and value.__module__ == "__main__"
+    }
 
 
 def pack(value: Any, clone_session: bool = True) -> bytes:
+    """Pickle a value for a worker, followed by the names of the main script's classes in it."""
     file = io.BytesIO()
-    pickler = (_Outward if clone_session else _WithoutSession)(file)
+    pickler = (_ToWorker if clone_session else _ToWorkerWithoutSession)(file)
     pickler.dump(value)
     # The memo holds what was pickled, so this second pickle sends no class that is not needed.
     if classes := _classes_of_main():
@@ -81,24 +87,27 @@ def pack(value: Any, clone_session: bool = True) -> bytes:
 def _unpack(data: bytes) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(data))
     value = unpickler.load()
-    _names.update(unpickler.load())
+    _names_in_main.update(unpickler.load())
     return value
 
 
 def pack_function(function: Callable[..., Any], clone_session: bool) -> bytes:
-    """With the module search path, which a worker needs before it can unpickle the rest."""
+    """Pickle a function, with the module search path that a worker needs to unpickle it."""
     return pickle.dumps((sys.path, pack(function, clone_session)))
 
 
 class Evaluator:
-    """A worker's side. It keeps the last function, with whatever that has cached."""
+    """Runs calls in a worker. It keeps the last function, with whatever that has cached."""
 
     def __init__(self) -> None:
         self._packed = b""
         self._function: Any = None
 
     def outcome(self, function: bytes, arguments: bytes) -> bytes:
-        """An empty `function` stands for the last one."""
+        """Run a chunk of calls, and return their values or error for `read_outcome`.
+
+        An empty `function` stands for the last one.
+        """
         try:
             if function and function != self._packed:
                 self._packed = function
@@ -118,7 +127,7 @@ class Evaluator:
 
 def _dumps(value: Any) -> bytes:
     file = io.BytesIO()
-    _Homeward(file).dump(value)
+    _FromWorker(file).dump(value)
     return file.getvalue()
 
 
@@ -137,7 +146,7 @@ def _new_error(kind: type[BaseException], args: tuple[Any, ...]) -> BaseExceptio
 
 
 def _pack_error(error: BaseException) -> bytes:
-    """The first form of it that reads the same after the trip, or else any that makes the trip."""
+    """Pickle an error in a form that reads the same when unpickled, or else in any that works."""
     packed = b""
     for candidate in (error, _Rebuilt(error)):
         with suppress(Exception):
@@ -149,13 +158,13 @@ def _pack_error(error: BaseException) -> bytes:
 
 
 def read_outcome(outcome: bytes) -> list[Any]:
-    """A chunk's values, or else raise what it raised."""
-    data, remote = pickle.loads(outcome)
-    if remote is None:
+    """Return a chunk's values, or raise what it raised."""
+    data, remote_traceback = pickle.loads(outcome)
+    if remote_traceback is None:
         return list(pickle.loads(data))
     try:
         error = pickle.loads(data)
     except Exception:
-        said = remote.splitlines()[-1]
+        said = remote_traceback.splitlines()[-1]
         error = SnaketuneError(f"The call raised an exception that cannot be pickled: {said}")
-    raise error from RemoteTraceback(f"\n{remote}")
+    raise error from RemoteTraceback(f"\n{remote_traceback}")

@@ -9,8 +9,8 @@ from shlex import quote
 
 from snaketune.backends.hosts import Host
 
-OWN_FOLDER = ".snaketune"
-"""In a run's folder, for the backend's files."""
+BACKEND_FOLDER = ".snaketune"
+"""The folder for the backend's files, inside a run's folder."""
 
 _LONGEST_NAME = 200  # bytes; file systems allow 255, and a config file's name adds to it
 
@@ -26,21 +26,22 @@ claim() {{
     [ -e "$folder" ] || [ -L "$folder" ] || {{ echo "$error" >&2; exit 1; }}
     folder=$root/$1+$((++count))
   done
-  mkdir -m 700 -- "$folder/{OWN_FOLDER}"
+  mkdir -m 700 -- "$folder/{BACKEND_FOLDER}"
   printf '%s\\0' "$folder"
 }}"""
 
 
 def folder_name(name: str) -> str:
+    """Return a name that is safe for a folder. A long one is cut, and ends in a hash."""
     safe = os.fsencode(re.sub(r"[/>|:& \x00-\x1f]", "%", name))
     if len(safe) <= _LONGEST_NAME:
         return os.fsdecode(safe)
-    start = safe[: _LONGEST_NAME - 9].decode(errors="ignore")
-    return f"{start}-{hashlib.sha256(safe).hexdigest()[:8]}"
+    suffix = f"-{hashlib.sha256(safe).hexdigest()[:8]}"
+    return safe[: _LONGEST_NAME - len(suffix)].decode(errors="ignore") + suffix
 
 
 def make_folders(host: Host, root: Path | None, names: Sequence[str]) -> list[Path]:
-    """A new folder for each name, with +2, +3 and so on where one exists."""
+    """Make and return a new folder for each name, adding +2, +3 and so on where one exists."""
     prepare = _DEFAULT_ROOT if root is None else f'root={quote(str(root))}\nmkdir -p -- "$root"'
     script = ["set -e", prepare, _CLAIM, *(f"claim {quote(name)}" for name in names)]
     made = host.output("\n".join(script), "create the runs' folders")
@@ -48,5 +49,5 @@ def make_folders(host: Host, root: Path | None, names: Sequence[str]) -> list[Pa
 
 
 def usual_root() -> Path:
-    """What make_folders chooses without a root, on a host that is like this one."""
+    """Return the root that `make_folders` chooses by default, on a host like this one."""
     return Path(os.environ.get("TMPDIR") or "/tmp", f"snaketune-{os.getuid()}")

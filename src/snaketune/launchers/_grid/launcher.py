@@ -1,4 +1,4 @@
-"""Launcher and GinLauncher."""
+"""Launcher and GinLauncher, which queue a script once for each point of a grid."""
 
 import os
 import shlex
@@ -18,10 +18,10 @@ from snaketune.config.yaml12 import read_file
 from snaketune.errors import SnaketuneError
 from snaketune.launchers._arguments import StrPath, words
 from snaketune.launchers._choice import BackendChoice, choose_backend, choose_host
-from snaketune.launchers._grid.folders import OWN_FOLDER, folder_name, make_folders, usual_root
+from snaketune.launchers._grid.folders import BACKEND_FOLDER, folder_name, make_folders, usual_root
 from snaketune.launchers._grid.points import Grid, variants
-from snaketune.launchers._grid.staging import stage
-from snaketune.launchers._runs import Run
+from snaketune.launchers._grid.staging import stage_code
+from snaketune.launchers._runs import Queued, Run
 from snaketune.launchers._scratch import scratch_path
 from snaketune.model.params_files import gin_line, yaml_text
 from snaketune.model.resources import Resources
@@ -48,32 +48,35 @@ class Launcher:
         interpreter: StrPath | Sequence[str] | None = None,
     ) -> None:
         self.name = name
-        self.sync = _texts(sync)
-        self.ignores = _texts(ignores)
+        self.sync = _as_strings(sync)
+        self.ignores = _as_strings(ignores)
         self.server = choose_host(server).server
         self.num_gpus = num_gpus
         self.tmp_configs_folder = tmp_configs_folder
         self.experiment_root = experiment_root
         self.interpreter = interpreter
         self._grid = Grid()
-        self._runs: dict[str, str] = {}
+        self._run_names: dict[str, str] = {}
+        """Each run's name, by the `config_name` that `save_config` gets for it."""
         if num_gpus < 0 or (num_gpus > 1 and num_gpus % 1):
             raise SnaketuneError(
                 f"num_gpus is {num_gpus}. Give a whole number, or a fraction below 1."
             )
-        self._root()
+        self._root()  # refuses a bad one now, and not at the launch
 
     @cached_property
     def tmp_folder(self) -> Path:
         """Where save_config writes. It is new, so removing it at the end costs nobody's files."""
-        if parent := self.tmp_configs_folder:
-            os.makedirs(parent := os.path.abspath(parent), exist_ok=True)
+        parent = self.tmp_configs_folder
+        if parent:
+            parent = os.path.abspath(parent)
+            os.makedirs(parent, exist_ok=True)
         folder = tempfile.mkdtemp(prefix="snaketune-configs-", dir=parent)
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
 
     def add_hyperparameters(self, name: str, value: Any, tunable: bool = False) -> None:
-        """A `tunable` value is a list, and each of its items gets runs of its own."""
+        """Add one hyperparameter. If `tunable`, each item of the list `value` gets its own runs."""
         self._grid.add(name, value)
         if tunable:
             self.set_tunable(name)
@@ -92,7 +95,7 @@ class Launcher:
         self._grid.skip(name, value)
 
     def generate_configs(self) -> dict[str, dict[str, Any]]:
-        """Each run's config by its name, the skipped ones included."""
+        """Return each run's config by the run's name, the skipped ones included."""
         return self._grid.configs()
 
     def load_config(self, path: StrPath) -> dict[str, Any]:
@@ -112,18 +115,12 @@ class Launcher:
     ) -> list[Run]:
         """Queue `interpreter script CONFIG_FILE extra_args...` for each run that is not skipped."""
         files: dict[str, Path | None] = {}
-        self._runs = {}
+        self._run_names = {}
         with tempfile.TemporaryDirectory(prefix="snaketune-") as kept:
             for name, config in self.generate_configs().items():
                 if not self._grid.skips(config):
                     run = name or "default"
-                    safe = next(n for n in variants(folder_name(run)) if n not in self._runs)
-                    self._runs[safe] = run
-                    saved = self.save_config(safe, config)
-                    if not (saved and os.path.isfile(saved)):
-                        raise SnaketuneError(
-                            f"save_config returned {saved!r}. Return the path of the file written."
-                        )
+                    saved = self._save_config_of(run, config)
                     # An override may write every config to the same file.
                     files[run] = Path(shutil.copy(saved, tempfile.mkdtemp(dir=kept)))
             return self._launch(os.fspath(script), words(extra_args), files, backend, dry)
@@ -139,6 +136,17 @@ class Launcher:
         """Queue `interpreter script extra_args...` once."""
         return self._launch(os.fspath(script), words(extra_args), {"default": None}, backend, dry)
 
+    def _save_config_of(self, run: str, config: Mapping[str, Any]) -> StrPath:
+        """Call `save_config` with a name that no other run has, and return the file."""
+        config_name = next(n for n in variants(folder_name(run)) if n not in self._run_names)
+        self._run_names[config_name] = run
+        saved = self.save_config(config_name, config)
+        if not (saved and os.path.isfile(saved)):
+            raise SnaketuneError(
+                f"save_config returned {saved!r}. Return the path of the file written."
+            )
+        return saved
+
     def _write(self, config_name: str, suffix: str, text: str) -> Path:
         path = Path(self.tmp_folder, f"{folder_name(f'{self.name}-{config_name}')}.{suffix}")
         path.write_text(text, encoding="utf-8")
@@ -152,6 +160,7 @@ class Launcher:
         choice: BackendChoice,
         dry: bool,
     ) -> list[Run]:
+        """Give each run a folder with the code and its config file, if any, and queue it there."""
         host = Host(self.server)
         backend, needs = choose_backend(choice, "tsp", Resources(gpus=self.num_gpus), host)
         # The nodes of a cluster do not see this machine's temporary folder.
@@ -160,10 +169,8 @@ class Launcher:
         names = [folder_name(label) for label in labels]
         with tempfile.TemporaryDirectory(prefix="snaketune-") as scratch:
             code = Path(scratch, "code")
-            made = (scratch, vars(self).get("tmp_folder", scratch))
-            earlier = [own.parent for own in root.glob(f"*/{OWN_FOLDER}")] if root else []
-            outputs = [root or usual_root(), *earlier, *map(Path, made)]
-            script = stage(script, self.sync, self.ignores, outputs, code, bool(self.server))
+            outputs = [*self._output_folders(root), Path(scratch)]
+            script = stage_code(script, self.sync, self.ignores, outputs, code, bool(self.server))
             if dry:
                 folders = [(root or usual_root()) / name for name in names]
             else:
@@ -171,26 +178,36 @@ class Launcher:
                 folders = make_folders(host, root, names)
                 # Every copy comes first, so that a full disk does not leave half a grid queued.
                 for folder, config in zip(folders, configs.values(), strict=True):
-                    host.copy([*([str(config)] if config else []), f"{code}/"], folder)
+                    config_files = [str(config)] if config else []
+                    host.copy([*config_files, f"{code}/"], folder)
         runs: list[Run] = []
         for label, folder, config in zip(labels, folders, configs.values(), strict=True):
             argv = [*self._interpreter(), script, *([config.name] if config else []), *extra]
             logs = folder / "stdout.log", folder / "stderr.log"
-            job = Job(argv, folder, folder / OWN_FOLDER, *logs, label, resources=needs)
+            job = Job(argv, folder, folder / BACKEND_FOLDER, *logs, label, resources=needs)
             try:
-                queued = None if dry else (backend, job, backend.submit(job))
+                queued = None if dry else Queued(backend, job, backend.submit(job))
             except SnaketuneError as error:
                 progress = f"{len(runs)} of {len(labels)} runs are queued, and {label} is not"
                 raise type(error)(f"{progress}. {error}") from None
-            runs.append(run := Run(label, folder, shlex.join(argv), queued))
-            place = f"{self.server}:{folder}" if self.server else folder
-            print(f"Would run {run.command} in {place}" if dry else f"Queued {label} in {place}")
+            run = Run(label, folder, shlex.join(argv), queued)
+            runs.append(run)
+            where = f"{self.server}:{folder}" if self.server else folder
+            print(f"Would run {run.command} in {where}" if dry else f"Queued {label} in {where}")
         # Local jobs wait in this process, and would never start if it ended.
-        while not backend.capabilities.has_scheduler and not dry:
-            if all(run.status().state != "queued" for run in runs):
-                break
-            time.sleep(0.1)
+        if not backend.capabilities.has_scheduler and not dry:
+            while any(run.status().state == "queued" for run in runs):
+                time.sleep(0.1)
         return runs
+
+    def _output_folders(self, root: Path | None) -> list[Path]:
+        """Return the folders that launches write to, which a copy of the code leaves out."""
+        folders = [root or usual_root()]
+        if root:
+            folders += [found.parent for found in root.glob(f"*/{BACKEND_FOLDER}")]
+        if "tmp_folder" in vars(self):  # reading the property would make the folder
+            folders.append(Path(self.tmp_folder))
+        return folders
 
     def _interpreter(self) -> list[str]:
         given = self.interpreter
@@ -235,15 +252,15 @@ class GinLauncher(Launcher):
         self.configurable: str = getattr(configurable, "__name__", configurable)
 
     def save_config(self, config_name: str, config: Mapping[str, Any]) -> StrPath:
-        own = {"name": self.name, "experiment": self._runs.get(config_name, config_name)}
+        labels = {"name": self.name, "experiment": self._run_names.get(config_name, config_name)}
         lines = [
             gin_line(name if "." in name else f"{self.configurable}.{name}", value)
-            for name, value in (*own.items(), *config.items())
+            for name, value in (*labels.items(), *config.items())
         ]
         return self._write(config_name, "gin", "".join(lines))
 
 
-def _texts(paths: Paths) -> list[str]:
-    return [
-        os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths or [])
-    ]
+def _as_strings(paths: Paths) -> list[str]:
+    if isinstance(paths, str | os.PathLike):
+        return [os.fspath(paths)]
+    return [os.fspath(path) for path in paths or []]

@@ -1,6 +1,7 @@
 """A grid launcher's hyperparameters, and the named runs that they make."""
 
 from collections.abc import Iterator, Mapping
+from itertools import count
 from typing import Any
 
 from snaketune.errors import SnaketuneError, alternatives
@@ -32,12 +33,14 @@ class Grid:
         self._skips.append((name, [_key(item) for item in (value, *_options(value))]))
 
     def skips(self, config: Mapping[str, Any]) -> bool:
+        """Return whether `skip` has ruled out a run with this config."""
         for name, _ in self._skips:
             self._require(name, "skip_for")
         rules = SkipRules([{name: keys} for name, keys in self._skips])
         return rules.matches({name: _key(value) for name, value in config.items()})
 
     def configs(self) -> dict[str, dict[str, Any]]:
+        """Return the config of each combination of the tunable values, by the run's name."""
         axes = {name: _options(v) for name, v in self._values.items() if name in self._tunable}
         # The space holds positions, since the values may be any objects.
         choices = [Choice([Constant(i) for i in range(len(axis))]) for axis in axes.values()]
@@ -57,14 +60,14 @@ class Grid:
 
 
 def variants(name: str) -> Iterator[str]:
-    """`name`, then names for the later runs that are spelt the same, as 1 and "1" are."""
+    """Yield `name`, then names for later runs that are spelt the same, as 1 and "1" are."""
     yield name
-    for number in range(2, 2**31):
+    for number in count(2):
         yield f"{name}+{number}"
 
 
 def _options(value: Any) -> list[Any]:
-    """The values that a tunable `value` lists, each once."""
+    """Return the values that a tunable `value` lists, each once."""
     if hasattr(value, "tolist") or isinstance(value, set | frozenset):
         value = plain(value)
     if not isinstance(value, list | tuple | range):
@@ -73,6 +76,7 @@ def _options(value: Any) -> list[Any]:
 
 
 def _key(value: Any) -> str:
+    """Return a text by which to compare a value, which may be any object."""
     try:
         return identity(plain(value))
     except TypeError:

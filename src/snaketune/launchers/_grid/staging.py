@@ -9,7 +9,7 @@ from snaketune.errors import SnaketuneError
 from snaketune.store.snapshots import copy_code
 
 
-def stage(
+def stage_code(
     script: str,
     sync: Sequence[str],
     ignores: Sequence[str],
@@ -17,7 +17,10 @@ def stage(
     code: Path,
     remote: bool,
 ) -> str:
-    """Fill the new folder `code`. Returns the path by which a run finds its script."""
+    """Copy `sync` into the new folder `code`, and return the path by which a run finds `script`.
+
+    What matches `ignores` is left out, and so are the folders in `outputs`.
+    """
     relative = not os.path.isabs(script) and not script.startswith("..")
     if len(sync) == 1 and relative and Path(sync[0], script).expanduser().exists():
         sync = [f"{sync[0]}/"]
@@ -42,6 +45,7 @@ def stage(
 
 
 def _means_contents(entry: str) -> bool:
+    """Return whether an entry of `sync` stands for a folder's contents, as `src/` does."""
     return os.path.basename(entry) in ("", ".", "..")
 
 
@@ -68,7 +72,7 @@ def _gather(
 
 
 def _patterns(ignore: str, top: str) -> list[str]:
-    """An rsync pattern as patterns for the inside of the folder `top`."""
+    """Translate an rsync pattern into patterns for the inside of the folder `top`."""
     pattern = ignore.removeprefix("**/")
     if pattern.startswith("./"):
         pattern = pattern[1:]

@@ -5,13 +5,14 @@ import re
 import sys
 from collections.abc import Sequence
 from html import escape
-from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from snaketune.errors import SnaketuneError
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".svg", ".avif")
+_WORD_NUMBER_OR_CHARACTER = re.compile(r"[^\W\d_]+|\d+(?:\.\d+)?(?:e-?\d+)?|.", re.DOTALL)
 _HEAD = """\
 <!doctype html>
 <html lang="en">
@@ -33,13 +34,21 @@ small { display: block; font-weight: normal; }
 img { display: block; width: 100%; min-height: 2rem; }
 </style>"""
 
-Column = tuple[str, str | None, Path]
-"""An experiment's name, its own label if it has one, and its folder of images."""
+
+class Column(NamedTuple):
+    """One experiment on the page."""
+
+    name: str
+    label: str | None
+    """The heading. Without one, it is the name less what all the names start with."""
+    folder: Path
 
 
 def write_comparison(page: Path, title: str, columns: Sequence[Column]) -> None:
-    found = [_images(folder) for _, _, folder in columns]
-    empty = [str(folder) for (*_, folder), images in zip(columns, found, strict=True) if not images]
+    found = [_images(column.folder) for column in columns]
+    empty = [
+        str(column.folder) for column, images in zip(columns, found, strict=True) if not images
+    ]
     if len(empty) == len(columns):
         raise SnaketuneError(
             f"There are no images in {', '.join(empty[:3]) or 'any folder'}. "
@@ -48,17 +57,13 @@ def write_comparison(page: Path, title: str, columns: Sequence[Column]) -> None:
     for folder in empty:
         print(f"There are no images in {folder}", file=sys.stderr)
     rows = sorted({row for images in found for row in images}, key=_natural_order)
-    prefix = _common_prefix([name for name, _, _ in columns])
-    labels = [label or name.removeprefix(prefix) for name, label, _ in columns]
+    prefix = _common_prefix([column.name for column in columns])
     lines = [
         _HEAD,
         f"<title>{escape(title)}</title>\n<h1>{escape(title)}</h1>",
         f"<p>{len(rows)} image(s) from {len(columns)} experiment(s). Click one for full size.</p>",
         "<table>\n<thead><tr><th>image</th>",
-        *(
-            f'<th scope="col">{escape(label)}<small>{_breakable(folder)}</small></th>'
-            for label, (*_, folder) in zip(labels, columns, strict=True)
-        ),
+        *(_heading(column, prefix) for column in columns),
         "</tr></thead>\n<tbody>",
     ]
     for row in rows:
@@ -69,7 +74,7 @@ def write_comparison(page: Path, title: str, columns: Sequence[Column]) -> None:
 
 
 def _images(folder: Path) -> dict[str, Path]:
-    """By path less the suffix, so that one experiment's a.png stands beside another's a.jpg."""
+    """Return a folder's images by path less the suffix, so that a.png stands beside an a.jpg."""
     images: dict[str, Path] = {}
     for path in sorted(folder.rglob("*")):
         if path.suffix.lower() in _IMAGES and not path.name.startswith(".") and path.is_file():
@@ -79,8 +84,10 @@ def _images(folder: Path) -> dict[str, Path]:
     return images
 
 
-def _breakable(folder: Path) -> str:
-    return escape(str(folder)).replace("/", "/<wbr>")
+def _heading(column: Column, common_prefix: str) -> str:
+    label = column.label or column.name.removeprefix(common_prefix)
+    breakable_path = escape(str(column.folder)).replace("/", "/<wbr>")
+    return f'<th scope="col">{escape(label)}<small>{breakable_path}</small></th>'
 
 
 def _cell(image: Path | None, base: Path) -> str:
@@ -92,12 +99,19 @@ def _cell(image: Path | None, base: Path) -> str:
 
 
 def _natural_order(name: str) -> list[str | int]:
-    return [int(p) if odd % 2 else p for odd, p in enumerate(re.split(r"([0-9]+)", name))]
+    """Return a key by which "a2" sorts before "a10"."""
+    parts = re.split(r"([0-9]+)", name)  # the numbers are at the odd indices
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def _common_prefix(names: Sequence[str]) -> str:
-    """In whole words and numbers, and short enough to leave each name something."""
-    pieces = [re.findall(r"(?s)[^\W\d_]+|\d+(?:\.\d+)?(?:e-?\d+)?|.", name) for name in names]
-    places = zip(*(parts[:-1] for parts in pieces), strict=False)
-    shared = takewhile(lambda place: len(set(place)) == 1, places)
-    return "".join(place[0] for place in shared) if len(set(names)) > 1 else ""
+    """Return the whole words and numbers that all names start with, leaving each something."""
+    if len(set(names)) <= 1:
+        return ""
+    split_names = [_WORD_NUMBER_OR_CHARACTER.findall(name)[:-1] for name in names]
+    prefix = ""
+    for pieces in zip(*split_names, strict=False):
+        if len(set(pieces)) > 1:
+            break
+        prefix += pieces[0]
+    return prefix

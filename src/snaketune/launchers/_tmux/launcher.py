@@ -1,4 +1,4 @@
-"""TmuxLauncher."""
+"""TmuxLauncher, which users subclass with their lists of training and test commands."""
 
 import hashlib
 import inspect
@@ -17,7 +17,7 @@ from snaketune.devices.gate import gated
 from snaketune.errors import SnaketuneError
 from snaketune.launchers._runs import Run
 from snaketune.launchers._tmux import flags
-from snaketune.launchers._tmux.comparison import write_comparison
+from snaketune.launchers._tmux.comparison import Column, write_comparison
 from snaketune.launchers._tmux.options import Options
 from snaketune.launchers._tmux.windows import Slot, Windows
 from snaketune.model.resources import Resources
@@ -28,7 +28,7 @@ Ids = int | str | Iterable[int | str] | None
 
 
 class TmuxLauncher:
-    """Subclass it and define commands() and test_commands()."""
+    """Runs commands in tmux windows. Subclass it, and define commands() and test_commands()."""
 
     _testing = False
 
@@ -57,7 +57,7 @@ class TmuxLauncher:
         return [run for run in runs if run]
 
     def prepare_tmux_panes(self, num_experiments: int, dry: bool = False) -> None:
-        """Called once before a launch. Each window opens with its command."""
+        """Check that tmux works, once before a launch. Each window opens with its command."""
         if not dry:
             self._windows.backend.check(Resources())
             print(f"To watch: tmux attach -t {self._windows.backend.session}")
@@ -69,12 +69,15 @@ class TmuxLauncher:
         continue_train: bool,
         gpu_id: int | str | None = None,
     ) -> str:
-        """The text that bash will run."""
+        """Return the text that bash will run for a command."""
         text = str(command)
         added = [] if which_epoch is None else ["--epoch", str(which_epoch)]
-        text = flags.with_words(text, added + ["--continue_train"] * bool(continue_train))
+        if continue_train:
+            added.append("--continue_train")
+        text = flags.with_words(text, added)
         # Whichever GPUs it gets, CUDA numbers them from 0.
-        if needed := flags.gpu_count(text):
+        needed = flags.gpu_count(text)
+        if needed:
             text = flags.with_value(text, "gpu_ids", ",".join(map(str, range(needed))))
         if gpu_id is None:
             return text
@@ -103,7 +106,7 @@ class TmuxLauncher:
         continue_train: bool = False,
         gpu_id: int | str | None = None,
     ) -> int:
-        """Run commands here, one after another. Returns the first exit code that is not 0."""
+        """Run commands here, one after another, and return the first exit code that is not 0."""
         commands = _as_list(command)
         codes = []
         for index in _choose(ids, len(commands)):
@@ -111,9 +114,10 @@ class TmuxLauncher:
             print(f"{index}: {text}", flush=True)
             gpus = flags.gpu_count(text) if gpu_id is None else 0
             argv = ["bash", "-o", "pipefail", "-c", text]
-            if code := _in_foreground(gated(argv, gpus) if gpus else argv):
+            code = _run_in_foreground(gated(argv, gpus) if gpus else argv)
+            if code:
                 print(f"Command {index} failed: {exited(code).reason}", file=sys.stderr)
-                codes.append(code if code > 0 else 128 - code)
+                codes.append(code if code > 0 else 128 - code)  # a signal, as a shell gives it
         return codes[0] if codes else 0
 
     def dry(self) -> None:
@@ -127,8 +131,10 @@ class TmuxLauncher:
         """
         # Windows count, not commands: the list may have been shortened since the launch.
         slots = [slot for slot in self._windows.slots() if test in (None, slot.test)]
-        if (wanted := parse_ids(ids)) is not None:
-            if unknown := set(wanted) - {slot.number for slot in slots}:
+        wanted = parse_ids(ids)
+        if wanted is not None:
+            unknown = set(wanted) - {slot.number for slot in slots}
+            if unknown:
                 print(f"Not launched: {', '.join(map(str, sorted(unknown)))}", file=sys.stderr)
             slots = [slot for slot in slots if slot.number in wanted]
         for slot in self._windows.stop(slots):
@@ -152,7 +158,7 @@ class TmuxLauncher:
             name = _name(command)
             epoch = flags.value_of(command, "epoch") or "latest"
             folder = Path("results", name, f"{phase}_{epoch}", subdir)
-            columns.append((name, flags.value_of(command, "easy_label"), folder))
+            columns.append(Column(name, flags.value_of(command, "easy_label"), folder))
         folder_name = f"comparison_{expr_name}_{title}".replace("/", "%")
         page = Path("results", folder_name, "index.html")
         write_comparison(page, f"{expr_name}: {title}", columns)
@@ -179,6 +185,7 @@ class TmuxLauncher:
 
 
 def _choose(ids: Ids, count: int) -> list[int]:
+    """Return the positions that `ids` names in a list of `count` commands."""
     numbers = parse_ids(ids)
     for number in numbers or ():
         if number >= count:
@@ -188,6 +195,7 @@ def _choose(ids: Ids, count: int) -> list[int]:
 
 
 def parse_ids(ids: Ids) -> list[int] | None:
+    """Return the positions that `ids` names, each once, or None for all."""
     if ids is None:
         return None
     items = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
@@ -214,7 +222,7 @@ def _name(command: str) -> str:
     raise SnaketuneError(f"This command has no --name. Give it one: {command}")
 
 
-def _in_foreground(argv: list[str]) -> int:
+def _run_in_foreground(argv: list[str]) -> int:
     child = subprocess.Popen(argv)
     try:
         return child.wait()

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 
 class Options:
-    """`str()` gives the positional words as they are, then `--key value` pairs, quoted.
+    """A command line. `str()` gives its positional words as is, then quoted `--key value` pairs.
 
     A value of "" or None gives the bare `--key`, and a list gives a word for each item.
     """
@@ -37,15 +37,20 @@ class Options:
         return copy.deepcopy(self)
 
     def __str__(self) -> str:
-        pairs = [word for key, value in self.kvs.items() for word in _pair(key, value)]
+        pairs = [word for key, value in self.kvs.items() for word in _option_words(key, value)]
         return " ".join([*map(str, self.args), *map(shlex.quote, pairs)])
 
     def __repr__(self) -> str:
         return f"<Options {self}>"
 
 
-def _pair(key: str, value: Any) -> list[str]:
+def _option_words(key: str, value: Any) -> list[str]:
+    flag = f"--{key}"
     if isinstance(value, list | tuple):
         items = [str(item) for item in value]
-        return [f"--{key}", *([",".join(items) or "-1"] if key == "gpu_ids" else items)]
-    return [f"--{key}"] if value is None or str(value) == "" else [f"--{key}", str(value)]
+        if key == "gpu_ids":
+            return [flag, ",".join(items) or "-1"]  # -1 means the CPU
+        return [flag, *items]
+    if value is None or str(value) == "":
+        return [flag]
+    return [flag, str(value)]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from snaketune.backends.backend import Handle, Job
 from snaketune.backends.tmux import TmuxBackend
 from snaketune.errors import SnaketuneError
-from snaketune.launchers._runs import Run
+from snaketune.launchers._runs import Queued, Run
 from snaketune.launchers._scratch import make_scratch, scratch_path
 from snaketune.model.resources import Resources
 from snaketune.processes import hostname
@@ -19,23 +19,27 @@ _TERMINAL = Path("/dev/tty")
 
 
 class Slot(NamedTuple):
+    """Names a window, by its command's position and by whether that is a test command."""
+
     number: int
     test: bool
 
     def __str__(self) -> str:
-        return f"{'test' * self.test}{self.number}"
+        return f"test{self.number}" if self.test else str(self.number)
 
 
 class Windows:
-    """Each slot has a folder, which holds the backend's files for its last job."""
+    """The windows of one session. Each slot has a folder with the backend's files for its job."""
 
     def __init__(self, name: str, key: str) -> None:
         self.backend = TmuxBackend(session=f"{name}-{key}")
         self._key = key
-        self._place = ("tmux", hostname(), self.backend.session)  # hosts may share a home folder
+        # With the host's name, since hosts may share a home folder.
+        self._path_parts = ("tmux", hostname(), self.backend.session)
 
     def slots(self) -> list[Slot]:
-        names = [path.name for path in scratch_path(*self._place).glob("*")]
+        """Return the slots that have been launched."""
+        names = [path.name for path in scratch_path(*self._path_parts).glob("*")]
         matches = filter(None, (re.fullmatch(r"(test)?(\d+)", name) for name in names))
         return sorted(Slot(int(match[2]), bool(match[1])) for match in matches)
 
@@ -54,7 +58,7 @@ class Windows:
         earlier = self._handles(slot)
         # With the terminal for all three streams, progress bars and debuggers work.
         argv = ["bash", "-o", "pipefail", "-c", f"exec <{_TERMINAL}; {command}"]
-        folder = make_scratch(*self._place, str(slot))
+        folder = make_scratch(*self._path_parts, str(slot))
         job = Job(
             argv, Path.cwd(), folder, _TERMINAL, _TERMINAL, name, resources=Resources(gpus=gpus)
         )
@@ -62,10 +66,10 @@ class Windows:
         # Only now, since a session ends with its last window, and the user may be attached.
         for old in earlier:
             self.backend.forget(old)
-        return Run(name, job.cwd, command, (self.backend, job, handle))
+        return Run(name, job.cwd, command, Queued(self.backend, job, handle))
 
     def stop(self, slots: Sequence[Slot]) -> list[Slot]:
-        """Returns those that were running."""
+        """Cancel these slots' jobs, wait for their end, and return the slots that were running."""
         busy = self._busy(slots)
         self.backend.cancel([handle for slot in busy for handle in self._handles(slot)])
         while self._busy(busy):
@@ -74,10 +78,10 @@ class Windows:
 
     def close(self) -> None:
         self.backend.close()
-        shutil.rmtree(scratch_path(*self._place), ignore_errors=True)
+        shutil.rmtree(scratch_path(*self._path_parts), ignore_errors=True)
 
     def _handles(self, slot: Slot) -> list[Handle]:
-        folder = scratch_path(*self._place, str(slot))
+        folder = scratch_path(*self._path_parts, str(slot))
         return [Handle(path.stem, folder) for path in folder.glob("*.run")]
 
     def _busy(self, slots: Sequence[Slot]) -> list[Slot]:
