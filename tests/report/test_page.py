@@ -114,6 +114,20 @@ def test_a_dot_leads_to_its_row_even_when_that_is_filtered_out(page):
     assert "number: 2\nstatus: done" in page.texts("#history a title")[0]
 
 
+def test_a_dot_of_a_later_sweep_leads_to_its_row_too(browser, tmp_path):
+    sweep = Written(tmp_path / "later", {"x": {"uniform": [0, 9]}}, ["train"])
+    for x in range(3):
+        sweep.add({"x": x}, {"loss": x})
+    write_report([Written(tmp_path / "first").view(), sweep.view()], tmp_path / "report.html")
+    browser.open(tmp_path / "report.html")
+    browser.type("#s2-filter", "failed")
+    browser.click("#s2-history a[*|href='#s2-trial-2'] > *")
+    assert browser.texts("tr:target:not([hidden]) td")[:1] == ["2"]
+    assert "number: 2\nstatus: done" in browser.texts("#s2-history a title")[0]
+    first_cell = "document.querySelector('#s2-table td')"
+    assert browser.value(f"getComputedStyle({first_cell}).position") == "sticky"
+
+
 @pytest.mark.parametrize("trials", [5, 2000])
 def test_plots_stay_legible(browser, tmp_path, trials):
     shown(browser, realistic(tmp_path, trials))

@@ -5,6 +5,8 @@ const NUMBER = 0;
 const TEXT = 1;
 const EMPTY = 2;
 const MAX_TOOLTIP_LINES = 16;
+// The ids of a page's second sweep start with "s2-", and so on.
+const TRIAL_LINK = /^#(s\d+-)?trial-/;
 
 const kindOf = (cell) => {
   if ("n" in cell.dataset) return NUMBER;
@@ -49,7 +51,7 @@ for (const sweep of document.querySelectorAll("article:has(.controls)")) {
   const rowOf = (target) => {
     const link = target.closest("a");
     const address = link?.getAttribute("href") ?? link?.getAttribute("xlink:href");
-    return address?.startsWith("#trial-") ? document.getElementById(address.slice(1)) : null;
+    return TRIAL_LINK.test(address) ? document.getElementById(address.slice(1)) : null;
   };
 
   headings.forEach((heading) => heading.addEventListener("click", () => sort(heading)));
