@@ -6,7 +6,6 @@ from array import array
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from snaketune.backends.submit_files import item_scripts
 from snaketune.errors import SnaketuneError
 from snaketune.model import placeholders
 from snaketune.model.records import FlowCounts, Todo
@@ -17,6 +16,7 @@ from snaketune.ranges import split_range
 from snaketune.search.races import shuffled
 from snaketune.store import packed, records
 from snaketune.store.folder import MAX_FLOWS, TrialFolder
+from snaketune.submit_files.scripts import item_scripts
 
 
 class NoFlows(SnaketuneError):

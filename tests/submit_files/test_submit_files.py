@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from support.project import RESULT
 
-from snaketune.backends.submit_files import items
 from snaketune.errors import SnaketuneError
+from snaketune.submit_files.items import items
 
 PARTS = "p d db pb n x xb nx nxb f fp fd fnx fn b dn dnx dnb pn pnb pnx fpb fdb"
 PATHS = ["a/b/c.tar.gz", "/x/y/", "c", "./../.rc", "/c.", "a.b/c", "../x.y"]

@@ -12,10 +12,18 @@ from collections.abc import Mapping
 from typing import Any
 
 ELSEWHERE = "Run the flows on HTCondor, or write it another way"
+"""The advice that ends each refusal."""
 AFTER_ITS_QUEUE = "\1"
-"""What a queue statement leaves in its variables."""
+"""What a queue statement leaves in its variables, so that a later use of one is noticed."""
+_DOLLAR = "\0"
+"""Stands for $(DOLLAR) until the end, so that it starts no further macro."""
+
+# Past either of these, a macro is taken to refer to itself.
+_MAX_DEPTH = 30
+_MAX_LENGTH = 1_000_000
 
 _MACRO = re.compile(r"(?<!\$)\$(ENV|INT|F[a-z]*|)\(([^()]*)\)")
+_INTEGER_FORMAT = re.compile(r"[^%]*%[-+0 ]?\d{0,2}[dixXo][^%]*")
 _OF_THE_POOL = r"opsys\w*|arch|spool|condor(version|platform)|is(linux|windows)"
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
@@ -26,17 +34,18 @@ _OPERATORS: dict[type, Any] = {
 }
 
 
-def built_in(file: str) -> dict[str, str]:
-    dates = {"year": "%Y", "month": "%m", "day": "%d", "submit_time": "%s"}
-    return {"dollar": "\0", "submit_file": file, **{k: time.strftime(f) for k, f in dates.items()}}
+def built_in_macros(file: str) -> dict[str, str]:
+    formats = {"year": "%Y", "month": "%m", "day": "%d", "submit_time": "%s"}
+    dates = {name: time.strftime(form) for name, form in formats.items()}
+    return {"dollar": _DOLLAR, "submit_file": file, **dates}
 
 
 def expand(text: str, macros: Mapping[str, str], folder: str) -> str:
-    """Raises ValueError for what only HTCondor can work out."""
+    """Fill in the macros. Raise ValueError for what only HTCondor can work out."""
     text = _expand(text, macros, folder, 0)
     if AFTER_ITS_QUEUE in text:
         raise ValueError("it uses a variable of an earlier queue statement. Set it again")
-    return text.replace("\0", "$")
+    return text.replace(_DOLLAR, "$")
 
 
 def _expand(text: str, macros: Mapping[str, str], folder: str, depth: int) -> str:
@@ -52,12 +61,13 @@ def _expand(text: str, macros: Mapping[str, str], folder: str, depth: int) -> st
         value = _expand(macros.get(name.lower(), name), macros, folder, depth + 1)
         if function != "INT":
             return _path_parts(value, function[1:], folder)
-        if not re.fullmatch(r"[^%]*%[-+0 ]?\d{0,2}[dixXo][^%]*", rest.strip() or "%d"):
+        form = rest.strip() or "%d"
+        if not _INTEGER_FORMAT.fullmatch(form):
             raise ValueError(f"only HTCondor itself knows the format of {match[0]}. {ELSEWHERE}")
-        return (rest.strip() or "%d") % whole(value)
+        return form % evaluate_integer(value)
 
-    for _ in range(30 - depth):
-        if len(text) > 1_000_000:
+    for _ in range(_MAX_DEPTH - depth):
+        if len(text) > _MAX_LENGTH:
             break
         if not _MACRO.search(text):
             if unknown := re.search(r"\$[$A-Z_]+\w*\(", text):
@@ -68,19 +78,30 @@ def _expand(text: str, macros: Mapping[str, str], folder: str, depth: int) -> st
 
 
 def _path_parts(path: str, parts: str, submit_folder: str) -> str:
+    """Return $F<parts>(path).
+
+    The letters are: f, make it absolute; p, its whole folder; d, one more level of its folder;
+    n, its name; x, its extension; b, without the last slash or the dot; q, in quotes.
+    """
     if set(parts) - set("fpdnxbq") or {"p", "d"} <= set(parts):
         raise ValueError(f"only HTCondor itself knows $F{parts}(). {ELSEWHERE}")
-    path = path[1:-1] if len(path) > 1 and path[0] == path[-1] == '"' else path
+    if len(path) > 1 and path[0] == path[-1] == '"':
+        path = path[1:-1]
     if "f" in parts:
         path = os.path.join(submit_folder, path.removeprefix("./"))
-    folder = path[: path.rfind("/") + 1]
-    name = path[path.rfind("/") + 1 :]
-    stem, dot, suffix = name.rpartition(".")
-    stem, suffix = (stem, dot + suffix) if stem else (name, "")
+    head, slash, name = path.rpartition("/")
+    folder = head + slash
+    stem, dot, extension = name.rpartition(".")
+    suffix = dot + extension
+    if not stem:  # it has no dot, or only one at its start
+        stem = name
+        suffix = ""
     if "p" not in parts:
-        folder = "".join(re.findall(r"[^/]*/", folder)[::-1][: parts.count("d")][::-1])
+        levels = parts.count("d")
+        folder = "".join(re.findall(r"[^/]*/", folder)[-levels:]) if levels else ""
+
     if "n" in parts:
-        path = folder + stem + suffix * ("x" in parts)
+        path = folder + stem + (suffix if "x" in parts else "")
     elif "x" in parts and set(parts) & set("pd"):
         raise ValueError(f"only HTCondor itself knows $F{parts}(). {ELSEWHERE}")
     elif "x" in parts:
@@ -90,8 +111,8 @@ def _path_parts(path: str, parts: str, submit_folder: str) -> str:
     return f'"{path}"' if "q" in parts else path
 
 
-def whole(expression: str) -> int:
-    """Arithmetic on whole numbers, which is what counts and $INT() hold in practice."""
+def evaluate_integer(expression: str) -> int:
+    """Work out arithmetic on integers, which is what counts and $INT() hold in practice."""
 
     def value(node: ast.expr) -> int:
         match node:
@@ -104,7 +125,7 @@ def whole(expression: str) -> int:
         raise SyntaxError
 
     try:
-        plain = re.sub(r"\b0+(?=\d)", "", expression.strip())
-        return value(ast.parse(plain, mode="eval").body)
+        without_leading_zeros = re.sub(r"\b0+(?=\d)", "", expression.strip())
+        return value(ast.parse(without_leading_zeros, mode="eval").body)
     except (SyntaxError, KeyError, ArithmeticError, RecursionError, MemoryError):
         raise ValueError(f"cannot work out the number '{expression}'. Write it plainly") from None
