@@ -68,3 +68,26 @@ def test_tensors_are_read_by_the_command_that_earlier_runners_give(tmp_path):
     torch.save({"loss": torch.tensor(0.5)}, tmp_path / "results.pkl")
     command = [sys.executable, "-m", "snaketune.store.tensors", tmp_path / "results.pkl"]
     assert json.loads(subprocess.check_output(command)) == {"loss": 0.5}
+
+
+def test_a_submit_files_job_that_0_2_0_has_queued_transfers_its_files(tmp_path):
+    """Its stored script names the sandbox by the path that it had in that release."""
+    installation = Installation(tmp_path / "site", unpack("0.2.0", tmp_path))
+    (tmp_path / "f.sub").write_text(
+        "executable = /bin/touch\narguments = made\nshould_transfer_files = YES\nqueue\n"
+    )
+    program = (
+        "from pathlib import Path; from snaketune.jobs.submit_files import item_scripts; "
+        "print(*item_scripts(Path('f.sub'), Path(), 1))"
+    )
+    script = subprocess.check_output(
+        [sys.executable, "-S", "-c", program],
+        env={"PYTHONPATH": str(installation.path)},
+        cwd=tmp_path,
+        text=True,
+    )
+    assert f"{installation.path}/snaketune/jobs/sandbox.py" in script
+    installation.upgrade()
+    env = {"TRIAL_DIR": str(tmp_path), "SNAKETUNE_PYTHON": sys.executable}
+    subprocess.run(["bash", "-c", script], env=env, check=True)
+    assert (tmp_path / "made").exists()
