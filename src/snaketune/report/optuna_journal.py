@@ -158,7 +158,7 @@ def _values_and_attributes(
         setting = view.ranking.setting_of(outcome)
         means = setting.metrics if setting.losses else outcome.metrics
         values = [means[name] for name in objectives]
-        if view.config.search.repeats > 1:
+        if view.ranking.has_means:
             metrics = dict(outcome.metrics)
         about["excluded"] = why_excluded(setting)
     about = {key: value for key, value in about.items() if value != ""}

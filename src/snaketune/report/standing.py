@@ -26,7 +26,7 @@ def why_excluded(setting: Setting) -> str:
 
 def unit_of(view: View) -> str:
     """Return the word for what is ranked."""
-    return "setting" if view.config.search.repeats > 1 else "trial"
+    return "setting" if view.ranking.has_means else "trial"
 
 
 def exclusions(view: View) -> str:

@@ -38,7 +38,7 @@ class _Table:
         self._ranking = view.ranking
         self._stages = list(view.config.stages.by_name)
         self._objectives = [objective.metric for objective in view.config.objective]
-        self._has_repeats = view.config.search.repeats > 1
+        self._has_repeats = view.ranking.has_means
         self._has_front = len(self._objectives) > 1
         self._has_constraints = bool(view.config.constraints)
         front = view.ranking.pareto_front() if self._has_front else []

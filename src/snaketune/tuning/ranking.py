@@ -147,6 +147,8 @@ class Ranking:
         self.lacking_repeats: dict[Setting, None] = {}
         """Those in today's space."""
         self.seedless: list[Setting] = []
+        self.has_means = self._repeats > 1
+        """Whether any setting is ranked by a mean, as some are after `repeats` is taken out."""
 
     @property
     def settings(self) -> list[Setting]:
@@ -175,6 +177,8 @@ class Ranking:
         setting = self.setting_of(outcome)
         losses_before = setting.losses if setting.can_be_best else ()
         setting.add(outcome)
+        if setting.repeats > 1:
+            self.has_means = True
         if len(setting.trials) < setting.repeats and setting.in_space:
             self.lacking_repeats[setting] = None
         else:

@@ -41,7 +41,7 @@ def _history(view: View, scores: Scores) -> Plot:
     steps = axes.step([*x[order], last], [*so_far, so_far[-1]], where="post", color=INK, lw=1.3)
     steps[0].set_label("best so far")
     scores.scatter(axes, x)
-    has_repeats = view.config.search.repeats > 1
+    has_repeats = view.ranking.has_means
     if has_repeats:
         _error_bars(axes, scores, x)
     meaning = "mean ± standard deviation" if has_repeats else "done"
