@@ -14,34 +14,40 @@ from snaketune.readers.metrics import BadResults
 
 INSTALL = "Run: pip install tensorboard"
 _SPLIT = r"(?i)train(ing)?|val(id(ation)?)?|eval|test"
-_FRAME = struct.Struct("<QI")  # the length and its checksum; another checksum follows the event
+"""The names of folders that stand for a part of the data."""
+_FRAME = struct.Struct("<QI")
+"""What comes before each event: its length, and a checksum of that."""
+_CHECKSUM_BYTES = 4
+"""What comes after each event."""
 
 
 class EventReader(Reader):
     def __init__(self, path: str, start: int, with_folder: bool) -> None:
         """`with_folder` if the file lies below the folder that the config names."""
         super().__init__(path, 0)
-        self._from = start
+        self._wanted_from = start
         self._folder = os.path.basename(os.path.dirname(path)) if with_folder else ""
 
     def contents(self) -> str:
         return "it has no scalars"
 
     def _next(self, file: BinaryIO, final: bool) -> list[Record]:
-        event_of, damage, as_array = _library()
+        parse_event, decode_error, as_array = _library()
         size = os.fstat(file.fileno()).st_size
-        until = max(self._offset, self._from) + STEP_BYTES
-        size = size if self._end is None else min(size, self._end)
+        until = max(self._offset, self._wanted_from) + STEP_BYTES
+        if self._end is not None:
+            size = min(size, self._end)
         records: list[Record] = []
         while self._offset + _FRAME.size <= size and self._offset < until:
             file.seek(self._offset)
             length = _FRAME.unpack(file.read(_FRAME.size))[0]
-            if not length or (end := self._offset + _FRAME.size + length + 4) > size:
+            end = self._offset + _FRAME.size + length + _CHECKSUM_BYTES
+            if not length or end > size:
                 return records
-            if self._offset >= self._from:
+            if self._offset >= self._wanted_from:
                 try:
-                    event = event_of(file.read(length))
-                except damage:
+                    event = parse_event(file.read(length))
+                except decode_error:
                     return records
                 if values := self._scalars(event, as_array):
                     records.append({"step": event.step, **values})
@@ -55,27 +61,31 @@ class EventReader(Reader):
             if value.HasField("simple_value"):
                 values[self._name(value.tag)] = _shortest(value.simple_value)
             elif value.HasField("tensor") and not value.tensor.tensor_shape.dim:
-                if (array := as_array(value.tensor)).dtype.kind in "fiu":
+                array = as_array(value.tensor)
+                if array.dtype.kind in "fiu":
                     values[self._name(value.tag)] = float(str(array))
         return values
 
     def _name(self, tag: str) -> str:
-        """Keras and `add_scalars` write one tag in several folders."""
-        if self._folder.startswith(stem := f"{tag.replace('/', '_')}_"):
+        """Return a tag's name. Keras and `add_scalars` write one tag in several folders."""
+        stem = f"{tag.replace('/', '_')}_"
+        if self._folder.startswith(stem):
             return f"{tag}/{self._folder.removeprefix(stem)}"
         return f"{self._folder}/{tag}" if re.fullmatch(_SPLIT, self._folder) else tag
 
 
 def _shortest(value: float) -> float:
-    """0.1 and not 0.10000000149, since the file holds 32 bits."""
+    """Return 0.1 and not 0.10000000149, since the file holds only 32 bits."""
     short = float(f"{value:.7g}")
-    return (
-        short if abs(short) < 3e38 and struct.pack("f", short) == struct.pack("f", value) else value
-    )
+    fits_32_bits = abs(short) < 3e38
+    if fits_32_bits and struct.pack("f", short) == struct.pack("f", value):
+        return short
+    return value
 
 
 @cache
 def _library() -> tuple[Any, Any, Any]:
+    """Return TensorBoard's parser of events, the error that it raises, and its array maker."""
     if sys.flags.no_site:  # the runner starts without its installed packages
         import subprocess
 

@@ -5,7 +5,7 @@ from array import array
 from collections import deque
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 from snaketune.params import is_number
 
@@ -17,13 +17,19 @@ _MOST_LEADERS = 1000
 
 
 class Last:
-    """A value of None is a blank cell, which is how pandas writes NaN and Lightning nothing."""
+    """The last value of each name.
+
+    A value of None is a blank cell. pandas writes NaN so, and Lightning what it did not measure.
+    """
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
         self._blank: set[str] = set()
+        """The names whose latest cell is blank."""
         self._shapes: dict[tuple[frozenset[str], frozenset[str]], int] = {}
+        """An index for each kind of row: the names that have numbers, and the blank ones."""
         self._rows = array("I")
+        """The index of each row's shape."""
 
     def add(self, record: Mapping[str, Any]) -> None:
         blank = frozenset(name for name, value in record.items() if value is None)
@@ -34,7 +40,7 @@ class Last:
         self._rows.append(self._shapes.setdefault((numbers, blank), len(self._shapes)))
 
     def result(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """The values, and what is wrong with each name that has none."""
+        """Return the values, and what is wrong with each name that has none."""
         values = dict(self._values)
         unclear = {}
         for name in sorted(self._blank):
@@ -49,7 +55,11 @@ class Last:
                     unclear[name] = _UNCLEAR
         return values, unclear
 
-    def _meaning_of_blanks(self, name: str) -> str:
+    def _meaning_of_blanks(self, name: str) -> Literal["measured", "nan", "unclear"]:
+        """Judge a column's last blanks by how often it had a number before.
+
+        "measured" means that they are its usual gap, so that its last number stands.
+        """
         beside = frozenset().union(*(numbers for numbers, _ in self._shapes if name in numbers))
         # A row with a column that never stands beside this one is of another kind.
         alike = {
@@ -78,11 +88,15 @@ class Best(Last):
         self._objective = objective
         self._sign = sign
         self._group: dict[str, Any] = {}
+        """The records of the step that is being read, joined."""
         self._leaders: deque[dict[str, Any]] = deque(maxlen=_MOST_LEADERS)
         self._beside: set[str] = set()
-        self._step_names = [*filter(None, [step]), "step", "epoch"]
+        """The names that have been measured together with the objective."""
+        self._step_names = [step, "step", "epoch"] if step else ["step", "epoch"]
         self._step: float | None = None
-        self._has_resumed = self._has_passes = False
+        self._has_resumed = False
+        self._has_passes = False
+        """Whether the steps have begun again within one attempt, as they do for each fold."""
 
     def resume(self) -> None:
         """Begin a later attempt's records. They take the place of those whose steps they repeat."""
@@ -120,7 +134,8 @@ class Best(Last):
     def _close_group(self) -> None:
         group = self._group
         self._group = {}
-        if is_number(value := group.get(self._objective, "")):
+        value = group.get(self._objective, "")
+        if is_number(value):
             self._beside.update(group)
             self._note_step(self.step_of(group))
             best = self._sign * self._leaders[-1][self._objective] if self._leaders else math.inf
@@ -128,9 +143,11 @@ class Best(Last):
                 self._leaders.append(group)
 
     def _note_step(self, step: float | None) -> None:
+        """Drop the leaders whose steps a resumed attempt trains again."""
         if step is not None and self._step is not None and step <= self._step:
             if not self._has_resumed:
-                self._has_passes |= step < self._step  # folds, which a step cannot tell apart
+                if step < self._step:
+                    self._has_passes = True  # folds, which a step cannot tell apart
             elif not self._has_passes:
                 while self._leaders and self._is_from(self._leaders[-1], step):
                     self._leaders.pop()

@@ -8,21 +8,23 @@ from snaketune.params import flatten, is_number
 from snaketune.readers.growing import Reader, Record
 from snaketune.readers.metrics import BadResults
 
+_LONGEST_PREFIX = 4096
+_MOST_STARTS_TRIED = 8
+
 
 class JsonReader(Reader):
-    """The file's first lines say which of the two it is."""
+    """Reads JSON lines or one JSON document. The file's first lines say which it is."""
 
     def __init__(self, path: str, start: int, lines: bool) -> None:
-        """`lines` is what to take a file of one line for."""
+        """Start at the byte `start`. A file that may be either is JSON lines if `lines`."""
         super().__init__(path, start)
         self._lines = lines
 
     def _next(self, file: BinaryIO, final: bool) -> list[Record]:
         if not self._head and not self._is_lines(file):
             return self._document(file, final)
-        return [
-            record for line in self._next_lines(file, final).split("\n") if (record := _of(line))
-        ]
+        lines = self._next_lines(file, final).split("\n")
+        return list(filter(None, map(_record_in, lines)))
 
     def _reset(self) -> None:
         self._head = b""
@@ -32,7 +34,7 @@ class JsonReader(Reader):
         first, _, rest = self._text(file.read(65536)).strip().partition("\n")
         if self._lines:
             return first.strip() != "{" and not first.startswith(("[{", "[\n")) and first != "["
-        return bool(rest.startswith("{") and _of(first))
+        return bool(rest.startswith("{") and _record_in(first))
 
     def _document(self, file: BinaryIO, final: bool) -> list[Record]:
         self._reads_whole = True
@@ -48,7 +50,7 @@ class JsonReader(Reader):
             return []
 
 
-def _of(line: str) -> Record | None:
+def _record_in(line: str) -> Record | None:
     try:
         parsed = json.loads(line)
     except (ValueError, RecursionError):
@@ -59,17 +61,21 @@ def _of(line: str) -> Record | None:
 
 
 def _salvaged(line: str) -> Any:
-    """After a kill, the next line may be glued to half of one. Loggers put a time first."""
-    starts = [at for at, char in enumerate(line[:4096]) if char == "{"]
-    for at in starts[:8]:
+    """Return the JSON object at the end of a line that starts with something else, or None.
+
+    After a kill, the next line may be glued to half of one. Loggers put a time first.
+    """
+    starts = [index for index, char in enumerate(line[:_LONGEST_PREFIX]) if char == "{"]
+    for start in starts[:_MOST_STARTS_TRIED]:
         try:
-            return parse_json(line[at:].rstrip(", ").encode())
+            return parse_json(line[start:].rstrip(", ").encode())
         except ValueError:
             continue
     return None
 
 
 def _records(document: Any) -> list[Record]:
+    """Return the records of a list of dicts, or of a dict that holds lists."""
     if isinstance(document, list):
         return [flatten(item) for item in document if isinstance(item, dict)]
     if not isinstance(document, dict):
@@ -88,4 +94,4 @@ def _records(document: Any) -> list[Record]:
                 row[name] = item
     logged = {name for record in history for name in record}
     rest = {name: value for name, value in rest.items() if name not in logged}
-    return [*history, *rows, *filter(None, [rest])]
+    return [*history, *rows, rest] if rest else [*history, *rows]

@@ -13,6 +13,7 @@ from snaketune.params import is_number
 
 _MOST_METRICS = 10_000
 _LONGEST_TEXT = 1000
+_TORCH_SECONDS = 600
 
 
 class BadResults(SnaketuneError):
@@ -37,13 +38,14 @@ def read_results(path: str) -> Values:
     if not isinstance(found, dict):
         raise BadResults(f'{path} holds no dict of metrics. Write one like {{"loss": 0.5}}')
     flat = _flatten(found, "")
-    tensors = [k for k, v in flat.items() if getattr(v, "origin", "").startswith("torch.")]
+    tensors = [name for name, value in flat.items() if _is_tensor(value)]
     if tensors:
         flat.update(_tensor_values(path, tensors))
     return as_values(flat)
 
 
 def as_values(values: dict[str, Any]) -> Values:
+    """Sort values into the metrics that a record can hold, and the rest with what they are."""
     metrics: dict[str, Any] = {}
     unusable = {}
     for name, value in list(values.items())[:_MOST_METRICS]:
@@ -51,14 +53,21 @@ def as_values(values: dict[str, Any]) -> Values:
             metrics[name] = value[:_LONGEST_TEXT]
         elif isinstance(value, bool) or (is_number(value) and abs(value) < 1e308):
             metrics[name] = value
+        elif isinstance(value, float) and math.isnan(value):
+            unusable[name] = "nan"
         elif is_number(value):
-            unusable[name] = "nan" if value != value else str(math.inf if value > 0 else -math.inf)
-        elif getattr(value, "origin", "").startswith("torch."):
+            unusable[name] = "inf" if value > 0 else "-inf"
+        elif _is_tensor(value):
             unusable[name] = "a tensor, and torch could not make one number of it. Store float(x)"
         else:
             kind = getattr(value, "origin", "") or type(value).__name__
             unusable[name] = "null" if value is None else f"a {kind}, not a number"
     return Values(metrics, unusable)
+
+
+def _is_tensor(value: Any) -> bool:
+    """Return whether this is the stand-in that `pickles.load` gives for an object of torch."""
+    return bool(getattr(value, "origin", "").startswith("torch."))
 
 
 def _flatten(values: dict[Any, Any], prefix: str) -> dict[str, Any]:
@@ -72,12 +81,15 @@ def _flatten(values: dict[Any, Any], prefix: str) -> dict[str, Any]:
 
 
 def _tensor_values(path: str, names: list[str]) -> dict[str, float]:
-    """In a process of its own: the runner sees no site-packages, and the driver stays small."""
+    """Return the numbers in these tensors.
+
+    Another process reads them: the runner sees no site-packages, and the driver stays small.
+    """
     import subprocess
 
     argv = [sys.executable, "-m", "snaketune.readers.tensors", os.path.abspath(path)]
     try:
-        result = subprocess.run(argv, capture_output=True, timeout=600)
+        result = subprocess.run(argv, capture_output=True, timeout=_TORCH_SECONDS)
         values = _flatten(json.loads(result.stdout), "")
     except (OSError, ValueError, subprocess.SubprocessError):
         return {}

@@ -6,9 +6,9 @@ from typing import Any, BinaryIO
 from snaketune.decoding import parse_number
 from snaketune.readers.growing import Reader, Record
 
-_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _NOT_FINITE = re.compile(r"(?:nan|NaN|inf|Inf(?:inity)?)\b")
-_CARRIED = 16384
+_LONGEST_UNMATCHED = 16384
 
 
 class OutputReader(Reader):
@@ -24,8 +24,10 @@ class OutputReader(Reader):
 
     def _text(self, data: bytes) -> str:
         text = data.decode(errors="replace").replace("\0", "")
-        text = _CODES.sub("", text) if "\x1b" in text else text
-        text = re.sub("\b+", "\n", text) if "\b" in text else text
+        if "\x1b" in text:
+            text = _TERMINAL_CODES.sub("", text)
+        if "\b" in text:  # a progress bar that redraws itself with backspaces
+            text = re.sub("\b+", "\n", text)
         return text.replace("\r\n", "\n").replace("\r", "\n")
 
     def _next(self, file: BinaryIO, final: bool) -> list[Record]:
@@ -37,25 +39,33 @@ class OutputReader(Reader):
         records = []
         end = 0
         for match in self._regex.finditer(shown):
-            spans = ((name, match.span(name)) for name in self._regex.groupindex)
-            if record := {name: _value(text[a:b]) for name, (a, b) in spans if a < b}:
+            record = {}
+            for name in self._regex.groupindex:
+                first, last = match.span(name)
+                if first < last:
+                    record[name] = _value(text[first:last])
+            if record:
                 records.append(record)
             end = match.end()
         if end and text[end - 1] != "\n":
             end = text.find("\n", end) + 1 or len(text)
-        if len(text) - end > _CARRIED:
-            end = text.find("\n", len(text) - _CARRIED) + 1 or len(text)
+        if len(text) - end > _LONGEST_UNMATCHED:
+            end = text.find("\n", len(text) - _LONGEST_UNMATCHED) + 1 or len(text)
         self._unmatched = text[end:]
         return records
 
 
 def _as_digits(match: re.Match[str]) -> str:
+    """Return a number as long as the word `nan` or `inf`, unless that is the end of a name."""
     before = match.string[max(match.start() - 1, 0) : match.start()]
-    return match[0] if before.isalnum() or before == "_" else "0.".ljust(len(match[0]), "0")
+    if before.isalnum() or before == "_":
+        return match[0]
+    return "0.".ljust(len(match[0]), "0")
 
 
 def _value(text: str) -> Any:
-    """`\\S+` also takes the comma or the bracket after a number."""
+    """Return the number in a group, or else its text."""
     number = parse_number(text)
-    number = parse_number(text.rstrip(".,;)]}|")) if number is None else number
+    if number is None:  # `\S+` also takes the comma or the bracket after a number
+        number = parse_number(text.rstrip(".,;)]}|"))
     return text.strip() if number is None else number

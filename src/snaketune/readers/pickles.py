@@ -6,10 +6,13 @@ import struct
 import sys
 from typing import Any
 
-_CODES = {
+_STRUCT_CODES = {
     **{"f2": "e", "f4": "f", "f8": "d", "b1": "?"},
     **{"i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "u8": "Q"},
 }
+"""The `struct` format of each of NumPy's types."""
+_DEEPEST = 8
+"""How far nested mappings are followed. One may even hold itself."""
 
 
 class Foreign:
@@ -52,7 +55,7 @@ class ForeignUnpickler(pickle.Unpickler):
 
 
 def load(data: bytes) -> Any:
-    """Mappings and scalars as plain values; everything else as a Foreign or as it is."""
+    """Return mappings and scalars as plain values, and all else as a `Foreign` or as it is."""
     if data.startswith(b"PK"):  # torch.save
         import zipfile
 
@@ -64,16 +67,19 @@ def load(data: bytes) -> Any:
 def _plain(value: Any, depth: int) -> Any:
     if isinstance(value, Foreign):
         number = _number(value)
-        if number is not None or not value.entries:
-            return value if number is None else number
+        if number is not None:
+            return number
+        if not value.entries:
+            return value
         value = value.entries
     if isinstance(value, dict):
-        items = value.items() if depth < 8 else ()
-        return {_plain(key, 8): _plain(item, depth + 1) for key, item in items}
+        items = value.items() if depth < _DEEPEST else ()
+        return {_plain(key, _DEEPEST): _plain(item, depth + 1) for key, item in items}
     return value
 
 
 def _number(value: Foreign) -> Any:
+    """Return the one value of a Decimal, a NumPy scalar or a NumPy array, or else None."""
     try:
         if value.origin == "decimal.Decimal":
             return float(value.arguments[0])
@@ -91,10 +97,11 @@ def _number(value: Foreign) -> Any:
         order = dtype.state[1].replace("|", "=")
         if kind.startswith("U") and value.origin.endswith(".scalar"):
             return raw.decode("utf-32-be" if order == ">" else "utf-32-le").rstrip("\0")
-        if kind == "f16" and len(raw) == 16 and order == ("<", ">")[sys.byteorder == "big"]:
+        native_order = ">" if sys.byteorder == "big" else "<"
+        if kind == "f16" and len(raw) == 16 and order == native_order:
             import ctypes
 
             return ctypes.c_longdouble.from_buffer_copy(raw).value
-        return struct.unpack(order + _CODES[kind], raw)[0]
+        return struct.unpack(order + _STRUCT_CODES[kind], raw)[0]
     except (AttributeError, LookupError, TypeError, ValueError, struct.error):
         return None  # an array of several values, or of another type

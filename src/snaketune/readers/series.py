@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from snaketune.decoding import parse_number
@@ -12,21 +13,28 @@ from snaketune.readers.growing import Record
 Curve = list[tuple[float, dict[str, float]]]
 """(step, values), by rising step."""
 
+_Points = list[tuple[float, float]]
+"""(step, value) of one name, by rising step."""
+
 _MOST_POINTS = 4096
+"""A name's points are thinned each time that so many more have come."""
 _MOST_NAMES = 500
 _SPANS_TO_AN_E_FOLD = 64
+"""Thinning keeps three points of each span, and so many spans lie between step n and e * n."""
 
 
 class Series:
     """Each name's points. Names are kept apart, since one may count batches and another epochs."""
 
     def __init__(self, step: str | None, one_clock: bool = False, rewinds: bool = True) -> None:
-        """With `one_clock`, all names count the same steps, and a record without one is the next.
+        """`step` is the name of the step, if it is not `step`.
+
+        With `one_clock`, all names count the same steps, and a record without one is the next.
 
         With `rewinds`, a step that goes back is a resume, and the later records hold. Without,
         it starts another pass, such as the next fold, and each step keeps its first value.
         """
-        self.points: dict[str, list[tuple[float, float]]] = {}
+        self.points: dict[str, _Points] = {}
         self.has_steps = False
         self.last: dict[str, float] = {}
         """The latest value of each name, `step` among them."""
@@ -40,17 +48,17 @@ class Series:
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
-            values: dict[str, Any] = {
-                name: number
-                for name, value in record.items()
-                if type(number := parse_number(value) if type(value) is str else value)
-                in (int, float)
-            }
+            values: dict[str, Any] = {}
+            for name, value in record.items():
+                number = parse_number(value) if type(value) is str else value
+                if type(number) in (int, float):
+                    values[name] = number
             if not values:
                 continue
             step = values.pop(self._key, None)
             if step is None:
-                step = self._step + (self.one_clock or not self.has_steps)
+                is_next_step = self.one_clock or not self.has_steps
+                step = self._step + 1 if is_next_step else self._step
             elif not abs(step) < 1e300:
                 continue
             else:
@@ -64,7 +72,8 @@ class Series:
                 self._put(name, step, value)
 
     def _put(self, name: str, step: float, value: float) -> None:
-        if (points := self.points.get(name)) is None:
+        points = self.points.get(name)
+        if points is None:
             if len(self.points) < _MOST_NAMES:
                 self.points[name] = [(step, value)]
             return
@@ -97,14 +106,16 @@ def joined(parts: Iterable[Part]) -> Curve:
 
     A second file of the same run is another pass, and adds only steps beyond the first one's.
     """
-    names: dict[str, list[tuple[float, float]]] = {}
+    names: dict[str, _Points] = {}
     repeating: set[str] = set()
     for _, of_one_run in groupby(parts, lambda part: part.run):
         reached = max((points[-1][0] for points in names.values() if points), default=0)
         settled = set(repeating)  # a resume in the second fold leaves the first as it is
         for series, _, continues in of_one_run:
             shift = reached if continues and not series.has_steps else 0
-            fresh = {name: _shifted(own, shift) for name, own in series.points.items() if own}
+            fresh = {
+                name: _shifted(points, shift) for name, points in series.points.items() if points
+            }
             if series.one_clock and fresh:
                 first = min(points[0][0] for points in fresh.values())
                 for name in names.keys() - settled:
@@ -121,6 +132,10 @@ def joined(parts: Iterable[Part]) -> Curve:
                     repeating.add(name)
                 else:
                     repeating.discard(name)
+    return _by_step(names)
+
+
+def _by_step(names: dict[str, _Points]) -> Curve:
     steps: dict[float, dict[str, float]] = {}
     for name, points in names.items():
         for step, value in points:
@@ -128,26 +143,31 @@ def joined(parts: Iterable[Part]) -> Curve:
     return sorted(steps.items())
 
 
-def _shifted(points: list[tuple[float, float]], shift: float) -> list[tuple[float, float]]:
+def _shifted(points: _Points, shift: float) -> _Points:
     return [(step + shift, value) for step, value in points] if shift else points
 
 
-def _beyond(points: list[tuple[float, float]], step: float) -> int:
+def _beyond(points: _Points, step: float) -> int:
     """Return the index of the first point at a later step."""
     return bisect_left(points, (math.nextafter(step, math.inf),))
 
 
-def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """The lowest, highest and last point of spans that widen with the step. So the best value so
-    far stays exact to within 2% of the step, whichever way is better."""
+def _thinned(points: _Points) -> _Points:
+    """Return the lowest, highest and last point of spans that widen with the step.
+
+    So the best value so far stays exact to within 2% of the step, whichever way is better.
+    """
     first = points[0][0]
-    gap = points[1][0] - points[0][0]
+    gap = points[1][0] - first
+
+    def span_of(point: tuple[float, float]) -> int:
+        return int(math.log1p((point[0] - first) / gap) * _SPANS_TO_AN_E_FOLD)
+
     kept = []
-    for _, group in groupby(
-        points, lambda point: int(math.log1p((point[0] - first) / gap) * _SPANS_TO_AN_E_FOLD)
-    ):
+    for _, group in groupby(points, span_of):
         span = list(group)
-        numbers = [point for point in span if point[1] == point[1]] or span
-        ends = min(numbers, key=lambda own: own[1]), max(numbers, key=lambda own: own[1]), span[-1]
-        kept += sorted(dict(ends).items())
+        not_nan = [point for point in span if point[1] == point[1]] or span
+        lowest = min(not_nan, key=itemgetter(1))
+        highest = max(not_nan, key=itemgetter(1))
+        kept += sorted(dict([lowest, highest, span[-1]]).items())
     return kept
