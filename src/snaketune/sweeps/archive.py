@@ -39,7 +39,8 @@ def _refuse_live_jobs(tree: Tree) -> None:
     for file in Path(tree.shared).glob("*/*/records/draw.json"):
         if draw := records.read_if_whole(str(file), Draw):
             trials.append(StoredTrial(draw, TrialFolder(str(file.parents[1])), [""]))
-    if live := [str(trial.draw.number) for trial in trials if trial.state.live]:
+    live = [str(trial.draw.number) for trial in trials if trial.state.live]
+    if live:
         numbers = ", ".join(live[:10])
         raise SnaketuneError(f"Jobs may be live for trial {numbers}. Run 'snaketune stop' first.")
 

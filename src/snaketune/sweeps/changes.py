@@ -21,10 +21,14 @@ from snaketune.sweeps.sweep import Sweep
 
 # The first parts of a fingerprint say what a stage runs, and the rest how.
 _COMMAND_PARTS = 3
+_MOST_NUMBERS_SHOWN = 20
 
 
 class Changes:
-    """It is shown each trial, and then refuses or tells."""
+    """Compares the config with the last one that ran, and with each trial that it is shown.
+
+    It then refuses the run, or tells the user what differs.
+    """
 
     def __init__(self, loaded: Loaded, tree: Tree, has_trials: bool) -> None:
         self._loaded = loaded
@@ -42,12 +46,17 @@ class Changes:
         }
         self._renamed, self._is_reordered = self._stages_moved()
         self._edits: Counter[tuple[str, str]] = Counter()
+        """By a stage and how it differs, how many trials ran an older version of it."""
         self._passed_over: Counter[str] = Counter()
+        """By a stage that was added, how many trials had passed its position by then."""
         self._reruns: Counter[str] = Counter()
+        """By stage, how many trials would go back to it only because the stages have moved."""
         self._unknown_files: Counter[str] = Counter()
+        """By a stage to redo, how many imported trials have no record of what it wrote."""
         self._built_on_gone: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """By a stage that was removed or moved back, each trial's first stage that built on it."""
         self._redone: dict[int, str] = {}
+        """By trial number, the stage that this run redoes."""
         self._extended: list[int] = []
         """The trials that had finished, and have stages to run that were added since."""
 
@@ -62,6 +71,7 @@ class Changes:
             )
 
     def see(self, trial: StageRecords, start: Start | None, is_forced: bool) -> None:
+        """Count what has changed for one trial, which this run would start at `start`."""
         position = trial.position
         if start and not start.redo and not position.round:
             if not is_forced and self._is_sent_back(trial, start.stage):
@@ -87,7 +97,9 @@ class Changes:
         unsaid = self._fingerprints.get(stage, "")
         for version in versions:
             fingerprint = _completed(version.command, unsaid)
-            if how := fingerprint and difference(fingerprint, self._config.fingerprints[stage]):
+            if not fingerprint:
+                continue
+            if how := difference(fingerprint, self._config.fingerprints[stage]):
                 self._edits[stage, how] += 1
                 return
 
@@ -103,12 +115,14 @@ class Changes:
             )
 
     def to_save(self) -> SavedConfig:
+        """Return the record that the next run compares its config with."""
         finished_before = {
             stage: [number for number in numbers if not self._is_redone_before(number, stage)]
             for stage, numbers in self._saved.finished_before.items()
         }
-        for stage in self._added_stages() if self._extended else ():
-            finished_before[stage] = self._extended
+        if self._extended:
+            for stage in self._added_stages():
+                finished_before[stage] = self._extended
         raw = self._loaded.raw
         origin = self._loaded.origin
         files = [os.path.relpath(file, self._config.tune_dir) for file in origin.files]
@@ -117,16 +131,23 @@ class Changes:
     def tell(self, sweep: Sweep, say: Callable[[str], None]) -> None:
         self._tell_of_the_objective(sweep, say)
         self._tell_of_stopped_trials(sweep, say)
+        self._tell_of_edited_stages(say)
+        self._tell_of_moved_stages(say)
+        self._tell_of_unknown_files(say)
+        self._tell_of_added_gates(say)
+
+    def _tell_of_edited_stages(self, say: Callable[[str], None]) -> None:
         for (stage, how), count in self._edits.items():
-            reuse = (
-                " New trials reuse those runs too." if stage in sweep.config.stages.shared else ""
-            )
+            is_shared = stage in self._config.stages.shared
+            reuse = " New trials reuse those runs too." if is_shared else ""
             say(
                 f"Warning: {count} trial(s) ran {how} in {stage}, and stay in the table."
                 f"{reuse} To redo them, use '--forcerun {stage}'. "
                 "To start afresh, run 'snaketune archive'."
             )
-        for stage, count in (+self._passed_over).items():
+
+    def _tell_of_moved_stages(self, say: Callable[[str], None]) -> None:
+        for stage, count in self._passed_over.items():
             say(
                 f"Warning: {count} trial(s) began before {stage} was added, and have not run it. "
                 f"To run it, and the later stages again, use '--forcerun {stage}'."
@@ -138,12 +159,16 @@ class Changes:
                 f"longer does, and stay in the table. To redo them, use '--forcerun {stage}'. "
                 "To start afresh, run 'snaketune archive'."
             )
+
+    def _tell_of_unknown_files(self, say: Callable[[str], None]) -> None:
         first = next(iter(self._config.stages.by_name))
         for stage, count in self._unknown_files.items():
             say(
                 f"Warning: {count} imported trial(s) have no record of what {stage} wrote, so only "
                 f"its results are moved aside. If it resumes from a file, use '--forcerun {first}'."
             )
+
+    def _tell_of_added_gates(self, say: Callable[[str], None]) -> None:
         for stage, _ in self._config.stages.gates:
             if self._extended and stage in self._added_stages():
                 say(
@@ -165,17 +190,19 @@ class Changes:
         say(f"{line}.")
 
     def _tell_of_stopped_trials(self, sweep: Sweep, say: Callable[[str], None]) -> None:
-        """A trial that was stopped early might not be under today's config."""
+        """Warn of trials that were stopped early, and might not be under today's config."""
         if not self._last:
             return
-        before = _grounds(self._last)
-        today = _grounds(self._config)
+        before = _grounds_for_stopping(self._last)
+        today = _grounds_for_stopping(self._config)
         edited = [name for name, value in before.items() if today.get(name) != value]
         settings = (setting for setting in sweep.tuner.ranking.settings if setting.in_space)
         trials = (trial for setting in settings for trial in setting.trials)
-        stopped = [o.number for o in trials if o.status == "pruned" and o.cause != KILLED]
-        outcomes = sweep.outcomes.values()
-        held_back = Counter(o.held_back_from for o in outcomes if o.status == "done")
+        stopped = [
+            trial.number for trial in trials if trial.status == "pruned" and trial.cause != KILLED
+        ]
+        done = (outcome for outcome in sweep.outcomes.values() if outcome.status == "done")
+        held_back = Counter(outcome.held_back_from for outcome in done)
         for stage, count in held_back.items():
             if f"stages.{stage}.only_if" in edited:
                 say(
@@ -183,7 +210,9 @@ class Changes:
                     f"{stage}. '--forcerun {stage}' judges them again."
                 )
         if edited and stopped:
-            numbers = " ".join(map(str, stopped[:20])) + (" ..." if stopped[20:] else "")
+            numbers = " ".join(map(str, stopped[:_MOST_NUMBERS_SHOWN]))
+            if len(stopped) > _MOST_NUMBERS_SHOWN:
+                numbers += " ..."
             say(
                 f"Warning: {', '.join(edited)} has changed since {len(stopped)} trial(s) were "
                 "stopped early, and they stay pruned. One of them may be the best now. "
@@ -196,6 +225,7 @@ class Changes:
         return self._redone.get(number) in earlier
 
     def _is_sent_back(self, trial: StageRecords, stage: str) -> bool:
+        """Return whether the trial would start this stage because of a renaming or a new order."""
         if trial.attempts[stage]:
             return self._is_reordered
         return any(trial.attempts.get(name) for name in self._renamed)
@@ -212,12 +242,16 @@ class Changes:
             return [], False
         before = last.stages.by_name
         gone = [name for name in before if name not in today] if self._added_stages() else []
-        return gone, [n for n in before if n in today] != [n for n in today if n in before]
+        old_order = [name for name in before if name in today]
+        new_order = [name for name in today if name in before]
+        return gone, old_order != new_order
 
 
 def refuse_an_edited_config(tree: Tree, project: Path, config_files: Sequence[Path]) -> None:
     """Refuse to delete by the ranking of a config that the user has since corrected."""
-    files = [project] if project.is_file() else config_files or [project / load.DEFAULT_FILE]
+    files = config_files or [project / load.DEFAULT_FILE]
+    if project.is_file():
+        files = [project]
     saved = tree.saved()
     if saved and not files[0].exists():  # the command names a tune folder
         files = [Path(os.path.normpath(f"{tree.path}/{file}")) for file in saved.files]
@@ -255,7 +289,7 @@ def _commands(config: Config) -> Mapping[str, list[str]]:
     return {stage: text.split(".")[:_COMMAND_PARTS] for stage, text in config.fingerprints.items()}
 
 
-def _grounds(config: Config) -> dict[str, Any]:
+def _grounds_for_stopping(config: Config) -> dict[str, Any]:
     """Return, by key, all that decides which trials are stopped early."""
     stages = config.stages
     return {
@@ -266,7 +300,7 @@ def _grounds(config: Config) -> dict[str, Any]:
         **{f"stages.{name}.only_if": gate for name, gate in stages.gates},
         **{f"stages.{name}.race": fan_out.race for name, fan_out in stages.fan_outs.items()},
         **{
-            f"stages.{name}.progress": s.sources.get("progress")
-            for name, s in stages.by_name.items()
+            f"stages.{name}.progress": spec.sources.get("progress")
+            for name, spec in stages.by_name.items()
         },
     }

@@ -12,14 +12,16 @@ from snaketune.store.trial import StoredTrial
 
 
 class Cleaning(NamedTuple):
+    """The plan for cleaning one trial."""
+
     trial: StoredTrial
     state: StageRecords
-    """As it was when its files were listed."""
+    """The trial's records as they were when its files were listed."""
     doomed: Doomed
 
 
 def plan_cleaning(trial: StoredTrial, config: Config, patterns: Sequence[str]) -> Cleaning | None:
-    """None if there is nothing to delete, or if the trial has been given more to do."""
+    """Return a plan, unless there is nothing to delete or the trial has been given more to do."""
     state = trial.state
     stages = config.stages
     if state.live or state.position.state == "open":
@@ -31,7 +33,7 @@ def plan_cleaning(trial: StoredTrial, config: Config, patterns: Sequence[str]) -
 
 
 def carry_out(plan: Cleaning, config: Config) -> Iterator[None]:
-    """One file at each step, and none if the trial has been reopened since the plan."""
+    """Delete one file at each step, or none if the trial has been reopened since the plan."""
     if plan.trial.reread() == plan.state:
         cleaning.record(plan.trial.folder, plan.state.position, config.stages, plan.doomed)
         plan.trial.folder.note(plan.state.position.stage, "cleaned: see " + cleaning.CLEANED)
@@ -39,12 +41,17 @@ def carry_out(plan: Cleaning, config: Config) -> Iterator[None]:
 
 
 def refusal(trial: StoredTrial, stage: str) -> str | None:
+    """Return the message for a stage whose inputs have been cleaned away, or None."""
     why = cleaning.why_not_again(trial.folder, trial.state.position, stage)
-    return why and f"Trial {trial.draw.number} cannot run '{stage}' again: {why}."
+    return f"Trial {trial.draw.number} cannot run '{stage}' again: {why}." if why else None
 
 
 def refuse_cleaned(starts: Iterable[tuple[StoredTrial, str]]) -> None:
-    """Do it before any trial is touched, since running only some would mix old results with new."""
-    if found := [why for trial, stage in starts if (why := refusal(trial, stage))]:
-        others = f" The same holds for {len(found) - 1} more." if found[1:] else ""
-        raise SnaketuneError(f"{found[0]}{others} Nothing was changed.")
+    """Raise an error if any of these trials cannot run its stage.
+
+    Call this before any trial is touched, since running only some would mix old results with new.
+    """
+    refusals = list(filter(None, (refusal(trial, stage) for trial, stage in starts)))
+    if refusals:
+        others = f" The same holds for {len(refusals) - 1} more." if len(refusals) > 1 else ""
+        raise SnaketuneError(f"{refusals[0]}{others} Nothing was changed.")

@@ -9,74 +9,78 @@ from snaketune.config import load
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.store.tree import Tree
-from snaketune.sweeps.modules import Place, sweeps_of_modules, tune_dir_of
+from snaketune.sweeps.modules import SweepLocation, sweeps_of_modules, tune_dir_of
 
 
 def find_sweep(
     path: Path, config_files: Sequence[Path] = ()
 ) -> tuple[Config, dict[str, Any], Tree]:
-    """The sweep of a project's folder, a tune folder or a config file.
+    """Return the config, the raw config and the tree of the sweep at `path`.
 
-    Its config is the one that the last driver ran, which has that run's `--config` in it.
+    `path` is a project's folder, a tune folder or a config file. The config is the one that the
+    last driver ran, which has that run's `--config` in it.
     """
     if path.is_file():
         config_files = [path]
         path = path.parent.parent if path.parent.name == "config" else Path()
-    if not config_files and (place := only_module(path)):
-        if saved := Tree(place.tune_dir).saved_config():
-            return load.validate(saved, {}), saved, Tree(place.tune_dir)
-        config_files = [place.config_file] if place.config_file else []
+    if not config_files and (location := only_module(path)):
+        if saved := Tree(location.tune_dir).saved_config():
+            return load.validate(saved, {}), saved, Tree(location.tune_dir)
+        config_files = [location.config_file] if location.config_file else []
     if not config_files and (path / load.DEFAULT_FILE).exists():
         config_files = [path / load.DEFAULT_FILE]
-    for tree in [] if config_files else [Tree(path), Tree(path / "tune")]:
-        if saved := tree.saved_config():
-            return load.validate(saved, {}), saved, tree
     if not config_files:
+        for tree in (Tree(path), Tree(path / "tune")):
+            if saved := tree.saved_config():
+                return load.validate(saved, {}), saved, tree
         raise SnaketuneError(
             f"{path.absolute()} is not a snaketune project: it has no {load.DEFAULT_FILE}. "
             "Go to one, or make one with 'snaketune init DIR'."
         )
     try:
-        raw, places = load.read(config_files)
+        raw, locations = load.read(config_files)
     except SnaketuneError:
         # A config that is being edited must not keep anyone from seeing or stopping the sweep.
         raw = {}
-        places = {}
+        locations = {}
         if not Tree(path / "tune").saved_config():
             raise
     tree = Tree(tune_dir_of(path, raw))
     if saved := tree.saved_config():
         return load.validate(saved, {}), saved, tree
-    return load.validate(raw, places), raw, tree
+    return load.validate(raw, locations), raw, tree
 
 
-def only_module(project: Path) -> Place | None:
-    """Return the sweep of a Snakefile's one module. Raise an error that lists them, of several."""
-    places = sweeps_of_modules(project)
-    if len(places) > 1:
-        heading = f"The Snakefile holds {len(places)} sweeps. Name one with its option:"
-        raise SnaketuneError("\n".join([heading, *map(_describe, places)]))
-    return places[0] if places else None
+def only_module(project: Path) -> SweepLocation | None:
+    """Return the sweep of a Snakefile's one module. If it has several, raise an error."""
+    locations = sweeps_of_modules(project)
+    if len(locations) > 1:
+        heading = f"The Snakefile holds {len(locations)} sweeps. Name one with its option:"
+        raise SnaketuneError("\n".join([heading, *map(_describe, locations)]))
+    return locations[0] if locations else None
 
 
 def config_files_of(project: Path) -> list[Path]:
     """Return the config file for a command that was given none, unless it is the default one."""
-    places = sweeps_of_modules(project)
-    if places[1:] and any(place.config_file is None for place in places):
+    locations = sweeps_of_modules(project)
+    if len(locations) > 1 and any(location.config_file is None for location in locations):
         heading = (
             "The Snakefile makes the config of its sweeps itself, and 'snakemake -n' checks it."
         )
         fix = "To use a config file here, name it with --configfile. The sweeps are:"
-        raise SnaketuneError("\n".join([f"{heading} {fix}", *map(_describe, places)]))
-    place = only_module(project)
-    return [place.config_file] if place and place.config_file else []
+        raise SnaketuneError("\n".join([f"{heading} {fix}", *map(_describe, locations)]))
+    location = only_module(project)
+    return [location.config_file] if location and location.config_file else []
 
 
-def _describe(place: Place) -> str:
-    tree = Tree(place.tune_dir)
+def _describe(location: SweepLocation) -> str:
+    tree = Tree(location.tune_dir)
     saved = tree.saved_config()
     state = "no trials yet"
     if saved:
         state = f"{saved.get('name') or 'sweep'}, {len(tree.drawn_numbers()):,} trial(s)"
-    option = ["--configfile", place.config_file] if place.config_file else ["-d", place.tune_dir]
-    return f"  {shlex.join(map(str, option))}  ({state})"
+    if location.config_file:
+        option = ["--configfile", str(location.config_file)]
+    else:
+        option = ["-d", str(location.tune_dir)]
+    return f"  {shlex.join(option)}  ({state})"

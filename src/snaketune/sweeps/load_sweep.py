@@ -1,16 +1,16 @@
 """Reads a sweep from its files, and works out what is left to do."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
 from snaketune.backends.tracker import FILE_DELAY
 from snaketune.clock import Clock
 from snaketune.config.load import Loaded
-from snaketune.model.ends import End, Verdict
+from snaketune.model.ends import End, Ran, Verdict
 from snaketune.model.records import Notices, Redo, Request
-from snaketune.policy.node_health import node_of_end
+from snaketune.policy.node_health import NodeHealth, node_of_end
 from snaketune.policy.plan import Start, start_of
 from snaketune.policy.position import Position
 from snaketune.store.cleaning import mend_record
@@ -27,13 +27,16 @@ from snaketune.sweeps.versions import Versions
 
 
 class Plan(NamedTuple):
+    """What is left to do in a sweep that has just been read."""
+
     starts: dict[int, Start]
-    """For each trial that has work left."""
+    """By number, where each trial that has work left starts."""
     new: list[int]
     """The numbers to draw."""
     used_inputs: Counter[tuple[str, str, str]]
     """How many trials' finished stages saw an input as it was: (stage, path, fingerprint)."""
     forced: Collection[str]
+    """The stages that the user has forced."""
 
 
 def open_sweep(
@@ -44,7 +47,11 @@ def open_sweep(
     clock: Clock | None = None,
     tell: Callable[[str], None] = lambda _: None,
 ) -> tuple[Sweep, Plan]:
-    """With `say`, the caller holds the tree's lock, and damage is repaired. Others may `tell`."""
+    """Read the sweep, refuse a config that does not fit it, and return it with its plan.
+
+    A caller that holds the tree's lock passes `say`. Damage is then repaired, and the config and
+    the index are written. Any other caller changes nothing, and may pass `tell` for the warnings.
+    """
     config = loaded.config
     scan = tree.scan()
     sweep = Sweep(config, loaded.raw, tree, say or tell, clock)
@@ -61,7 +68,7 @@ def open_sweep(
     versions = Versions(sweep.shared)
     pending = tree.pending_redo().trials
     index_lines = []
-    placed = []
+    node_evidence = []
     for number, draw in scan.draws.items():
         trial = sweep.trial(draw)
         if say:
@@ -76,13 +83,11 @@ def open_sweep(
         changes.see(trial.state, start, is_forced=bool(start and start.stage in forced))
         for stage, ran in versions.of(trial, start):
             changes.see_versions(stage, ran)
-            used_inputs.update({(stage, *pair) for one in ran for pair in one.used.items()})
-        placed += [(end, number, stage) for stage, end in _evidence(trial.state.position)]
+            used_inputs.update(_inputs_used(stage, ran))
+        node_evidence += [(end, number, stage) for stage, end in _evidence(trial.state.position)]
     changes.refuse_reruns()
     refuse_cleaned((sweep.trial(scan.draws[n]), start.stage) for n, start in starts.items())
-    for end, number, stage in sorted(placed, key=lambda entry: entry[0].times.ended):
-        sweep.node_health.add(number, stage, end)
-    sweep.node_health.changed.clear()  # only this run's failures set anything aside
+    _replay_node_health(sweep.node_health, node_evidence)
     plan = Plan(starts, sweep.undrawn(), used_inputs, forced)
     if not plan.starts and not plan.new:
         refuse_a_run_with_no_answer(sweep)
@@ -104,30 +109,40 @@ def open_sweep(
 def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
     """Get the trials ready that start at one of `stages`, and return their numbers."""
     starts = {number: start for number, start in plan.starts.items() if start.stage in stages}
-    redone = {n: sweep.trial(sweep.outcomes[n].draw) for n, own in starts.items() if own.redo}
-    # In one record first, or a kill would leave some trials with the old results for good.
-    later = {k: v for k, v in sweep.tree.pending_redo().trials.items() if int(k) in plan.starts}
-    now = {
-        str(number): (own.stage, redone[number].state.next_number(own.stage), own.forced)
-        for number, own in starts.items()
-        if own.redo
+    redone = {
+        number: sweep.trial(sweep.outcomes[number].draw)
+        for number, start in starts.items()
+        if start.redo
     }
-    sweep.tree.set_pending_redo(Redo({**later, **now}))
+    pending = sweep.tree.pending_redo().trials
+    pending = {key: redo for key, redo in pending.items() if int(key) in plan.starts}
+    these_redos = {}
+    for number, trial in redone.items():
+        stage, _, forced = starts[number]
+        these_redos[str(number)] = stage, trial.state.next_number(stage), forced
+    # All go into one record first, or a kill would leave some trials with old results for good.
+    sweep.tree.set_pending_redo(Redo({**pending, **these_redos}))
     for number in starts:
         sweep.tree.create_trial_folder(sweep.outcomes[number].draw, sweep.config.params_format)
     for number, trial in redone.items():
-        stage, _, forced = starts[number]
-        source = sweep.shared.asking(trial, stage) if forced else ""
-        if stage not in sweep.outcomes[number].keys:
-            trial.folder.note(stage, "to be redone: it was forced, or its file was deleted")
-        mend_record(trial.folder, trial.state.position)
-        trial.close(stage, Verdict("redo"), sweep.clock.now(), source=source)
-        sweep.refresh(trial)
-    sweep.tree.set_pending_redo(Redo({k: v for k, v in later.items() if k not in now}))
-    for number in starts if sweep.config.stages.shared else ():
-        sweep.shared.reopen_for(sweep.trial(sweep.outcomes[number].draw), sweep.clock.now())
+        _record_redo(sweep, trial, starts[number])
+    still_pending = {key: redo for key, redo in pending.items() if key not in these_redos}
+    sweep.tree.set_pending_redo(Redo(still_pending))
+    if sweep.config.stages.shared:
+        for number in starts:
+            sweep.shared.reopen_for(sweep.trial(sweep.outcomes[number].draw), sweep.clock.now())
     sweep.shared.redo_all(set(plan.forced) & set(stages), sweep.clock.now())
     return list(starts)
+
+
+def _record_redo(sweep: Sweep, trial: StoredTrial, start: Start) -> None:
+    stage = start.stage
+    source = sweep.shared.asking(trial, stage) if start.forced else ""
+    if stage not in sweep.outcomes[trial.draw.number].keys:
+        trial.folder.note(stage, "to be redone: it was forced, or its file was deleted")
+    mend_record(trial.folder, trial.state.position)
+    trial.close(stage, Verdict("redo"), sweep.clock.now(), source=source)
+    sweep.refresh(trial)
 
 
 def _start_of(
@@ -136,23 +151,41 @@ def _start_of(
     forced: Collection[str],
     pending: Mapping[str, tuple[str, int, bool]],
 ) -> Start | None:
+    """Return where the trial starts in this run, or None if it has no work left."""
     config = sweep.config
     position = trial.state.position
     emptied = trial.emptied_stages(config.stages.results_stage, config.file_timeout or FILE_DELAY)
     stage, number, was_forced = pending.get(str(trial.draw.number), ("", 0, False))
     if trial.state.next_number(stage) == number:  # a killed driver was about to redo it
-        forced = [*forced, *[stage] * was_forced]
         emptied = [*emptied, stage]
+        if was_forced:
+            forced = [*forced, stage]
     start = start_of(position, forced, emptied)
     if start and config.stages.shared:
         start = start_of(position, forced, [*emptied, sweep.shared.outdated_stage(trial) or ""])
         if start and not start.redo and start.stage in forced:
-            if (run := sweep.shared.awaited_by(trial)) and run.state.position.round:
+            run = sweep.shared.awaited_by(trial)
+            if run and run.state.position.round:
                 return Start(start.stage, redo=True, forced=True)
     return start
 
 
+def _inputs_used(stage: str, versions: Iterable[Ran]) -> set[tuple[str, str, str]]:
+    """Return the (stage, path, fingerprint) of each input that these versions saw."""
+    return {
+        (stage, path, fingerprint) for ran in versions for path, fingerprint in ran.used.items()
+    }
+
+
+def _replay_node_health(health: NodeHealth, evidence: Iterable[tuple[End, int, str]]) -> None:
+    """Show it the ends of earlier runs, in the order in which they came."""
+    for end, number, stage in sorted(evidence, key=lambda entry: entry[0].times.ended):
+        health.add(number, stage, end)
+    health.changed.clear()  # only this run's failures set anything aside
+
+
 def _drop_outdated_sets(sweep: Sweep) -> None:
+    """Undo each `snaketune set` of a key that the user has since edited in the config."""
     for request, keys in sweep.steering.outdated.items():
         sweep.say(f"The config's own {', '.join(keys)} has changed, and replaces 'snaketune set'.")
         sweep.tree.requests.send(Request("undo", values=dict.fromkeys(keys), request=request))

@@ -21,6 +21,7 @@ from snaketune.store.tree import Tree
 
 _SNAKEFILES = ("Snakefile", "snakefile", "workflow/Snakefile", "workflow/snakefile")
 _OURS = r":\s*(?:\w+\.)?snakefile\(\)"
+"""What follows `snakefile` or `include` where it names snaketune's workflow."""
 _MODULE = re.compile(r"^([ \t]*)module\b.*:[ \t]*\n((?:\1[ \t]+.*\n|[ \t]*\n)+)", re.MULTILINE)
 _NAMED_CONFIG = re.compile(
     r"""config:\s*(?:\w+\.)?read_config\(\s*(["'])([^"'{]+)\1\s*\)\s*$""", re.M
@@ -32,39 +33,42 @@ _MOST_FOLDERS = 500
 _MOST_ENTRIES = 2000
 
 
-class Place(NamedTuple):
-    """Where a sweep is."""
-
+class SweepLocation(NamedTuple):
     tune_dir: Path
     config_file: Path | None = None
 
 
-def sweeps_of_modules(project: Path) -> list[Place]:
+def sweeps_of_modules(project: Path) -> list[SweepLocation]:
     """Return all of a project's sweeps, or none if its Snakefile has no module of snaketune."""
     text = _snakefile_text(project)
-    modules = [m for m in _MODULE.findall(text) if re.search(f"snakefile{_OURS}", m[1])]
+    modules = [
+        (indent, body)
+        for indent, body in _MODULE.findall(text)
+        if re.search(f"snakefile{_OURS}", body)
+    ]
     if not modules:
         return []
     files = [load.DEFAULT_FILE] if re.search(f"include{_OURS}", text) else []
     has_unknown = False
     for indent, body in modules:
         named = _NAMED_CONFIG.search(body)
+        # An indented module stands in a loop or a condition.
         if indent or re.search(r"\bprefix:", body) or ("config:" in body and not named):
             has_unknown = True
         else:
             files.append(Path(named[2]).expanduser() if named else load.DEFAULT_FILE)
-    places = []
+    locations = []
     for file in files:
         try:
-            places.append(
-                Place(tune_dir_of(project, load.read([project / file]).data), project / file)
-            )
+            raw_config = load.read([project / file]).data
+            locations.append(SweepLocation(tune_dir_of(project, raw_config), project / file))
         except SnaketuneError:  # it is being edited
             has_unknown = True
-    places += map(Place, _tune_dirs_in(project) if has_unknown else ())
-    distinct: dict[str, Place] = {}
-    for place in places:
-        distinct.setdefault(os.path.realpath(place.tune_dir), place)
+    if has_unknown:
+        locations += map(SweepLocation, _tune_dirs_in(project))
+    distinct: dict[str, SweepLocation] = {}
+    for location in locations:
+        distinct.setdefault(os.path.realpath(location.tune_dir), location)
     return list(distinct.values())
 
 

@@ -7,7 +7,7 @@ from snaketune.sweeps.sweep import Sweep
 
 
 def refuse_a_run_with_no_answer(sweep: Sweep) -> None:
-    """For a run that has nothing to do. It would only replace the results with none."""
+    """Refuse a run that has nothing to do, if it would only replace the results with none."""
     ranking = sweep.tuner.ranking
     drawing = sweep.tuner.drawing
     settings = ranking.settings
@@ -33,7 +33,7 @@ def refuse_a_run_with_no_answer(sweep: Sweep) -> None:
 
 
 def tell_of_prospects(sweep: Sweep, new: Sequence[int], say: Callable[[str], None]) -> None:
-    """`new` are the numbers that this run will draw."""
+    """Say what this run will leave undone. `new` are the numbers that it will draw."""
     search = sweep.config.search
     tuner = sweep.tuner
     _tell_of_repeats(sweep, len(new), say)
@@ -73,7 +73,7 @@ def _tell_of_repeats(sweep: Sweep, new: int, say: Callable[[str], None]) -> None
 
 
 def _left_of_the_grid(sweep: Sweep, new: int) -> int:
-    """Without `trials`, a user expects the whole grid."""
+    """Return how many trials of the grid will not run. Without `trials`, a user expects all."""
     search = sweep.config.search
     tuner = sweep.tuner
     if search.trials is not None or not tuner.ranking.misfits() or tuner.drawing.stop_reason:

@@ -16,6 +16,7 @@ from snaketune.store.trial import StoredTrial
 
 
 def restore_draws(tree: Tree, scan: Scan, config: Config, say: Callable[[str], None]) -> None:
+    """Restore each draw that has one good copy, and warn of all else that the scan found."""
     for draw in scan.restorable:
         path = tree.folder(draw.hash).path
         if os.path.isdir(path):
@@ -30,21 +31,31 @@ def restore_draws(tree: Tree, scan: Scan, config: Config, say: Callable[[str], N
 
 
 def mend_records(trial: StoredTrial, config: Config, say: Callable[[str], None]) -> None:
+    """Replace each damaged end with one that is rebuilt from the files, or an interrupted one."""
     if not trial.state.live:
         trial.folder.remove_backend_files(trial.names)
     for stage, number, end, _ in trial.state.every_attempt:
-        if end and end.cause == DAMAGED:
-            last = number + 1 == trial.state.next_number(stage) and stage in config.stages.by_name
-            ends = (other.end for other in trial.state.every_attempt if other.end)
-            is_built_on = any((other.upstream or {}).get(stage) == number for other in ends)
-            rebuilt = end_from_files(trial.folder, stage, config, is_built_on) if last else None
-            result = "is rebuilt from the trial's files" if rebuilt else "counts as interrupted"
-            path = trial.folder.attempt(stage, number).path("end")
-            say(f"Warning: {path} is damaged, and {result}.")
-            if rebuilt and stage not in (config.stages.results_stage, *config.stages.fan_outs):
-                rebuilt = _with_metrics_lost(rebuilt, stage, config)
-            rebuilt = rebuilt or TaskEnd("interrupted", "damaged", "damaged")
-            trial.close(stage, rebuilt.verdict, time.time(), number, measured=rebuilt.measured)
+        if not end or end.cause != DAMAGED:
+            continue
+        rebuilt = _rebuilt_end(trial, stage, number, config)
+        result = "is rebuilt from the trial's files" if rebuilt else "counts as interrupted"
+        path = trial.folder.attempt(stage, number).path("end")
+        say(f"Warning: {path} is damaged, and {result}.")
+        new_end = rebuilt or TaskEnd("interrupted", "damaged", "damaged")
+        trial.close(stage, new_end.verdict, time.time(), number, measured=new_end.measured)
+
+
+def _rebuilt_end(trial: StoredTrial, stage: str, number: int, config: Config) -> TaskEnd | None:
+    """Return an attempt's end as the files show it. They speak only for a stage's last attempt."""
+    stages = config.stages
+    if number + 1 != trial.state.next_number(stage) or stage not in stages.by_name:
+        return None
+    ends = (attempt.end for attempt in trial.state.every_attempt if attempt.end)
+    is_built_on = any((end.upstream or {}).get(stage) == number for end in ends)
+    rebuilt = end_from_files(trial.folder, stage, config, is_built_on)
+    if rebuilt and stage not in (stages.results_stage, *stages.fan_outs):
+        return _with_metrics_lost(rebuilt, stage, config)
+    return rebuilt
 
 
 def _with_metrics_lost(end: TaskEnd, stage: str, config: Config) -> TaskEnd:
@@ -57,14 +68,17 @@ def _with_metrics_lost(end: TaskEnd, stage: str, config: Config) -> TaskEnd:
 def end_from_files(
     folder: TrialFolder, stage: str, config: Config, is_proven: bool
 ) -> TaskEnd | None:
-    """The end that the folder's files vouch for. `is_proven` if other evidence says it finished."""
+    """Return the end that the folder's files vouch for, or None.
+
+    `is_proven` means that other evidence says that the stage finished.
+    """
     stages = config.stages
     results = folder.results_file()
     if stage in stages.fan_outs:
         flows = folder.flows(stage)
         inputs = flows.inputs()
         kept = packed.count_results(flows.results)
-        # Packed ones that have all finished are found to be so when they are planned.
+        # If packed flows have all finished, that is found when their job is planned.
         is_whole = inputs and set(records.listing(flows.results)).issuperset(inputs)
         if is_proven or is_whole:
             return TaskEnd("done").measuring(flows=FlowCounts(max(len(inputs), kept), kept))

@@ -26,7 +26,7 @@ _ONE_TRIALS_CAUSES = (KILLED, GATE, REPEAT_STOPPED)
 
 
 class Sweep:
-    """It starts empty: load_sweep.py fills it from the files."""
+    """A sweep's tree and its Tuner. It starts empty, and load_sweep.py fills it from the files."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Sweep:
         self.expected = 0
         """How many trials there will be, as of the last call of `undrawn`."""
         self.finished_stages: set[str] = set()
-        """Those that a job of this run has finished."""
+        """The stages that a job of this run has finished."""
         self._open: set[int] = set()
         self._named_as_damaged: set[str] = set()
 
@@ -74,6 +74,7 @@ class Sweep:
         return reader_of(folder, self.config.stages.by_name[stage], outcome.draw)
 
     def refresh(self, trial: StoredTrial, with_activity: bool = True) -> None:
+        """Work out the trial's outcome from its records, and tell the Tuner."""
         activity = self.shared.activity(trial, self.clock.now()) if with_activity else None
         self.record(outcome_of(trial.state, self.config, activity))
 
@@ -96,12 +97,14 @@ class Sweep:
         asked = self.outcomes[number]
         now = self.clock.now()
         key = asked.keys.get(asked.stage) if asked.cause not in _ONE_TRIALS_CAUSES else None
-        together = [
-            other
-            for other in (self.outcomes.values() if key else [asked])
-            if (other.stage, other.cause) == (asked.stage, asked.cause)
-            if other.keys.get(other.stage) == asked.keys.get(asked.stage)
-        ]
+        together = [asked]
+        if key:
+            together = [
+                other
+                for other in self.outcomes.values()
+                if (other.stage, other.cause) == (asked.stage, asked.cause)
+                and other.keys.get(other.stage) == key
+            ]
         trials = [self.trial(outcome.draw) for outcome in together]
         for trial in trials:
             if stage := self.shared.outdated_stage(trial):
@@ -118,7 +121,9 @@ class Sweep:
     def needs(self, stage: str, key: str) -> bool:
         """Return whether an open trial has yet to get this shared run."""
         outcomes = (self.outcomes[number] for number in self._open)
-        return any(o.keys.get(stage) == key and stage not in o.costs for o in outcomes)
+        return any(
+            outcome.keys.get(stage) == key and stage not in outcome.costs for outcome in outcomes
+        )
 
     def apply_requests(self) -> None:
         """Apply the user's `set`, `pause` and `add` requests that have been read."""
@@ -150,6 +155,7 @@ class Sweep:
         return self.tuner.drawing.next_draw(self._time_for_a_decision())
 
     def add_draw(self, draw: Draw | None) -> None:
+        """Store what a chooser has returned, which may be no draw, and tell the Tuner."""
         if draw:
             self.tree.add(draw, self.config.params_format)
             self.refresh(self.trial(draw))

@@ -39,7 +39,10 @@ class Versions:
 
 
 def _versions(stored: StoredStages, stage: str) -> list[Ran]:
-    """A retry resumes from a checkpoint and keeps finished flows, so earlier attempts count too."""
+    """Return what each attempt ran whose work still stands, the latest first.
+
+    A retry resumes from a checkpoint and keeps finished flows, so earlier attempts count too.
+    """
     upstream = stored.state.position.upstream
 
     def stands(attempt: Attempt) -> bool:
@@ -51,16 +54,16 @@ def _versions(stored: StoredStages, stage: str) -> list[Ran]:
 
     found = []
     for attempt in takewhile(stands, reversed(stored.state.attempts[stage])):
-        if attempt.end and _left_work(attempt.end):
-            found.append(attempt.end.ran)
-        elif not attempt.end and (
-            job := stored.folder.attempt(stage, attempt.number).job_if_whole()
-        ):
+        if attempt.end:
+            if _left_work(attempt.end):
+                found.append(attempt.end.ran)
+        elif job := stored.folder.attempt(stage, attempt.number).job_if_whole():
             found.append(Ran(*job.version))
     return found
 
 
 def _left_work(end: End) -> bool:
+    """Return whether the attempt left anything that a later one may build on."""
     if end.outcome in ("done", "continued"):
         return True
     if end.measured.flows:

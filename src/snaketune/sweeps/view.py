@@ -22,6 +22,9 @@ from snaketune.tuning.ranking import Ranking
 from snaketune.tuning.steering import Steering, changed, steering_of
 from snaketune.tuning.tuner import Tuner
 
+_SHORTEST_HASH_OF_DIGITS = 6
+_RUNNING_READ_PER_UPDATE = 2
+
 
 @dataclass(frozen=True)
 class View:
@@ -53,14 +56,15 @@ class View:
         return self.tree.trial(outcome.draw, list(self.config.stages.by_name))
 
     def worker(self, outcome: Outcome) -> StoredStages:
-        """The trial, or the shared run that it waits for."""
-        return SharedRuns(self.tree, self.config).awaited_by(trial := self.trial(outcome)) or trial
+        """Return the shared run that the trial waits for, or else the trial itself."""
+        trial = self.trial(outcome)
+        return SharedRuns(self.tree, self.config).awaited_by(trial) or trial
 
     def find(self, name: str) -> Outcome:
-        """By number, or else by a prefix of the hash."""
+        """Return the trial with this number, or else the one whose hash starts so."""
         found = [outcome for outcome in self.outcomes if str(outcome.number) == name]
         # A short number is not taken for a hash that happens to start with it.
-        if not found and name and not (name.isdigit() and len(name) < 6):
+        if not found and name and not (name.isdigit() and len(name) < _SHORTEST_HASH_OF_DIGITS):
             found = [o for o in self.outcomes if o.draw.hash.startswith(name.lower())]
         if not found:
             raise SnaketuneError(f"There is no trial {name!r}. 'snaketune status' lists them.")
@@ -87,7 +91,10 @@ class Reader:
         self._lost: Mapping[int, str] = {}
 
     def view(self) -> View:
-        (self._update if self._outcomes else self._read_all)()
+        if self._outcomes:
+            self._update()
+        else:
+            self._read_all()
         if locks.second_look():
             self._update(everything=True)
         outcomes = [self._outcomes[number] for number in sorted(self._outcomes)]
@@ -97,6 +104,7 @@ class Reader:
         return View(self._config, self._raw, self._tree, outcomes, tuner, self._lost)
 
     def _read_all(self) -> None:
+        """Read every trial: from the index if its line is current, or else from its folder."""
         tree = self._tree
         entries = self._tree.index.read().values()
         ended = {
@@ -114,12 +122,15 @@ class Reader:
                 self._read(draw)
 
     def _update(self, everything: bool = False) -> None:
-        """A heartbeat leaves the stamp alone, so a few running trials are read again each time."""
+        """Read the new trials, and the open ones whose stamps have changed.
+
+        A heartbeat leaves the stamp alone, so a few running trials are also read each time.
+        """
         by_age = sorted(self._read_at, key=lambda number: self._read_at[number][1])
         running = [number for number in by_age if _changes_unseen(self._outcomes[number])]
         for number in by_age:
             draw = self._outcomes[number].draw
-            is_due = everything or number in running[:2]
+            is_due = everything or number in running[:_RUNNING_READ_PER_UPDATE]
             if is_due or self._tree.folder(draw.hash).stamp() != self._read_at[number][0]:
                 self._read(draw)
         for number in set(self._tree.drawn_numbers()) - self._outcomes.keys() - self._lost.keys():
@@ -137,6 +148,7 @@ class Reader:
 
 
 def _changes_unseen(outcome: Outcome) -> bool:
+    """Return whether the trial can change without a new record in its own folder."""
     return outcome.status == "running" or outcome.stage in outcome.keys
 
 

@@ -17,7 +17,7 @@ Result = tuple[Params, dict[str, Any]]
 
 
 def read_earlier(config: Config, say: Callable[[str], None]) -> list[list[Observation]]:
-    """Each one's finished trials, judged by today's objectives and constraints."""
+    """Return each source's finished trials, judged by today's objectives and constraints."""
     sweeps = []
     for name in config.search.learn_from:
         try:
@@ -33,6 +33,7 @@ def read_earlier(config: Config, say: Callable[[str], None]) -> list[list[Observ
 
 
 def _results(path: Path, config: Config, say: Callable[[str], None]) -> list[Result]:
+    """Return the parameters and the metrics of what has finished in a table or a sweep."""
     try:
         path.stat()
     except FileNotFoundError:
@@ -56,26 +57,28 @@ def _observations(results: list[Result], config: Config) -> list[Observation]:
 
     if not results:
         raise SnaketuneError("it has no finished trial. Remove the entry.")
-    needed = [*(o.metric for o in config.objective), *(c.metric for c in config.constraints)]
+    needed = [objective.metric for objective in config.objective]
+    needed += [constraint.metric for constraint in config.constraints]
     for metric in needed:
         if not any(is_number(metrics.get(metric)) for _, metrics in results):
             known = ", ".join(list(results[0][1])[:10])
             raise SnaketuneError(f"its trials have no '{metric}', only: {known}. Remove the entry.")
-    seen = [
-        Observation(
-            point,
-            "done",
-            tuple(own.sign * metrics[own.metric] for own in config.objective),
-            tuple(own.violation(metrics[own.metric]) for own in config.constraints),
-        )
-        for params, metrics in results
-        if all(is_number(metrics.get(metric)) for metric in needed)
-        and (point := locate(config.search_space, params))
-    ]
+    seen = []
+    for params, metrics in results:
+        if not all(is_number(metrics.get(metric)) for metric in needed):
+            continue
+        if point := locate(config.search_space, params):
+            losses = tuple(goal.sign * metrics[goal.metric] for goal in config.objective)
+            violations = tuple(rule.violation(metrics[rule.metric]) for rule in config.constraints)
+            seen.append(Observation(point, "done", losses, violations))
     if not seen:
         fix = "Give the parameters the same names, widen their ranges, or remove the entry."
         raise SnaketuneError(f"none of its trials lies in this space. {fix}")
     if len(config.objective) == 1 and not config.constraints:
         return seen
+    # Several objectives, or constraints, are folded into one rank for each trial.
     merits = ranks(penalised(seen), Random(0))
-    return [Observation(own.point, "done", (m,)) for own, m in zip(seen, merits, strict=True)]
+    return [
+        Observation(observation.point, "done", (merit,))
+        for observation, merit in zip(seen, merits, strict=True)
+    ]
