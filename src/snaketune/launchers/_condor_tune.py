@@ -8,8 +8,6 @@ from typing import Any
 
 from snaketune.errors import SnaketuneError
 from snaketune.params import params_hash
-from snaketune.store.tree import Tree
-from snaketune.sweeps.archive import archive_all
 
 # A file from torch.save is a zip archive, or else starts with a pickle of torch's magic number.
 _ZIP_MAGIC = b"PK"
@@ -42,6 +40,10 @@ def torch_unpickle(path: str | os.PathLike[str]) -> Any:
 
 def move_trials(tune_dir: str | os.PathLike[str] = "tune") -> None:
     """Move every trial to `tune_dir`/old, overwriting nothing there."""
+    # These load pydantic, which a script that only calls the other two functions does not need.
+    from snaketune.store.tree import Tree
+    from snaketune.sweeps.archive import archive_all
+
     archive_all(Tree(os.fspath(tune_dir)))
 
 
