@@ -144,7 +144,10 @@ class User:
             self._release()
 
         self._hold(stage, a)
-        return self._drive((), steer)
+        run = self._drive((), steer)
+        # The driver may have ended before it heard of a retry.
+        is_late = any(row.status == "pending" for row in self.status().values())
+        return self.run() if is_late and ["retry", "failed"] in actions else run
 
     def interrupt(self, stage, a, how, changes):
         """End the driver half way through a stage, edit the config, and run again."""

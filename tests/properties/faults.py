@@ -66,7 +66,7 @@ def wrong_ranking(run):
         t: mean["loss"] for group, mean in model.means(run.sweep, ended).items() for t in group
     }
     for trial, row in run.table.items():
-        if run.sweep.repeats > 1 and model.in_space(run.sweep, trial):
+        if (run.sweep.repeats > 1 or row.mean) and model.in_space(run.sweep, trial):
             if not math.isclose(row.mean or 0, means.get(trial, 0)):
                 yield Fault("wrong mean", f"{trial} has {row.mean}, not {means.get(trial)}")
 

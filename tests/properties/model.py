@@ -30,8 +30,8 @@ def trials(sweep):
 
 
 def in_space(sweep, trial):
-    """Without repeats, a seed is a parameter that was removed, and such a trial still fits."""
-    return (trial if sweep.repeats > 1 else trial._replace(seed=None)) in trials(sweep)
+    """Return whether it can be ranked. A run without a seed is no repeat."""
+    return trial[:2] in settings(sweep) and (trial.seed is not None or sweep.repeats == 1)
 
 
 def stamp(sweep, stage):
@@ -108,17 +108,19 @@ def training(sweep, trial, data_stamp):
 def means(sweep, ended):
     """Return the mean metrics of each setting that has them, under the trials that they are of.
 
-    `ended` maps a trial to its metrics, or to its status if it is not done.
+    `ended` maps a trial to its metrics, or to its status if it is not done. Seeds from before
+    `repeats` was lowered stay in the mean, which the user must be told.
     """
     groups = {}
     for trial in ended:
         if in_space(sweep, trial):
-            groups.setdefault(trial[:2] if sweep.repeats > 1 else trial, []).append(trial)
+            groups.setdefault(trial if trial.seed is None else trial[:2], []).append(trial)
     found = {}
     for group in groups.values():
         done = [ended[trial] for trial in group if isinstance(ended[trial], dict)]
         failed = [trial for trial in group if ended[trial] == "failed"]
-        if len(done) + len(failed) == sweep.repeats and len(done) > len(failed):
+        is_whole = len(done) + len(failed) == len(group) >= sweep.repeats
+        if is_whole and len(done) > len(failed):
             mean = {name: fmean(row[name] for row in done) for name in ("loss", "size")}
             found[frozenset(group)] = mean
     return found

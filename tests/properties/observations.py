@@ -94,6 +94,10 @@ def stages_told_of(output):
     return set(re.findall(r"(?m)^Warning: .*--forcerun (\w+)", output))
 
 
+def warns_of_extra_seeds(output):
+    return bool(re.search(r"(?m)^Warning: .* more than \d+ seed", output))
+
+
 def warns_of_the_front(output):
     return bool(re.search(r"(?m)^Warning: .*(Pareto|front|objectives)", output))
 

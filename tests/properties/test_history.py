@@ -37,6 +37,7 @@ def check(user, history):
         yield from wrong_states(user, event)
         yield from wrong_draws(user, event)
         yield from faults.wrong_ranking(event)
+        yield from unmentioned_seeds(event)
         yield from false_alarms(user, event)
         if not user.has_deleted_shared:
             yield from dangling_links(user, event)
@@ -84,6 +85,13 @@ def wrong_numbers(user, run):
                 yield Fault("wrong number", f"{trial} has {row.metrics}, not {fresh}")
 
 
+def unmentioned_seeds(run):
+    means = model.means(run.sweep, observations.endings(run.table))
+    if extra := [set(group) for group in means if len(group) > run.sweep.repeats]:
+        if not observations.warns_of_extra_seeds(run.output):
+            yield Fault("a mean has more seeds than repeats, with no warning", str(extra))
+
+
 def false_alarms(user, run):
     """A warning excuses old numbers, so one must not come when nothing that matters has changed."""
 
@@ -122,7 +130,7 @@ def wrong_draws(user, run):
     sweep = run.sweep
     new = run.table.keys() - run.before.keys() - user.drawn
     user.drawn |= run.table.keys()
-    if outside := [trial for trial in new if not model.in_space(sweep, trial)]:
+    if outside := [trial for trial in new if trial not in model.trials(sweep)]:
         yield Fault("trials were drawn outside the space", str(outside))
     if user.drawn_in_a_pause:
         yield Fault("trials were drawn during a pause", str(user.drawn_in_a_pause))

@@ -73,7 +73,7 @@ def unmentioned_failures(run, best, texts):
     if failed := sum(row.status == "failed" for row in rows):
         files = {"best.json": str(run.best), "trials.csv": " ".join(row.reason for row in rows)}
         for place, text in (texts | files).items():
-            if not observations.mentions_failed_seeds(text, failed, run.sweep.repeats):
+            if not observations.mentions_failed_seeds(text, failed, len(rows)):
                 yield Fault("the best's failed seeds are not mentioned", f"in {place}")
 
 
