@@ -187,8 +187,10 @@ class SharedRuns:
             return
         for run in self.every():
             attempts = run.state.attempts[run.stage]
-            last = attempts[-1].end if attempts else None
-            if run.stage in stages and attempts and not (last and last.outcome == "redo"):
+            if run.stage not in stages or not attempts:
+                continue
+            last = attempts[-1].end
+            if not last or last.outcome != "redo":
                 run.close(run.stage, Verdict("redo"), now)
 
     def outdated_stage(self, trial: StoredTrial) -> str | None:

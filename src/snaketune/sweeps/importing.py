@@ -33,24 +33,30 @@ from snaketune.sweeps.table_reader import Row, Table, read_table
 from snaketune.tuning.keeping import FROM_A_TABLE
 
 
-class _Sweep:
+class _Destination:
     """The sweep that takes the trials in. Its lock is held."""
 
     def __init__(self, tree: Tree, config: Config, say: Callable[[str], None]) -> None:
-        self.tree, self.config, self.say = tree, config, say
-        self.stages, self.scan = list(config.stages.by_name), tree.scan()
+        self.tree = tree
+        self.config = config
+        self.say = say
+        self.stages = list(config.stages.by_name)
+        self.scan = tree.scan()
+        """The sweep as it was before the import."""
         self.known = {identity(draw.params): draw for draw in self.scan.draws.values()}
-        self._numbers = (n for n in count() if n not in self.scan.draws and n not in self.scan.lost)
+        """Every draw by its parameters, the imported ones included."""
+        taken = {*self.scan.draws, *self.scan.lost}
+        self._free_numbers = (number for number in count() if number not in taken)
 
     def new_draw(self, name: str, params: Params, origin: str) -> Draw:
-        return self.known.setdefault(
-            identity(params), Draw(next(self._numbers), name, params, origin)
-        )
+        draw = Draw(next(self._free_numbers), name, params, origin)
+        return self.known.setdefault(identity(params), draw)
 
     @contextmanager
     def building(self, draw: Draw) -> Iterator[TrialFolder]:
-        """A crash must not leave half a trial under its name."""
-        scratch, target = self.tree.folder(f".{draw.hash}"), self.tree.folder(draw.hash)
+        """Yield a scratch folder, and then rename it, so that a crash leaves no half trial."""
+        scratch = self.tree.folder(f".{draw.hash}")
+        target = self.tree.folder(draw.hash)
         shutil.rmtree(scratch.path, ignore_errors=True)
         yield scratch
         if os.path.exists(target.path):
@@ -59,25 +65,29 @@ class _Sweep:
 
 
 def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> list[StageRecords]:
-    """Folders elsewhere are copied, and left as they are. Those in the sweep's tree stay put."""
-    config, tree = loaded.config, Tree(Path(loaded.config.tune_dir))
+    """Import the trials of a folder or a table, and return their records.
+
+    Folders elsewhere are copied, and left as they are. Those in the sweep's tree stay put.
+    """
+    config = loaded.config
+    tree = Tree(Path(config.tune_dir))
     if not source.exists():
         raise SnaketuneError(f"There is no {source}. Name a tune folder or a CSV file.")
     table = read_table(source, config) if source.is_file() else None
-    places = (source / "tune" / "trials", source / "trials", source)
-    found = (sorted(place.glob("[!.]*/params.json")) for place in places)
-    if not (files := next(filter(None, found), [])) and not table:
+    files = _params_files_in(source)
+    if not files and not table:
         raise SnaketuneError(f"{source} has no trials/*/params.json. Name a tune folder.")
     tree.take_lock()
     try:
-        sweep = _Sweep(tree, config, say)
+        sweep = _Destination(tree, config, say)
         changes = Changes(loaded, tree, bool(sweep.scan.draws))
         changes.refuse_another_sweep()
         adopted = list(_from_table(table, sweep) if table else _from_folders(files, sweep))
-        # Otherwise the next run must still see what has been edited since the last.
+        # A sweep that had trials keeps its saved config, so the next run sees what was edited.
         if not sweep.scan.draws or not tree.saved():
             tree.save_config(changes.to_save())
-        if misfits := [t for t in adopted if not config.fits(t.draw.params)]:
+        misfits = [trial for trial in adopted if not config.fits(trial.draw.params)]
+        if misfits:
             say(f"{len(misfits)} setting(s) lie outside the space, and will not inform the search.")
         return adopted
     finally:
@@ -85,19 +95,31 @@ def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> l
 
 
 def refuse_unimported(tree: Tree, scan: Scan, config: Config) -> None:
-    """A search that ignored trials lying in its own tree would silently run them again."""
+    """Refuse a tree that holds trials from elsewhere, which a search would silently run again."""
     if not scan.foreign:
         return
     known = {identity(draw.params) for draw in scan.draws.values()}
-    folders = map(tree.folder, scan.foreign)
-    files = (Path(f.path, "params.json") for f in folders if not os.path.isdir(f.records))
-    found = (_read_params(file, lambda _: None) for file in files)
-    if new := sum(params is not None and identity(params) not in known for params in found):
+    unimported = 0
+    for folder in map(tree.folder, scan.foreign):
+        if os.path.isdir(folder.records):
+            continue
+        params = _read_params(Path(folder.path, "params.json"), say=lambda _: None)
+        if params is not None and identity(params) not in known:
+            unimported += 1
+    if unimported:
         raise SnaketuneError(
-            f"{tree.trials} holds {new} trial(s) that this sweep did not draw. Adopt them "
+            f"{tree.trials} holds {unimported} trial(s) that this sweep did not draw. Adopt them "
             f"with 'snaketune import {config.tune_dir}', or move them away with "
             "'snaketune archive'."
         )
+
+
+def _params_files_in(source: Path) -> list[Path]:
+    """Return each trial's params.json, given a project, a tune folder or a folder of trials."""
+    for trials in (source / "tune" / "trials", source / "trials", source):
+        if files := sorted(trials.glob("[!.]*/params.json")):
+            return files
+    return []
 
 
 def _read_params(file: Path, say: Callable[[str], None]) -> Params | None:
@@ -111,7 +133,7 @@ def _read_params(file: Path, say: Callable[[str], None]) -> Params | None:
     return {name: value for name, value in params.items() if name != "hash"}
 
 
-def _from_table(table: Table, sweep: _Sweep) -> Iterator[StageRecords]:
+def _from_table(table: Table, sweep: _Destination) -> Iterator[StageRecords]:
     refuse_unimported(sweep.tree, sweep.scan, sweep.config)
     for note in table.notes:
         sweep.say(note)
@@ -131,8 +153,10 @@ def _from_table(table: Table, sweep: _Sweep) -> Iterator[StageRecords]:
         sweep.say(f"Passed over {len(lines)} row(s) that {why}: line {some}.")
 
 
-def _add_row(row: Row, sweep: _Sweep) -> StageRecords:
-    draw, stages = sweep.new_draw(params_hash(row.params), row.params, FROM_A_TABLE), sweep.stages
+def _add_row(row: Row, sweep: _Destination) -> StageRecords:
+    """Make a trial with the records that the row stands for, and no files of a script."""
+    draw = sweep.new_draw(params_hash(row.params), row.params, FROM_A_TABLE)
+    stages = sweep.stages
     with sweep.building(draw) as folder:
         records.make_folder(folder.records)
         trial = StoredTrial(draw, folder, stages)
@@ -149,18 +173,20 @@ def _add_row(row: Row, sweep: _Sweep) -> StageRecords:
                 records.write_file(f"{folder.path}/results.json", json.dumps(row.metrics).encode())
                 measured = Measured(*as_values(row.metrics))
             trial.close(stage, Verdict("done"), time.time(), measured=measured)
-        cleaning.write_record(folder, cleaning.Cleaned(stages[0], 1, []))
+        cleaning.write_record(folder, cleaning.Cleaned(stages[0], attempt=1, deleted=[]))
     sweep.tree.add(draw, sweep.config.params_format)
     return trial.state
 
 
-def _from_folders(files: list[Path], sweep: _Sweep) -> Iterator[StageRecords]:
+def _from_folders(files: list[Path], sweep: _Destination) -> Iterator[StageRecords]:
     saved = Tree(files[0].parents[2]).saved_config() or {}
-    old_stages = [name for name, keys in saved.get("stages", {}).items() if keys] or [*sweep.stages]
+    saved_stages = [name for name, keys in saved.get("stages", {}).items() if keys]
+    old_stages = saved_stages or list(sweep.stages)
     if set(old_stages) <= set(sweep.stages):
         old_stages.sort(key=sweep.stages.index)
     for file in sorted(files, key=lambda file: file.stat().st_mtime):
-        if (params := _read_params(file, sweep.say)) is None:
+        params = _read_params(file, sweep.say)
+        if params is None:
             continue
         if twin := sweep.known.get(identity(params)):
             if not file.parent.samefile(sweep.tree.folder(twin.hash).path):
@@ -173,8 +199,10 @@ def _from_folders(files: list[Path], sweep: _Sweep) -> Iterator[StageRecords]:
             yield _adopt(file.parent, old, sweep)
 
 
-def _adopt(source: Path, old: StageRecords, sweep: _Sweep) -> StageRecords:
-    draw, config = old.draw, sweep.config
+def _adopt(source: Path, old: StageRecords, sweep: _Destination) -> StageRecords:
+    """Take a trial's folder in, and give it new records in place of its `old` ones."""
+    draw = old.draw
+    config = sweep.config
     target = sweep.tree.folder(draw.hash)
     if not (os.path.exists(target.path) and source.samefile(target.path)):
         with sweep.building(draw) as scratch:
@@ -188,7 +216,9 @@ def _adopt(source: Path, old: StageRecords, sweep: _Sweep) -> StageRecords:
     sweep.tree.add(draw, config.params_format)
     for stage, flows in config.stages.fan_outs.items():
         file = Path(target.path, flows.submit_file or "")
-        if stage not in position.done and file.is_file() and (why := why_misdirected(file, target)):
+        if stage in position.done or not file.is_file():
+            continue
+        if why := why_misdirected(file, target):
             sweep.say(f"Warning: {why}. Until then, trial {draw.number} cannot run it.")
     return trial.state
 
@@ -200,34 +230,41 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
     # A results file proves nothing where the old sweep's records say that it did not finish.
     unfinished = old.position if old.every_attempt and old.position.state != "done" else None
     single_tasks = [stage for stage in stages if stage not in config.stages.fan_outs]
-    proven = []
+    proven = []  # the stages that a results file shows to have finished
     if single_tasks and folder.results_file() and not unfinished:
         proven = stages[: stages.index(single_tasks[-1]) + 1]
     made = written.by_standing_stage(old)
     for stage in stages:
-        before = old.position.done.get(stage) if old.every_attempt else None
+        old_end = old.position.done.get(stage) if old.every_attempt else None
         end = None
         if stage in proven:
             folder.raise_flag(stage)  # its absence would mean a redo
-        if not unfinished or (before and config.stages.after(stage)):
-            end = end_from_files(folder, stage, config, stage in proven or bool(before))
-        if end and before and stage != config.stages.results_stage:
-            flows = before.measured.flows or end.measured.flows
-            measured = before.measured
+        if not unfinished or (old_end and config.stages.after(stage)):
+            end = end_from_files(folder, stage, config, stage in proven or bool(old_end))
+        if end and old_end and stage != config.stages.results_stage:
+            flows = old_end.measured.flows or end.measured.flows
+            measured = old_end.measured
             end = end.measuring(metrics=measured.metrics, unusable=measured.unusable, flows=flows)
         if not end and unfinished and unfinished.state != "open":
             end = TaskEnd(*unfinished.ends[-1].verdict)
         if not end:
             break
-        trial.copy_end(stage, _imported(end, before, made.get(stage)))
+        trial.copy_end(stage, _imported(end, old_end, made.get(stage)))
         if end.outcome != "done":
             break
     position = trial.state.position
     if unfinished and position.state == "open":
-        is_kept = any(end.measured.metrics is not None for end in unfinished.done.values())
-        stale = [] if is_kept else results_among(records.listing(folder.path))
-        folder.move_aside([*stale, *filter(None, [flag_of(position.stage)])], "imported")
+        _move_stale_marks_aside(folder, position.stage, unfinished)
     return position
+
+
+def _move_stale_marks_aside(folder: TrialFolder, open_stage: str, old: Position) -> None:
+    """Move aside the files that would make an unfinished trial look finished."""
+    has_earlier_results = any(end.measured.metrics is not None for end in old.done.values())
+    stale = [] if has_earlier_results else results_among(records.listing(folder.path))
+    if flag := flag_of(open_stage):
+        stale.append(flag)
+    folder.move_aside(stale, "imported")
 
 
 def _stages_to_look_at(old: StageRecords, stages: list[str]) -> list[str]:
@@ -239,7 +276,7 @@ def _stages_to_look_at(old: StageRecords, stages: list[str]) -> list[str]:
     return stages
 
 
-def _imported(end: TaskEnd, before: End | None, attempts: list[Wrote] | None) -> End:
+def _imported(end: TaskEnd, old_end: End | None, attempts: list[Wrote] | None) -> End:
     """Return an end with no job, which still says what ran, and what a redo has to move aside."""
     made = sorted({path for attempt in attempts or () for path in attempt.made})
     return End(
@@ -247,6 +284,6 @@ def _imported(end: TaskEnd, before: End | None, attempts: list[Wrote] | None) ->
         times=Times(ended=time.time()),
         where=Where(hostname()),
         measured=end.measured,
-        ran=before.ran if before else Ran(),
+        ran=old_end.ran if old_end else Ran(),
         wrote=Wrote(made) if attempts else None,
     )
