@@ -34,8 +34,14 @@ from snaketune.search.syntax import ARGUMENTS, parse_space
 class Snapshot(Section):
     """Code to freeze at each start of the driver. Commands run in the copy."""
 
-    paths: Paths = Field(["."], description="Files and folders inside the project.")
-    ignore: Paths = Field([], description="Patterns such as `*.ckpt`, linked instead of copied.")
+    paths: Paths = Field(
+        ["."], description="The files and folders to freeze, which must be inside the project."
+    )
+    ignore: Paths = Field(
+        [],
+        description="Files that match these patterns, such as `*.ckpt`, are linked instead of "
+        "copied.",
+    )
 
 
 def _snapshot(value: Any) -> Any:
@@ -47,37 +53,56 @@ def _snapshot(value: Any) -> Any:
 class Clean(Section):
     """Deletes the flows, and these files, of trials that have ended outside the top."""
 
-    keep_top: Whole = Field(ge=0, examples=[5], description="How many of the best keep everything.")
-    delete: Paths = Field([], description="Patterns such as `*.ckpt`, within a trial's folder.")
+    keep_top: Whole = Field(
+        ge=0, examples=[5], description="How many of the best settings keep all their files."
+    )
+    delete: Paths = Field(
+        [],
+        description="The files to delete from the other trials' folders, as patterns such as "
+        "`*.ckpt`.",
+    )
 
 
 class Config(Section):
-    name: Text = Field("sweep", description="Names the jobs and the report.")
+    name: Text = Field(
+        "sweep", description="The sweep's name, which its jobs and its report carry."
+    )
     objective: Annotated[list[Objective], BeforeValidator(listed)] = Field(
         min_length=1,
         examples=[{"metric": "loss", "mode": "min"}],
-        description="What to optimise: `{metric: loss, mode: min}` alone, or several.",
+        description="The metric to optimise, such as `{metric: loss, mode: min}`, or a list of "
+        "several.",
     )
     constraints: Annotated[list[Constraint], BeforeValidator(listed)] = Field(
         [], description="Limits on metrics. A trial that breaks one is never the best."
     )
-    search: Search = Field(examples=[{"trials": 50}], description="How settings are drawn.")
+    search: Search = Field(
+        examples=[{"trials": 50}], description="How settings are chosen, and how many trials run."
+    )
     space: dict[str, Any] = Field(
         min_length=1,
         examples=[{"lr": {"loguniform": [0.0001, 0.1]}}],
-        description="The parameters: constants, distributions and mappings.",
+        description="The parameters. Each is a constant, a distribution or a group of further "
+        "parameters.",
     )
     stages: Stages = Field(
         examples=[{"train": {"command": "{python} train.py {trial_dir}"}}],
-        description="What a trial runs.",
+        description="The stages that each trial runs, by name and in order.",
     )
-    tune_dir: Folder = Field("tune", description="Where the trials are kept.")
-    results_dir: Folder = Field("results", description="Where the table is written.")
+    tune_dir: Folder = Field("tune", description="The folder in which the trials are kept.")
+    results_dir: Folder = Field(
+        "results",
+        description="The folder in which the table of trials and the best setting are written.",
+    )
     file_timeout: Duration | None = Field(
-        None, description="How long a file may take to show. Default: 60s on a cluster, else 2s."
+        None,
+        description="How long to wait for a file that a command wrote to become visible. Default: "
+        "60s on a cluster, else 2s.",
     )
     params_format: Annotated[Literal["json", "yaml", "gin"], AnyCase] = Field(
-        "json", description="A second copy of the parameters, which `{params_file}` then names."
+        "json",
+        description="The format of the parameters file that `{params_file}` names. `params.json` "
+        "is always written too.",
     )
     params_base: Folder | None = Field(
         None,
@@ -85,10 +110,16 @@ class Config(Section):
         "parameters merged in.",
     )
     snapshot: Annotated[Snapshot | None, BeforeValidator(_snapshot)] = Field(
-        None, description="Freeze code, so that editing it during a sweep is safe."
+        None,
+        description="Runs the trials on a frozen copy of your code, so that you can edit it "
+        "during a sweep.",
     )
-    clean: Clean | None = Field(None, description="Free the disk as trials end.")
-    extra: dict[str, Any] = Field({}, description="Free for your own rules and YAML anchors.")
+    clean: Clean | None = Field(
+        None, description="Deletes the large files of trials that have lost, while the sweep runs."
+    )
+    extra: dict[str, Any] = Field(
+        {}, description="A place for your own rules' settings and for YAML anchors."
+    )
 
     @cached_property
     def search_space(self) -> Space:

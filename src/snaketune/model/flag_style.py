@@ -15,17 +15,28 @@ from snaketune.params import flatten, spell
 class FlagStyle(Section):
     """How `{flags}` spells the parameters."""
 
-    join: Literal[" ", "="] = Field(" ", description="Between a name and its value.")
+    join: Literal[" ", "="] = Field(
+        " ", description="What stands between a flag's name and its value."
+    )
     bool: Annotated[Literal["value", "python", "switch", "negatable"], AnyCase] = Field(
-        "value", description="`--x true`, `--x True`, `--x` or nothing, `--x` or `--no-x`."
+        "value",
+        description="How true and false are spelt: `--x true` (value), `--x True` (python), `--x` "
+        "or nothing (switch), `--x` or `--no-x` (negatable).",
     )
     list: Annotated[Literal["json", "spread", "comma", "repeat"], AnyCase] = Field(
-        "json", description="`--x '[1, 2]'`, `--x 1 2`, `--x 1,2`, `--x 1 --x 2`."
+        "json",
+        description="How a list is spelt: `--x '[1, 2]'` (json), `--x 1 2` (spread), `--x 1,2` "
+        "(comma), `--x 1 --x 2` (repeat).",
     )
     none: Annotated[Literal["value", "python", "omit"], AnyCase] = Field(
-        "value", description="`--x null`, `--x None`, or nothing."
+        "value",
+        description="How null is spelt: `--x null` (value), `--x None` (python), or no flag at "
+        "all (omit).",
     )
-    dashes: builtins.bool = Field(False, description="Spell `batch_size` as `--batch-size`.")
+    dashes: builtins.bool = Field(
+        False,
+        description="If true, underscores become dashes, so `batch_size` is spelt `--batch-size`.",
+    )
 
 
 def flags(params: Mapping[str, Any], style: FlagStyle) -> list[str]:

@@ -28,8 +28,12 @@ Entries = Annotated[list[dict[str, Any]], BeforeValidator(listed)]
 class Objective(Section):
     """What to optimise. A list of these gives a Pareto front."""
 
-    metric: Text = Field(examples=["loss"], description="A key of the results file.")
-    mode: Mode = Field(examples=["min"], description="Whether less or more is better.")
+    metric: Text = Field(
+        examples=["loss"], description="The metric to optimise, by its name in a trial's results."
+    )
+    mode: Mode = Field(
+        examples=["min"], description="Whether a lower or a higher value of the metric is better."
+    )
 
     @property
     def sign(self) -> int:
@@ -40,9 +44,16 @@ class Objective(Section):
 class Constraint(Section):
     """A limit on a metric."""
 
-    metric: Text = Field(examples=["latency_ms"], description="A key of the results file.")
-    below: Number | None = Field(None, description="Feasible at or below this value.")
-    above: Number | None = Field(None, description="Feasible at or above this value.")
+    metric: Text = Field(
+        examples=["latency_ms"],
+        description="The metric to limit, by its name in a trial's results.",
+    )
+    below: Number | None = Field(
+        None, description="A trial meets the constraint if the metric is at or below this value."
+    )
+    above: Number | None = Field(
+        None, description="A trial meets the constraint if the metric is at or above this value."
+    )
 
     @model_validator(mode="after")
     def _some_limit(self) -> Self:
@@ -66,16 +77,29 @@ class Prune(Section):
     """Stops poor trainings by the lines of their `progress.jsonl`."""
 
     algorithm: Annotated[Literal["asha", "median", "auto"], AnyCase] = Field(
-        "asha", description="The rule that judges a training. `auto` needs no other key."
+        "asha", description="The rule that decides which trainings to stop. `auto` needs no tuning."
     )
-    metric: Text | None = Field(None, description="A key of those lines. Default: the objective.")
-    mode: Mode | None = Field(None, description="Default: the objective's if it is one, or min.")
+    metric: Text | None = Field(
+        None,
+        description="The metric in the learning curve by which trainings are compared. Default: "
+        "the objective's metric.",
+    )
+    mode: Mode | None = Field(
+        None,
+        description="Whether a lower or a higher value of `metric` is better. Default: the "
+        "objective's mode if `metric` is an objective, else `min`.",
+    )
     grace_steps: Number = Field(1, gt=0, description="Nothing is pruned before this step.")
     reduction_factor: Number = Field(
-        3, gt=1, description="For `asha`: one in this many goes on at each rung."
+        3,
+        gt=1,
+        description="With `asha`, one training in this many goes on at each step where they are "
+        "compared.",
     )
     min_trials: Whole = Field(
-        3, ge=1, description="How many other trainings must have reached a step to prune there."
+        3,
+        ge=1,
+        description="How many other trainings must have reached a step before one is pruned there.",
     )
 
     @model_validator(mode="after")
@@ -88,10 +112,27 @@ class Prune(Section):
 class Stop(Section):
     """Any of these ends the drawing of trials. Those in flight run to their end."""
 
-    time: Duration | None = Field(None, description="Wall-clock time with a job queued or running.")
-    gpu_hours: Number | None = Field(None, gt=0, description="GPU time, over all attempts.")
-    target: Number | None = Field(None, description="A value of the (first) objective to reach.")
-    patience: Whole | None = Field(None, ge=1, description="Settings in a row with no new best.")
+    time: Duration | None = Field(
+        None,
+        description="No new trial starts once the sweep has had a job queued or running for this "
+        "long.",
+    )
+    gpu_hours: Number | None = Field(
+        None,
+        gt=0,
+        description="No new trial starts once all attempts together have used this many GPU-hours.",
+    )
+    target: Number | None = Field(
+        None,
+        description="No new trial starts once the objective, or the first of several, has reached "
+        "this value.",
+    )
+    patience: Whole | None = Field(
+        None,
+        ge=1,
+        description="No new trial starts once this many settings in a row have brought no new "
+        "best.",
+    )
 
 
 def _as_groups(value: Any) -> Any:
@@ -108,17 +149,27 @@ def _as_prune_section(value: Any) -> Any:
 class Search(Section):
     """How settings are drawn."""
 
-    algorithm: Annotated[Algorithm, AnyCase] = Field("tpe", description="The sampler.")
+    algorithm: Annotated[Algorithm, AnyCase] = Field(
+        "tpe", description="The sampler that chooses each setting."
+    )
     trials: Whole | None = Field(
         None,
         ge=1,
         le=MAX_TRIALS,
-        description="A total: raise it to extend a sweep. Only a grid may leave it out.",
+        description="How many trials the sweep has in all. Raise it to extend a sweep. Only a "
+        "grid may leave it out.",
     )
-    parallel: Whole = Field(1, ge=1, description="Trials in flight.")
-    seed: Whole = Field(0, description="Seeds the draws.")
-    initial: Entries = Field([], description="Settings to run first; missing keys are drawn.")
-    skip: Entries = Field([], description="A setting that matches every key of one is never run.")
+    parallel: Whole = Field(1, ge=1, description="How many trials may be in flight at once.")
+    seed: Whole = Field(0, description="The seed of the sampler's random draws.")
+    initial: Entries = Field(
+        [],
+        description="Settings to run first. The sampler draws any parameter that one leaves out.",
+    )
+    skip: Entries = Field(
+        [],
+        description="Combinations to leave out. A setting that matches every key of an entry is "
+        "never run.",
+    )
     require: Annotated[list[Text], BeforeValidator(listed)] = Field(
         [], description="Expressions that every setting must meet, like `width % heads == 0`."
     )
@@ -126,16 +177,31 @@ class Search(Section):
         [], max_length=10, description="Other sweeps, or CSV tables, whose results guide the draws."
     )
     zip: Annotated[list[list[str]], BeforeValidator(_as_groups)] = Field(
-        [], description="Finite parameters that move together instead of multiplying."
+        [],
+        description="Parameters whose values are paired in order, instead of tried in every "
+        "combination.",
     )
-    repeats: Whole = Field(1, ge=1, le=1000, description="Trials of each setting, a `seed` each.")
+    repeats: Whole = Field(
+        1,
+        ge=1,
+        le=1000,
+        description="How many trials run each setting. Above 1, each gets its own `seed` "
+        "parameter.",
+    )
     max_initial_failures: Whole = Field(
-        5, ge=0, description="Stop if this many first trials have all failed; 0 never stops."
+        5,
+        ge=0,
+        description="The sweep stops if its first trials, this many of them, all fail. 0 turns "
+        "this off.",
     )
     max_failure_streak: Annotated[Whole, Field(ge=0)] | Annotated[Literal["auto"], AnyCase] = Field(
-        "auto", description="Stop once this many trials in a row have failed; 0 never stops."
+        "auto",
+        description="The sweep stops once this many trials in a row have failed. 0 turns this off.",
     )
     prune: Annotated[Prune | None, BeforeValidator(_as_prune_section)] = Field(
-        None, description="Stop poor trainings early."
+        None, description="Stops poor trainings early, judging them by their learning curves."
     )
-    stop: Stop = Field(default_factory=Stop, description="Budgets and other reasons to end early.")
+    stop: Stop = Field(
+        default_factory=Stop,
+        description="Budgets and other rules that end the sweep before it has run all its trials.",
+    )

@@ -20,18 +20,24 @@ warnings.filterwarnings("ignore", 'Field name "json" in "Source"')
 
 class Source(Section):
     regex: Text | None = Field(
-        None, description="Each match in the output is a record, and each named group a value."
+        None,
+        description="A regular expression for the command's output. Each match is a record, and "
+        "each named group a value.",
     )
     csv: Text | None = Field(
         None,
-        description="A table with a record on each row. Like the paths below, it is relative to "
-        "the trial's folder, or else the project's, and may hold placeholders and `*`.",
+        description="A CSV file with a record on each row. Any source's path is relative to the "
+        "trial's folder, or else the project's, and may hold placeholders and `*`.",
     )
     json: Text | None = Field(  # type: ignore[assignment]
-        None, description="One record, or a list of them as in `trainer_state.json`."
+        None,
+        description="A JSON file with one record, or with a list of them as in "
+        "`trainer_state.json`.",
     )
     jsonl: Text | None = Field(None, description="A file with a JSON record on each line.")
-    tensorboard: Text | None = Field(None, description="A folder of event files, or one file.")
+    tensorboard: Text | None = Field(
+        None, description="A TensorBoard event file, or a folder of them."
+    )
 
     @property
     def kind(self) -> str:
@@ -88,7 +94,9 @@ class Results(Source):
     """Stands in for the results file of a script that cannot be edited."""
 
     take: Annotated[Literal["last", "best"], AnyCase] = Field(
-        "last", description="Each name's last value, or the record with the best objective."
+        "last",
+        description="`last` takes each metric's last value. `best` takes the record with the best "
+        "objective.",
     )
 
 

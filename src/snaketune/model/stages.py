@@ -34,19 +34,31 @@ class Gate(Section):
     """Runs a stage only after trainings that look good. Every condition given must hold."""
 
     metric: Text = Field(
-        examples=["val_loss"], description="From an earlier stage's results file, or its progress."
+        examples=["val_loss"],
+        description="The metric that the gate judges, from an earlier stage's results or learning "
+        "curve.",
     )
-    below: Number | None = Field(None, description="Pass at or below this value.")
-    above: Number | None = Field(None, description="Pass at or above this value.")
+    below: Number | None = Field(
+        None, description="A trial passes if the metric is at or below this value."
+    )
+    above: Number | None = Field(
+        None, description="A trial passes if the metric is at or above this value."
+    )
     best_fraction: Number | None = Field(
-        None, gt=0, le=1, description="Pass if among this share of the best trainings so far."
+        None,
+        gt=0,
+        le=1,
+        description="A trial passes if it is within this best share of the trainings so far.",
     )
     mode: Annotated[Literal["min", "max"], AsMode] = Field(
         "min",
-        description="Which end is best, for `best_fraction`. An objective's metric has its own.",
+        description="Whether lower or higher is better for `best_fraction`. If the metric is an "
+        "objective, the default is that objective's mode.",
     )
     min_trials: Whole = Field(
-        4, ge=0, description="`best_fraction` passes all until this many others have trained."
+        4,
+        ge=0,
+        description="`best_fraction` lets every trial pass until this many others have trained.",
     )
 
     @model_validator(mode="after")
@@ -93,34 +105,65 @@ def difference(digest: str, other: str) -> str:
 
 
 class Stage(Section):
-    command: Text | None = Field(None, description="Run by bash.")
+    command: Text | None = Field(None, description="The command that the stage runs, through bash.")
     cwd: Annotated[Literal["project", "trial"], AnyCase] = Field(
         "project", description="The folder that `setup` and the command run in."
     )
     flag_style: FlagStyle | None = Field(None, description="How `{flags}` spells the parameters.")
     extra_params: dict[str, Any] = Field(
-        {}, description="Passed like parameters, but not in the hash or the table."
+        {},
+        description="Values that the stage gets like parameters, but that are left out of the "
+        "trial's hash and the table.",
     )
-    setup: Lines = Field("", description="Shell lines that run first, such as `module load`.")
-    input: Paths = Field([], description="Paths that must exist first. Your rules may make them.")
-    conda: Text | None = Field(None, description="A conda environment's file, name or folder.")
-    container: Text | None = Field(None, description="An image to run in, through Apptainer.")
-    cpus: Whole = Field(1, ge=1, description="CPUs for each task.")
-    gpus: Number = Field(0, ge=0, description="GPUs for each task; a fraction shares a local one.")
-    mem: Size | None = Field(None, description="Memory to ask a scheduler for.")
+    setup: Lines = Field(
+        "", description="Shell lines that run before the command, such as `module load`."
+    )
+    input: Paths = Field(
+        [],
+        description="Paths that must exist before the stage starts. Your own rules may make them.",
+    )
+    conda: Text | None = Field(
+        None, description="The conda environment to run in, given as its file, name or folder."
+    )
+    container: Text | None = Field(
+        None, description="The container image to run in, through Apptainer."
+    )
+    cpus: Whole = Field(1, ge=1, description="How many CPUs each task gets.")
+    gpus: Number = Field(
+        0,
+        ge=0,
+        description="How many GPUs each task gets. With a fraction, tasks share a local GPU.",
+    )
+    mem: Size | None = Field(None, description="How much memory to ask a scheduler for.")
     max_mem: Size | None = Field(
-        None, description="A retry after running out of memory doubles `mem`, up to this."
+        None, description="A retry after running out of memory doubles `mem`, up to this size."
     )
-    timeout: Duration | None = Field(None, description="Running time; for flows, of one shard.")
-    queue_timeout: Duration | None = Field(None, description="Fail a job that waits longer.")
+    timeout: Duration | None = Field(
+        None,
+        description="How long an attempt may run. In a stage that fans out, this applies to each "
+        "shard.",
+    )
+    queue_timeout: Duration | None = Field(
+        None, description="A job fails if it waits in the queue for longer than this."
+    )
     silence_timeout: Duration | None = Field(
-        None, description="Fail an attempt that has had no output and no progress for this long."
+        None, description="An attempt fails if it has had no output and no progress for this long."
     )
-    kill_grace: Duration = Field(10, description="The time between SIGTERM and SIGKILL.")
-    retries: Whole = Field(0, ge=0, description="Further attempts after a failure.")
-    only_if: Gate | None = Field(None, description="Skip this stage after a poor training.")
+    kill_grace: Duration = Field(
+        10, description="How long a command that is being stopped has between SIGTERM and SIGKILL."
+    )
+    retries: Whole = Field(
+        0, ge=0, description="How many more attempts the stage gets after a failure."
+    )
+    only_if: Gate | None = Field(
+        None,
+        description="A gate: a trial runs this stage only if an earlier stage's metric is good "
+        "enough.",
+    )
     uses: Paths | None = Field(
-        None, description="The parameters it depends on. Trials that agree on them share one run."
+        None,
+        description="The parameters that the stage depends on. Trials that agree on them share "
+        "one run of it.",
     )
     _name: str = PrivateAttr("")
 
@@ -164,11 +207,14 @@ class Metric(Stage):
 
     command: Text = Field(
         examples=["{python} script.py {trial_dir}"],
-        description="Run by bash.",
+        description="The command that the stage runs, through bash.",
     )
-    results: Results | None = Field(None, description="Where the metrics are, if in no file.")
+    results: Results | None = Field(
+        None, description="Where to read the metrics, if the script writes no results file."
+    )
     progress: Progress | None = Field(
-        None, description="Where the learning curve is, if not in `progress.jsonl`."
+        None,
+        description="Where to read the learning curve, if the script writes no `progress.jsonl`.",
     )
 
 
@@ -176,16 +222,21 @@ class Train(Metric):
     """Fits the model, and writes the flows' inputs."""
 
     require_flag: bool = Field(
-        False, description="The script writes `training_done`, and that alone decides success."
+        False,
+        description="If true, the script must write `training_done`, and that file alone decides "
+        "success.",
     )
 
 
 class Race(Section):
     """Compares trials flow by flow. Flows of one name must be the same case in every trial."""
 
-    key: Text = Field(examples=["cost"], description="A number in each flow's result.")
+    key: Text = Field(
+        examples=["cost"],
+        description="The name of the number in each flow's result by which trials are compared.",
+    )
     mode: Annotated[Literal["min", "max"], AsMode] = Field(
-        examples=["min"], description="Whether less or more is better."
+        examples=["min"], description="Whether a lower or a higher value of `key` is better."
     )
 
     @property
@@ -197,20 +248,32 @@ class Flows(Stage):
     """Many small tasks for each trial."""
 
     function: Text | None = Field(
-        None, description="`module:name` or `file.py:name`, called with each input's JSON."
+        None,
+        description="The Python function to call with each input's JSON, as `module:name` or "
+        "`file.py:name`.",
     )
     inputs: Text | None = Field(
         None, description="A file in the trial's folder with one flow's JSON on each line."
     )
     range: Whole | None = Field(
-        None, ge=1, description="Split 0 to this between the shards, as `{start}` and `{end}`."
+        None,
+        ge=1,
+        description="The range from 0 to this number is split between the shards. Each gets its "
+        "part as `{start}` and `{end}`.",
     )
     submit_file: Text | None = Field(
         None, description="An HTCondor submit file that train writes in the trial's folder."
     )
     shards: Whole = Field(1, ge=1, le=MAX_SHARDS, description="How many tasks share the inputs.")
-    max_failed: Tolerance = Field(0, description="How many flows may fail: a count, or `5%`.")
-    race: Race | None = Field(None, description="Stop the flows of a trial that is clearly worse.")
+    max_failed: Tolerance = Field(
+        0,
+        description="How many of a trial's flows may fail, as a count or as a share such as `5%`.",
+    )
+    race: Race | None = Field(
+        None,
+        description="Stops a trial's flows once their results are clearly worse than the best "
+        "trial's.",
+    )
 
     @property
     def form(self) -> Literal["command", "function", "range", "submit_file"]:
