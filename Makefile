@@ -5,7 +5,7 @@ MINUTES ?= 60
 BIN := $(VENV)/bin
 TESTBED := tests/clusters/testbed
 PYTEST := $(BIN)/python -m pytest -p no:cacheprovider
-OLDEST := tests/end_to_end tests/cli tests/search tests/config/test_yaml12.py
+OLDEST := tests/end_to_end tests/rules tests/driver tests/cli tests/search tests/config/test_yaml12.py
 
 # HTCondor's bindings, which its Snakemake plugin imports, warn at each start without a config.
 ifeq ($(shell command -v condor_submit),)

@@ -24,6 +24,12 @@ METRIC = f'echo "metric {{number}}" >> ran; {RESULT}'
 ALONE = f'echo "train {{number}}" >> ran; {RESULT}'
 BLOCK = "touch started.{number}; until [ -e go ]; do sleep 0.1; done"
 
+# What `ran` holds after the default sweep, if each stage of its two trials has run once.
+ONCE = [
+    *(f"flow {n} {i}.json" for n in (0, 1) for i in (1, 2, 3)),
+    *("metric 0", "metric 1", "train 0", "train 1"),
+]
+
 
 class Project:
     def __init__(self, path):
