@@ -1,4 +1,4 @@
-"""What every backend takes, returns and promises."""
+"""The interface of a backend, with the jobs, handles and errors that it deals in."""
 
 import os
 from abc import ABC, abstractmethod
@@ -36,6 +36,7 @@ class Handle:
     cluster: str = ""
     """The scheduler that has the job, where a site runs several."""
     grace: float = 10
+    """The seconds between SIGTERM and SIGKILL, where the backend sends them itself."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,13 @@ class Job:
 
 
 def exited(code: int, seconds: float | None = None) -> Status:
+    """Return the status of a task with this exit code, which is negative for a signal."""
     reason = f"signal {-code}" if code < 0 else f"exit code {code}"
     return Status("ended", "failed" if code else "completed", reason, code, seconds)
 
 
 EXIT_RERUN = 75
+"""The exit code by which a driver's own job asks to be run again."""
 LOST = Status("ended", "lost", "the scheduler no longer knows the job")
 
 
@@ -84,6 +87,7 @@ class Backend(ABC):
     log_suffix = ""
     """Ends the names of the files, TOKEN.*.SUFFIX, in which the scheduler writes about a job."""
     shortest_poll = 2.0
+    """The fewest seconds that an eager tracker leaves between two polls."""
     runs_commands = False
     """Its calls wait for other programs, so a tracker makes them in threads, several at once."""
     on_change: Callable[[str], None] | None = None
@@ -100,11 +104,14 @@ class Backend(ABC):
 
     @abstractmethod
     def submit(self, job: Job, again: bool = False) -> Handle:
-        """With `again`, an earlier call may have got through: submit only what is missing."""
+        """Submit the job, and return its handle.
+
+        With `again`, an earlier call may have got through, so submit only what is missing.
+        """
 
     @abstractmethod
     def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
-        """Each task's status by token, from one batched query."""
+        """Return each task's status by its job's token, from one batched query."""
 
     @abstractmethod
     def cancel(self, handles: Sequence[Handle]) -> None:
@@ -115,15 +122,15 @@ class Backend(ABC):
         """Raise Rejected if a job with these needs could never run. Submits nothing."""
 
     def why_pending(self, resources: Resources) -> str:
-        """Why a job with these needs would wait although there is no queue, if it would."""
+        """Return why a job with these needs would wait although there is no queue, or ""."""
         return ""
 
     def can_avoid(self, resources: Resources) -> bool:
-        """Whether anywhere is left for a job that is kept from `resources.avoid`."""
+        """Return whether anywhere is left for a job that is kept from `resources.avoid`."""
         return False
 
     def peek(self, handle: Handle) -> list[Status] | None:
-        """What can be known without asking the scheduler. Without one, that is everything."""
+        """Return the tasks' statuses, if they can be known without asking a scheduler."""
         return None
 
     def count_items(self, file: Path, cwd: Path) -> int:

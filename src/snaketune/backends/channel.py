@@ -15,6 +15,8 @@ from snaketune.faults import is_passing
 
 _SUBMISSION_GRACE = 3.0
 """How long a submission may go on before the cancellation of its job interrupts it."""
+_FIRST_DELAY = 1.0
+_LONGEST_DELAY = 60.0
 
 
 class Backoff:
@@ -23,26 +25,30 @@ class Backoff:
     def __init__(self, say: Callable[[str], None], clock: Clock) -> None:
         self._say = say
         self._clock = clock
-        self._delay = self._next = 0.0
+        self._delay = 0.0
+        self._next_try = 0.0
 
     def due(self) -> bool:
-        return self._clock.elapsed() >= self._next
+        return self._clock.elapsed() >= self._next_try
 
     def failed(self, action: str, error: Exception) -> None:
+        """Double the delay, and tell the user if this is the first failure in a row."""
         if not self._delay:
             self._say(f"Cannot {action} yet, and will keep trying: {error}")
-        self._delay = min(max(2 * self._delay, 1), 60)
-        self._next = self._clock.elapsed() + self._delay
+        self._delay = min(max(2 * self._delay, _FIRST_DELAY), _LONGEST_DELAY)
+        self._next_try = self._clock.elapsed() + self._delay
 
     def hurry(self) -> None:
-        self._next = 0
+        """Allow the next try at once, but keep the delay in case it fails too."""
+        self._next_try = 0
 
     def succeeded(self) -> None:
-        self._delay = self._next = 0
+        self._delay = 0
+        self._next_try = 0
 
 
 class _Call(NamedTuple):
-    """One that is under way, or whose result has yet to be taken."""
+    """A call to the backend that is under way, or whose result has yet to be taken."""
 
     jobs: list[Tracked]
     result: Future[Any]
@@ -50,8 +56,9 @@ class _Call(NamedTuple):
 
 
 class Channel:
-    """At most one call of each kind is under way, and none of them waits for another kind.
+    """Makes a tracker's calls to one backend.
 
+    At most one call of each kind is under way, and none of them waits for another kind.
     Only the calls run in other threads. Their results are taken up in the tracker's own.
     """
 
@@ -60,8 +67,8 @@ class Channel:
     ) -> None:
         self._backend = backend
         self._clock = clock
-        self._submitting = Backoff(say, clock)
-        self._asking = Backoff(say, clock)
+        self._submit_backoff = Backoff(say, clock)
+        self._query_backoff = Backoff(say, clock)
 
         new_worker = partial(Worker, wake, is_inline=not backend.runs_commands)
         self.questions = new_worker()
@@ -95,7 +102,7 @@ class Channel:
 
     def hurry(self) -> None:
         """Try the next submission at once, since the queue may have room again."""
-        self._submitting.hurry()
+        self._submit_backoff.hurry()
 
     def close(self) -> None:
         """Kill the commands that are under way, and start no others."""
@@ -110,7 +117,7 @@ class Channel:
                     return
                 self._submission = None
                 self._take_submission(call.jobs[0], call.result)
-            if not self._unsubmitted or not self._submitting.due():
+            if not self._unsubmitted or not self._submit_backoff.due():
                 return
             tracked = self._unsubmitted[0]
             submit = partial(self._backend.submit, tracked.job, tracked.may_exist)
@@ -124,16 +131,21 @@ class Channel:
             jobs.remove(call.jobs[0])
             if self._clock.elapsed() - call.began > _SUBMISSION_GRACE:
                 self._submitter.interrupt()
-        if jobs and not self._cancellation and self._asking.due():
+        if jobs and not self._cancellation and self._query_backoff.due():
             cancel = partial(self._backend.cancel, [_handle_of(tracked) for tracked in jobs])
             self._cancellation = self._start(self._canceller, cancel, jobs)
             self._take_cancellation()
 
     @property
     def may_poll(self) -> bool:
-        return self._backend.capabilities.has_scheduler and not self._poll and self._asking.due()
+        return (
+            self._backend.capabilities.has_scheduler
+            and not self._poll
+            and self._query_backoff.due()
+        )
 
     def poll(self, jobs: list[Tracked]) -> None:
+        """Start to ask the scheduler about these jobs. `take_poll` takes up its answer."""
         for tracked in jobs:
             if tracked.wants_poll:  # a wish that comes later needs a later poll
                 tracked.wants_poll = False
@@ -144,7 +156,8 @@ class Channel:
 
     def take_poll(self) -> None:
         """Give each job its statuses, if a poll has brought them."""
-        if not (call := self._poll) or not call.result.done():
+        call = self._poll
+        if not call or not call.result.done():
             return
         self._poll = None
         self.polled_at = self._clock.elapsed()
@@ -154,14 +167,16 @@ class Channel:
             for tracked in call.jobs:
                 if tracked.last_polled is None:
                     tracked.wants_poll = True
-            return self._asking.failed(f"reach {self._backend.name}", error)
-        self._asking.succeeded()
+            self._query_backoff.failed(f"reach {self._backend.name}", error)
+            return
+        self._query_backoff.succeeded()
         for tracked in call.jobs:
             statuses = by_token[tracked.job.token]
-            is_calm = all(status.state in ("queued", "running") for status in statuses)
-            if statuses != tracked.last_polled or not is_calm:
+            all_are_live = all(status.state in ("queued", "running") for status in statuses)
+            if statuses != tracked.last_polled or not all_are_live:
                 tracked.has_news = True
-            tracked.polled = tracked.last_polled = statuses
+            tracked.polled = statuses
+            tracked.last_polled = statuses
 
     def _start(self, worker: Worker, call: Callable[[], Any], jobs: list[Tracked]) -> _Call:
         return _Call(jobs, worker.start(call), self._clock.elapsed())
@@ -182,28 +197,32 @@ class Channel:
         else:
             tracked.refusal = None
             tracked.since = self._clock.elapsed()
-            self._submitting.succeeded()
+            self._submit_backoff.succeeded()
 
     def _try_later(self, tracked: Tracked, error: Unavailable) -> None:
         tracked.may_exist = True
         self._unsubmitted.append(tracked)  # last, in case it is this job that does not fit
-        self._submitting.failed(f"submit {tracked.job.name}", error)
+        self._submit_backoff.failed(f"submit {tracked.job.name}", error)
         for waiting in self._unsubmitted:
             waiting.refusal = error
             waiting.has_news = True
 
     def _take_cancellation(self) -> None:
-        if not (call := self._cancellation) or not call.result.done():
+        call = self._cancellation
+        if not call or not call.result.done():
             return
         self._cancellation = None
         try:
             with suppress(Rejected):  # the scheduler is not installed, so it has no job either
                 call.result.result()
         except (Unavailable, OSError) as error:
-            return self._asking.failed(f"cancel {call.jobs[0].job.name}", error)
+            self._query_backoff.failed(f"cancel {call.jobs[0].job.name}", error)
+            return
         for tracked in call.jobs:
             tracked.handle = _handle_of(tracked)
-            tracked.cancelled = tracked.has_news = tracked.wants_poll = True
+            tracked.cancelled = True
+            tracked.has_news = True
+            tracked.wants_poll = True
         self.unwanted = [tracked for tracked in self.unwanted if not tracked.cancelled]
 
 

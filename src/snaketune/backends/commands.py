@@ -25,9 +25,13 @@ _NOT_INHERITED = re.compile(
 )
 _INHERITED_ANYWAY = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
+_READ_ONLY_IN_BASH = {"BASHOPTS", "SHELLOPTS", "UID", "EUID", "PPID", "BASH_VERSINFO"}
+_EXIT_CANNOT_START = 97
+"""That of a job's script which cannot open its logs, or enter its folder."""
+
 
 def inherited_environment() -> dict[str, str]:
-    """The submitter's environment, as a job on another machine should get it."""
+    """Return the submitter's environment, as a job on another machine should get it."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -62,7 +66,8 @@ class Interrupter:
         with self._lock:
             if self.is_interrupted:
                 raise Unavailable(f"{argv[0]} was interrupted")
-            process = self._process = subprocess.Popen(argv, **options)
+            process = subprocess.Popen(argv, **options)
+            self._process = process
         with process:
             try:
                 yield process
@@ -91,7 +96,10 @@ def run(
     env: Mapping[str, str] | None = None,
     limited: bool = True,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a command to its end. `install` says what to do if the program is missing."""
+    """Run a command to its end, or for `TIME_LIMIT` at most if it is `limited`.
+
+    `install` tells the user what to do if the program is missing.
+    """
     interrupter = _interrupter.get() or Interrupter()
     try:
         with interrupter.started(
@@ -118,38 +126,45 @@ def run(
 
 
 def words(result: subprocess.CompletedProcess[str]) -> str:
-    """What a failed command said, on one line."""
+    """Return what a failed command said, on one line."""
     return " ".join((result.stderr.strip() or result.stdout).split())[:1000]
 
 
 def job_script(
     job: Job, task: str, job_id: str, env: Mapping[str, str], unless_set: Collection[str] = ()
 ) -> str:
-    """A bash script that runs `job`; `task` and `job_id` are shell expressions.
+    """Return a bash script that runs `job` with the variables in `env`.
+
+    `task` and `job_id` are shell expressions. The variables in `unless_set` keep any value that
+    they have on the node.
 
     Users' text reaches every scheduler inside such a script, so only bash's quoting matters.
     """
     quote = shlex.quote
     plain = {name for name in env if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)}
-    read_only = {"BASHOPTS", "SHELLOPTS", "UID", "EUID", "PPID", "BASH_VERSINFO"}
+    exports = []
+    for name in sorted(plain - _READ_ONLY_IN_BASH):
+        export = f"export {name}={quote(env[name])}"
+        exports.append(f'[ -n "${name}" ] || {export}' if name in unless_set else export)
+
+    argv = job.argv
     # Exported functions, such as `module`, have names that only env(1) can set.
-    others = [f"{name}={value}" for name, value in env.items() if name not in plain]
-    through_env = ["env", "--", *others, "bash", "-c", 'exec "$@"', "bash"] if others else []
+    if others := [f"{name}={value}" for name, value in env.items() if name not in plain]:
+        argv = ["env", "--", *others, "bash", "-c", 'exec "$@"', "bash", *argv]
+
+    or_exit = f"|| exit {_EXIT_CANNOT_START}"
     lines = [
         "#!/bin/bash",
-        f"exec </dev/null >>{quote(str(job.stdout))} 2>>{quote(str(job.stderr))} || exit 97",
-        *(
-            f'[ -n "${name}" ] || ' * (name in unless_set) + f"export {name}={quote(env[name])}"
-            for name in sorted(plain - read_only)
-        ),
+        f"exec </dev/null >>{quote(str(job.stdout))} 2>>{quote(str(job.stderr))} {or_exit}",
+        *exports,
         f"export SNAKETUNE_TASK={task} SNAKETUNE_JOB={job_id}",
-        f"cd -- {quote(str(job.cwd))} || exit 97",
-        f"exec {shlex.join([*through_env, *job.argv])}",
+        f"cd -- {quote(str(job.cwd))} {or_exit}",
+        f"exec {shlex.join(argv)}",
     ]
     # sbatch refuses a script with DOS line ends. Any carriage return here is in single quotes.
     return "\n".join(lines).replace("\r", r"'$'\r''") + "\n"
 
 
 def safe_name(name: str) -> str:
-    """`name` as any scheduler accepts it."""
+    """Return `name` as any scheduler accepts it."""
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:60]

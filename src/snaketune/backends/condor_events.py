@@ -8,22 +8,42 @@ from snaketune.backends.backend import exited
 from snaketune.model.resources import Cause, Status
 
 _EVENT = re.compile(r"(?ms)^(\d{3}) \((\d+)\.(\d+)\.\d+\) (\S+)[ T](\d\d:\d\d:\d\d)(.*?)^\.\.\.$")
-_HOLD_CAUSES: dict[int, Cause] = {34: "oom", 46: "timeout", 47: "timeout"}
-_DISK = 104
+
+# The codes of events.
+_STARTED = "001"
+_TERMINATED = "005"
+_REMOVED = "009"
+_HELD = "012"
+_QUEUED = ("000", "004", "007", "013", "024")  # submitted, evicted, released and the like
+
+# The codes of holds.
+_OUT_OF_RESOURCES = 34
+_DISK_SUBCODE = 104
+_HOLD_CAUSES: dict[int, Cause] = {_OUT_OF_RESOURCES: "oom", 46: "timeout", 47: "timeout"}
 
 
 def held(code: int, reason: str, subcode: int = 0) -> Status:
-    """Code 34 is for any resource, and pools' own policies use a generic code and their words."""
+    """Return the status of a held job.
+
+    One code serves for every resource, and a pool's own policy has a generic code, so the words
+    of the reason count too.
+    """
     cause = _HOLD_CAUSES.get(code) or _by_policy(reason)
-    if code == 34 and (subcode == _DISK or re.search(r"(?i)\bdisk\b", reason)):
+    if code == _OUT_OF_RESOURCES and (
+        subcode == _DISK_SUBCODE or re.search(r"(?i)\bdisk\b", reason)
+    ):
         cause = "failed"
         reason = f"{reason.rstrip('. ')}. Raise 'request_disk' in the profile"
     return Status("held", cause, " ".join(reason.split()))
 
 
 def removed(reason: str) -> Status:
-    by_site = "condor_rm" not in reason and (_by_policy(reason) or "PERIODIC" in reason.upper())
-    cause: Cause = (_by_policy(reason) or "site limit") if by_site else "cancelled"
+    """Return the status of a job that was removed, by a user or by the pool's policy."""
+    cause: Cause = "cancelled"
+    if "condor_rm" not in reason:
+        by_policy = _by_policy(reason)
+        if by_policy or "PERIODIC" in reason.upper():
+            cause = by_policy or "site limit"
     return Status("ended", cause, " ".join(f"removed {reason}".split()))
 
 
@@ -35,7 +55,10 @@ def _by_policy(reason: str) -> Cause | None:
 
 
 def first_tasks(text: str) -> dict[int, int]:
-    """By cluster. Each further executable in a submit file starts one, with processes from 0."""
+    """Return the task number of each cluster's first process, from an event log.
+
+    Each further executable in a submit file starts a cluster, whose processes count from 0 again.
+    """
     sizes: dict[int, int] = {}
     for cluster, process in re.findall(r"(?m)^000 \((\d+)\.(\d+)\.", text):
         sizes[int(cluster)] = max(sizes.get(int(cluster), 0), int(process) + 1)
@@ -43,35 +66,46 @@ def first_tasks(text: str) -> dict[int, int]:
 
 
 def read_events(text: str) -> dict[int, Status]:
-    """The last known status of each process."""
+    """Return the last known status of each task."""
     statuses: dict[int, Status] = {}
     starts: dict[int, datetime | None] = {}
     nodes: dict[int, str] = {}
     firsts = first_tasks(text)
-    for code, cluster, number, day, clock, body in _EVENT.findall(text):
-        process = firsts.get(int(cluster), 0) + int(number)
-        detail = (body.split("\n")[1:] or [""])[0].strip()
-        if code in ("000", "004", "007", "013", "024"):  # submitted, evicted, released and the like
-            statuses[process] = Status("queued")
-        elif code == "001":
-            statuses[process] = Status("running")
-            starts[process] = _moment(day, clock)
-        elif code == "005" and (end := re.search(r"\((return value|signal) (\d+)\)", body)):
-            start = starts.get(process)
-            now = _moment(day, clock)
-            seconds = (now - start).total_seconds() if start and now else None
-            sign = -1 if end.group(1) == "signal" else 1
-            statuses[process] = exited(sign * int(end.group(2)), seconds)
-        elif code == "009":
-            statuses[process] = removed(detail)
-        elif code == "012":
-            hold = re.search(r"Code (\d+)(?: Subcode (\d+))?", body)
-            codes = [int(part or 0) for part in hold.groups()] if hold else [0, 0]
-            statuses[process] = held(codes[0], detail, codes[1])
-        if code == "001" and (slot := re.search(r"SlotName: \S*@(\S+)", body)):
-            nodes[process] = slot[1]
-    statuses.update({n: statuses[n]._replace(node=node) for n, node in nodes.items()})
+    for code, cluster, process, day, clock, body in _EVENT.findall(text):
+        task = firsts.get(int(cluster), 0) + int(process)
+        if code in _QUEUED:
+            statuses[task] = Status("queued")
+        elif code == _STARTED:
+            statuses[task] = Status("running")
+            starts[task] = _moment(day, clock)
+            if slot := re.search(r"SlotName: \S*@(\S+)", body):
+                nodes[task] = slot[1]
+        elif code == _TERMINATED and (end := re.search(r"\((return value|signal) (\d+)\)", body)):
+            started = starts.get(task)
+            ended = _moment(day, clock)
+            seconds = (ended - started).total_seconds() if started and ended else None
+            exit_code = -int(end[2]) if end[1] == "signal" else int(end[2])
+            statuses[task] = exited(exit_code, seconds)
+        elif code == _REMOVED:
+            statuses[task] = removed(_reason_in(body))
+        elif code == _HELD:
+            statuses[task] = _hold_in(body)
+    for task, node in nodes.items():
+        statuses[task] = statuses[task]._replace(node=node)
     return statuses
+
+
+def _reason_in(body: str) -> str:
+    """Return an event's second line, which gives its reason."""
+    lines = body.split("\n")
+    return lines[1].strip() if len(lines) > 1 else ""
+
+
+def _hold_in(body: str) -> Status:
+    codes = re.search(r"Code (\d+)(?: Subcode (\d+))?", body)
+    if not codes:
+        return held(0, _reason_in(body))
+    return held(int(codes[1]), _reason_in(body), int(codes[2] or 0))
 
 
 def _moment(day: str, clock: str) -> datetime | None:

@@ -12,6 +12,8 @@ from snaketune.backends.backend import Rejected, Unavailable
 
 _SSH = ("ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20")
 _START = "snaketune-output-follows"
+"""Marks where a script's output begins, after any greeting from the login scripts."""
+_EXIT_SSH_FAILED = 255
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,8 @@ class Host:
             stdin=f"{{\necho {_START}\n{script}\n}} </dev/null\n",
             env=os.environ,
         )
-        # Login scripts print greetings.
         _, started, result.stdout = result.stdout.partition(f"{_START}\n")
-        if self.server and (result.returncode == 255 or not started):
+        if self.server and (result.returncode == _EXIT_SSH_FAILED or not started):
             raise Unavailable(
                 f"Cannot reach {self}: {commands.words(result)} "
                 f"Check that 'ssh {self}' logs in without a prompt."
@@ -40,7 +41,7 @@ class Host:
         return result
 
     def output(self, script: str, doing: str) -> str:
-        """What `script` prints. `doing` completes "Cannot ..." if it fails."""
+        """Return what `script` prints. `doing` completes "Cannot ..." if it fails."""
         result = self.run(script)
         if result.returncode:
             raise Rejected(f"Cannot {doing} on {self}: {commands.words(result)}")

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from snaketune.backends import commands
 from snaketune.backends.backend import (
@@ -39,6 +39,7 @@ _PASSED_ON = (
     *("requirements", "rank", "request_disk", "require_gpus"),
     *("gpus_minimum_capability", "gpus_minimum_memory"),
 )
+# What HTCondor says of a failure that may not last.
 _PASSING = re.compile(
     r"(?i)MAX_JOBS_(PER_OWNER|SUBMITTED)|failed to connect|can't find address|timed out|timeout"
     r"|CEDAR:|temporarily|couldn't find"
@@ -49,8 +50,18 @@ _SLOT_MAY_SET = re.compile(
     r"|\w+_NUM_THREADS|\w+_THREAD_LIMIT|GOMAXPROCS|CUBACORES|PYTHON_CPU_COUNT|ROOT_MAX_THREADS"
     r"|TF_LOOP_PARALLEL_ITERATIONS"
 )
-_LATE = re.compile(r"(?im)^\s*(max_idle|materialize_max_idle|max_materialize)\s*=.*")
+_LATE_MATERIALIZATION = re.compile(
+    r"(?im)^\s*(max_idle|materialize_max_idle|max_materialize)\s*=.*"
+)
 _MEBIBYTES_A_CPU = 2000
+
+# Values of a job's JobStatus.
+_IDLE = 1
+_REMOVED = 3
+_COMPLETED = 4
+_HELD = 5
+
+_Ad = dict[str, Any]
 
 
 class HTCondorBackend(Backend):
@@ -65,13 +76,7 @@ class HTCondorBackend(Backend):
             return job.handle([cluster])
         if job.submit_file:
             return self._submit_file(job)
-        # The script carries the environment, since some pools refuse getenv = true.
-        env = _environment(job)
-        slots = set(filter(_SLOT_MAY_SET.fullmatch, env)) - job.env.keys()
-        script = commands.job_script(job, '"$1"', '"$2"', {**env, **job.env}, unless_set=slots)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        with open(os.open(job.folder / f"{job.token}.sh", flags, 0o600), "wb") as file:
-            file.write(os.fsencode(script))
+        _write_script(job)
         # Names are relative to the folder, so no path of the user's meets HTCondor's quoting.
         lines = [
             f"arguments = {job.token}.sh $(Process) $(Cluster)",
@@ -86,11 +91,9 @@ class HTCondorBackend(Backend):
         except Unavailable as error:
             if "MAX_JOBS_PER_OWNER" not in str(error):
                 raise
-            limits = _run("condor_config_val", "-schedd", "MAX_JOBS_PER_OWNER").stdout.strip()
-            if limits.isdigit() and job.tasks > int(limits):
-                raise Rejected(
-                    f"HTCondor refused it: {error} Lower 'shards' to {limits}."
-                ) from None
+            limit = _run("condor_config_val", "-schedd", "MAX_JOBS_PER_OWNER").stdout.strip()
+            if limit.isdigit() and job.tasks > int(limit):
+                raise Rejected(f"HTCondor refused it: {error} Lower 'shards' to {limit}.") from None
             raise
 
     def _submit_file(self, job: Job) -> Handle:
@@ -100,13 +103,13 @@ class HTCondorBackend(Backend):
         if limit := job.resources.timeout:
             lines.append(f"allowed_execute_duration = {math.ceil(limit)}")
         if job.done_tasks and job.submit_file:
-            lines.append(f"noop_job = {_among(_queued(job.submit_file, job.cwd), job.done_tasks)}")
+            queued = _queued(job.submit_file, job.cwd)
+            lines.append(f"noop_job = {_expression_for(queued, job.done_tasks)}")
         arguments = [word for line in lines for word in ("-append", line)]
         return job.handle([_submit([*arguments, "-file", str(job.submit_file)], "", job.cwd)])
 
     def count_items(self, file: Path, cwd: Path) -> int:
-        """How many processes a user's submit file queues."""
-        if late := _LATE.search(decode(file.read_bytes())):
+        if late := _LATE_MATERIALIZATION.search(decode(file.read_bytes())):
             problem = "HTCondor would make its jobs late, and they could not be counted"
             raise Rejected(f"{file} has '{late[0].strip()}': {problem}. Remove that line")
         return len(_queued(file, cwd))
@@ -116,17 +119,27 @@ class HTCondorBackend(Backend):
         return [events.get(task, Status("queued")) for task in range(handle.tasks)]
 
     def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
+        if not handles:
+            return {}
         known: dict[str, dict[int, Status]] = {handle.token: {} for handle in handles}
-        for task, ad in _tasks(_ads("condor_q", handles), handles) if handles else ():
-            if ad["JobStatus"] != 4:
+        for task, ad in _with_tasks(_ads("condor_q", handles), handles):
+            if ad["JobStatus"] != _COMPLETED:
                 known[ad[_TOKEN]][task] = _status(ad)
-        for handle in handles:  # the log says best how a job ended, and is read only for that
-            if sum(own.state != "ended" for own in known[handle.token].values()) < handle.tasks:
+
+        # The event log says best how a job ended, and is read only for that.
+        for handle in handles:
+            live = sum(status.state != "ended" for status in known[handle.token].values())
+            if live < handle.tasks:
                 known[handle.token].update(_ended(handle))
-        if gone := [h for h in handles if len(known[h.token]) < h.tasks]:
-            for task, ad in _tasks(self._history(gone), gone):
+
+        gone = [handle for handle in handles if len(known[handle.token]) < handle.tasks]
+        if gone:
+            for task, ad in _with_tasks(self._history(gone), gone):
                 known[ad[_TOKEN]].setdefault(task, _status(ad))
-        return {h.token: [known[h.token].get(t, LOST) for t in range(h.tasks)] for h in handles}
+        return {
+            handle.token: [known[handle.token].get(task, LOST) for task in range(handle.tasks)]
+            for handle in handles
+        }
 
     def cancel(self, handles: Sequence[Handle]) -> None:
         if handles:
@@ -136,31 +149,33 @@ class HTCondorBackend(Backend):
                 raise Unavailable(said)
 
     def check(self, resources: Resources) -> None:
-        text = "\n".join([*description(resources), "queue\n"])
-        _submit(["-dry-run", os.devnull, "-"], text, Path.cwd())
-        _ads("condor_q", [Handle("none", Path())])
-        result = _run("condor_status", "-af", "TotalCpus", "TotalMemory", "TotalGpus")
-        machines = [
-            [float(cell) if cell[0].isdigit() else 0 for cell in line.split()]
-            for line in result.stdout.splitlines()
-            if len(line.split()) == 3
-        ]
-        needs = (resources.cpus, mebibytes(resources.mem or 0), math.ceil(resources.gpus))
-        if machines and not any(all(map(lambda a, b: a >= b, has, needs)) for has in machines):
+        _dry_run(resources, os.devnull)
+        _ads("condor_q", [Handle("none", Path())])  # a dry run never reaches the scheduler
+
+        cpus = resources.cpus
+        memory = mebibytes(resources.mem or 0)
+        gpus = math.ceil(resources.gpus)
+        machines = _machine_sizes()
+        fits = (has.cpus >= cpus and has.memory >= memory and has.gpus >= gpus for has in machines)
+        if machines and not any(fits):
             raise Rejected(
-                "No machine in the HTCondor pool has {} CPUs, {} MiB and {} GPUs. "
-                "Ask for less.".format(*needs)
+                f"No machine in the HTCondor pool has {cpus} CPUs, {memory} MiB and {gpus} GPUs. "
+                "Ask for less."
             )
 
     def why_pending(self, resources: Resources) -> str:
-        text = "\n".join([*description(resources), "queue\n"])
         with tempfile.NamedTemporaryFile() as ad:
-            _submit(["-dry-run", ad.name, "-"], text, Path.cwd())
+            _dry_run(resources, ad.name)
             analysis = _run("condor_q", "-better-analyze", "-jobads", ad.name).stdout
         unmet = re.findall(r"(?m)^\[\d+\]\s+0\s+(.*\S)", analysis)
+        if not unmet:
+            return ""
+        # A condition such as `[0] && [1]` only combines others, and tells the user less.
         plain = [condition for condition in unmet if not re.match(r"\[\d", condition)] or unmet
-        shared = ". The slots must share this folder's file system" * ("FileSystem" in str(plain))
-        return f"no slot matches {plain[0]}{shared}" if plain else ""
+        reason = f"no slot matches {plain[0]}"
+        if any("FileSystem" in condition for condition in plain):
+            reason += ". The slots must share this folder's file system"
+        return reason
 
     def can_avoid(self, resources: Resources) -> bool:
         machines = _run("condor_status", "-af", "Machine").stdout.split()
@@ -172,6 +187,7 @@ class HTCondorBackend(Backend):
         return resources._replace(site={**resources.site, "htcondor_extra": extra})
 
     def _find(self, handle: Handle) -> str | None:
+        """Return the job's cluster id, if an earlier submission got through."""
         try:
             log = (handle.folder / f"{handle.token}.events").read_text(errors="replace")
         except FileNotFoundError:
@@ -181,7 +197,7 @@ class HTCondorBackend(Backend):
             return str(int(started.group(1)))
         return next((str(ad["ClusterId"]) for ad in _ads("condor_q", [handle])), None)
 
-    def _history(self, handles: Sequence[Handle]) -> list[dict[str, Any]]:
+    def _history(self, handles: Sequence[Handle]) -> list[_Ad]:
         most = str(sum(handle.tasks for handle in handles))
         try:
             return _ads("condor_history", handles, "-match", most, "-scanlimit", "20000")
@@ -189,8 +205,26 @@ class HTCondorBackend(Backend):
             return []
 
 
+class _Machine(NamedTuple):
+    cpus: float
+    memory: float
+    """In MiB."""
+    gpus: float
+
+
+def _machine_sizes() -> list[_Machine]:
+    listed = _run("condor_status", "-af", "TotalCpus", "TotalMemory", "TotalGpus").stdout
+    rows = (line.split() for line in listed.splitlines())
+    return [
+        # What a machine lacks is printed as "undefined".
+        _Machine(*(float(cell) if cell[0].isdigit() else 0 for cell in cells))
+        for cells in rows
+        if len(cells) == len(_Machine._fields)
+    ]
+
+
 def description(resources: Resources) -> list[str]:
-    """The submit commands for these needs. Those of `htcondor_extra` come last, and so win."""
+    """Return the submit commands for these needs. `htcondor_extra` comes last, and so wins."""
     site = resources.site
     lines = [
         "executable = /bin/bash",
@@ -215,6 +249,7 @@ def description(resources: Resources) -> list[str]:
 
 
 def _literal(value: str) -> str:
+    """Return `value` as a ClassAd literal: in quotes, unless it is one already."""
     if re.fullmatch(r'(?i)true|false|-?\d+(\.\d+)?|".*"', value):
         return value
     return json.dumps(value, ensure_ascii=False).replace("$", "$(DOLLAR)")
@@ -224,7 +259,18 @@ def _labels(job: Job) -> list[str]:
     return [f'+{_TOKEN} = "{job.token}"', f"batch_name = {commands.safe_name(job.name)}"]
 
 
+def _write_script(job: Job) -> None:
+    """Write the job's script. It carries the environment, since some pools refuse getenv = true."""
+    env = _environment(job)
+    left_to_the_slot = set(filter(_SLOT_MAY_SET.fullmatch, env)) - job.env.keys()
+    script = commands.job_script(job, '"$1"', '"$2"', {**env, **job.env}, left_to_the_slot)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    with open(os.open(job.folder / f"{job.token}.sh", flags, 0o600), "wb") as file:
+        file.write(os.fsencode(script))
+
+
 def _environment(job: Job) -> dict[str, str]:
+    """Return those of the submitter's variables that the profile's `getenv` passes on."""
     wanted = job.resources.site.get("getenv", "true")
     patterns = ["*"] if wanted.lower() == "true" else re.split(r"[,;\s]+", wanted)
     return {
@@ -238,7 +284,14 @@ def _run(*argv: str) -> subprocess.CompletedProcess[str]:
     return commands.run(argv, install=_INSTALL)
 
 
+def _dry_run(resources: Resources, ad_file: str) -> None:
+    """Have condor_submit write the ClassAd of a job with these needs, and submit nothing."""
+    text = "\n".join([*description(resources), "queue\n"])
+    _submit(["-dry-run", ad_file, "-"], text, Path.cwd())
+
+
 def _submit(arguments: Sequence[str], text: str, cwd: Path) -> str:
+    """Run condor_submit with `text` on its stdin, and return the cluster's id."""
     # condor_submit takes its folder from PWD where that is set.
     env = {**commands.inherited_environment(), "PWD": str(cwd)}
     argv = ["condor_submit", "-terse", *arguments]
@@ -257,7 +310,8 @@ def _constraint(handles: Sequence[Handle]) -> str:
     return f'isString({_TOKEN}) && stringListMember({_TOKEN}, "{tokens}")'
 
 
-def _ads(program: str, handles: Sequence[Handle], *more: str) -> list[dict[str, Any]]:
+def _ads(program: str, handles: Sequence[Handle], *more: str) -> list[_Ad]:
+    """Return the jobs' ClassAds, from condor_q or condor_history."""
     query = ["-constraint", _constraint(handles), "-json", "-attributes", _ATTRIBUTES, *more]
     result = _run(program, *query)
     try:
@@ -269,7 +323,7 @@ def _ads(program: str, handles: Sequence[Handle], *more: str) -> list[dict[str, 
 
 
 def _queued(file: Path, cwd: Path) -> list[tuple[str, int]]:
-    """The executable, as a ClassAd string, and the process of each job of a submit file."""
+    """Return the executable, as a ClassAd string, and the process of each job of a submit file."""
     argv = ["condor_submit", "-dry-run", "-", "-file", str(file)]
     env = {**commands.inherited_environment(), "PWD": str(cwd)}
     result = commands.run(argv, install=_INSTALL, cwd=cwd, env=env)
@@ -287,26 +341,30 @@ def _queued(file: Path, cwd: Path) -> list[tuple[str, int]]:
     return jobs
 
 
-def _among(jobs: Sequence[tuple[str, int]], tasks: Collection[int]) -> str:
-    """An expression that holds for these of the jobs, and for no other."""
+def _expression_for(jobs: Sequence[tuple[str, int]], tasks: Collection[int]) -> str:
+    """Return a ClassAd expression that holds for these tasks among `jobs`, and for no other."""
     wanted = set(tasks)
     chosen = set(jobs) - {job for task, job in enumerate(jobs) if task not in wanted}
     programs = dict.fromkeys(program for program, _ in jobs)
-    terms = [
-        f"(Cmd =?= {program} && " * (len(programs) > 1)
-        + f"(ProcId >= {a} && ProcId <= {b})"
-        + ")" * (len(programs) > 1)
-        for program in programs
-        for a, b in _spans([process for own, process in chosen if own == program])
-    ]
+    terms = []
+    for program in programs:
+        processes = [process for its_program, process in chosen if its_program == program]
+        for first, last in _spans(processes):
+            term = f"(ProcId >= {first} && ProcId <= {last})"
+            if len(programs) > 1:
+                term = f"(Cmd =?= {program} && {term})"
+            terms.append(term)
     return " || ".join(terms).replace("$", "$(DOLLAR)") or "false"
 
 
-def _tasks(
-    ads: Sequence[dict[str, Any]], handles: Sequence[Handle]
-) -> list[tuple[int, dict[str, Any]]]:
-    firsts = {h.token: first_tasks(_log(h)) for h in handles if h.tasks > 1}
-    return [(firsts.get(ad[_TOKEN], {}).get(ad["ClusterId"], 0) + ad["ProcId"], ad) for ad in ads]
+def _with_tasks(ads: Sequence[_Ad], handles: Sequence[Handle]) -> list[tuple[int, _Ad]]:
+    """Return each ClassAd with the number of its task."""
+    firsts = {handle.token: first_tasks(_log(handle)) for handle in handles if handle.tasks > 1}
+    numbered = []
+    for ad in ads:
+        first = firsts.get(ad[_TOKEN], {}).get(ad["ClusterId"], 0)
+        numbered.append((first + ad["ProcId"], ad))
+    return numbered
 
 
 def _log(handle: Handle) -> str:
@@ -324,15 +382,15 @@ def _ended(handle: Handle) -> dict[int, Status]:
     return {task: status for task, status in _events(handle).items() if status.state == "ended"}
 
 
-def _status(ad: dict[str, Any]) -> Status:
+def _status(ad: _Ad) -> Status:
     state = ad["JobStatus"]
-    if state == 1:
+    if state == _IDLE:
         return Status("queued", reason=ad.get("LastRejMatchReason", "").strip())
-    if state == 3:
+    if state == _REMOVED:
         return removed(ad.get("RemoveReason", ""))
-    if state == 4:
+    if state == _COMPLETED:
         return exited(-ad["ExitSignal"] if ad.get("ExitSignal") else ad.get("ExitCode", 0))
-    if state == 5:
+    if state == _HELD:
         return held(
             ad.get("HoldReasonCode", 0), ad.get("HoldReason", ""), ad.get("HoldReasonSubCode", 0)
         )
@@ -340,6 +398,7 @@ def _status(ad: dict[str, Any]) -> Status:
 
 
 def _spans(numbers: Collection[int]) -> list[list[int]]:
+    """Return the first and the last of each run of consecutive numbers."""
     spans: list[list[int]] = []
     for number in sorted(numbers):
         if spans and spans[-1][1] == number - 1:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import count
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from snaketune.backends.backend import (
     Backend,
@@ -33,17 +33,25 @@ from snaketune.model.resources import Resources, Status
 from snaketune.processes import Process, hostname, identify, is_alive, threads_of_this_user
 
 _POLL = 0.02
+"""The seconds between looks at children that have no pipe to wait on."""
 _LEASE_RETRY = 0.2
 _BEYOND_GRACE = 5.0
+"""How much longer than its command a cancelled runner lives, so that it can record the end."""
+_EXIT_NOT_STARTED = 127
+
+# For staying within `ulimit -u`.
 _PROCESSES_A_TASK = 8
 _SPARE_PROCESSES = 20
+_AMPLE_PROCESSES = 100_000
+
 _LIMITS: dict[int | None, str] = {errno.EAGAIN: "ulimit -u", errno.EMFILE: "ulimit -n"}
+"""By errno, the limit to raise when a task cannot be started."""
 _GONE = Status("ended", "lost", "its process is gone")
 _CANCELLED = Status("ended", "cancelled", "cancelled")
 
 
 class Child(Protocol):
-    """One that also has a `pipe`, which can be read at its end, need not be polled."""
+    """A task's process. If it also has a `pipe` that can be read once it ends, it is not polled."""
 
     pid: int
 
@@ -51,7 +59,7 @@ class Child(Protocol):
 
 
 def spawn(job: Job, env: Mapping[str, str], descriptors: Sequence[int]) -> Child:
-    """`descriptors` are its stdout, its stderr and then its leases."""
+    """Start a task's process. `descriptors` are its stdout, its stderr and then its leases."""
     return subprocess.Popen(
         job.argv,
         cwd=job.cwd,
@@ -64,9 +72,28 @@ def spawn(job: Job, env: Mapping[str, str], descriptors: Sequence[int]) -> Child
     )
 
 
-class LocalBackend(Backend):
-    """`pool` (hexadecimal) names the `cores` CPUs that jobs share, also with earlier submitters'.
+class _Waiting(NamedTuple):
+    """A task that waits for its leases."""
 
+    job: Job
+    task: int
+    arrival: int
+
+    def turn(self) -> tuple[int, int, int]:
+        return -self.job.priority, self.arrival, self.task
+
+
+class _PendingKill(NamedTuple):
+    """The processes of a cancelled job, and when they get SIGKILL."""
+
+    due: float
+    processes: list[Process]
+
+
+class LocalBackend(Backend):
+    """Runs jobs on `cores` CPUs of this machine, and on its GPUs.
+
+    `pool` (hexadecimal) names those CPUs, so that they are shared with earlier submitters' jobs.
     With `lease_gpus` off, a scheduler has assigned the GPUs and they are left alone.
     """
 
@@ -79,12 +106,13 @@ class LocalBackend(Backend):
         self._most_tasks = sys.maxsize
         self.spawn: Callable[[Job, Mapping[str, str], Sequence[int]], Child] = spawn
         self._lock = threading.RLock()
-        self._order = count()
-        self._waiting: list[tuple[int, int, int, Job]] = []
+        self._arrivals = count()
+        self._waiting: list[_Waiting] = []
         self._statuses: dict[str, list[Status]] = {}
         self._cancelled: set[str] = set()
         self._children: dict[Child, tuple[str, int]] = {}
-        self._doomed: list[tuple[float, list[Process]]] = []
+        """The token and the task of each running process."""
+        self._pending_kills: list[_PendingKill] = []
         self._selector: selectors.BaseSelector | None = None
 
     @cached_property
@@ -94,11 +122,12 @@ class LocalBackend(Backend):
     def submit(self, job: Job, again: bool = False) -> Handle:
         self.check(job.resources)
         with self._lock:
-            if not (again and (job.token in self._statuses or _processes(job.handle()))):
+            exists = again and (job.token in self._statuses or _processes(job.handle()))
+            if not exists:
                 self._statuses[job.token] = [Status("queued")] * job.tasks
-                order = next(self._order)
-                self._waiting += [(-job.priority, order, task, job) for task in range(job.tasks)]
-                self._waiting.sort(key=lambda entry: entry[:3])
+                arrival = next(self._arrivals)
+                self._waiting += [_Waiting(job, task, arrival) for task in range(job.tasks)]
+                self._waiting.sort(key=_Waiting.turn)
                 self._start_what_fits()
         return job.handle([job.token])
 
@@ -106,11 +135,9 @@ class LocalBackend(Backend):
         with self._lock:
             if handle.token in self._statuses:
                 return list(self._statuses[handle.token])
+        # It is an earlier submitter's job.
         processes = _processes(handle)
-        states = {True: Status("running"), False: _GONE, None: Status("unknown")}
-        return [
-            states[task in processes and is_alive(processes[task])] for task in range(handle.tasks)
-        ]
+        return [_status_of(processes.get(task)) for task in range(handle.tasks)]
 
     def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
         return {handle.token: self.peek(handle) for handle in handles}
@@ -119,38 +146,50 @@ class LocalBackend(Backend):
         tokens = {handle.token for handle in handles}
         with self._lock:
             self._cancelled |= tokens & self._statuses.keys()
-            for _, _, task, job in self._waiting:
+            for job, task, _ in self._waiting:
                 if job.token in tokens:
                     self._statuses[job.token][task] = _CANCELLED
-            self._waiting = [entry for entry in self._waiting if entry[3].token not in tokens]
+            self._waiting = [entry for entry in self._waiting if entry.job.token not in tokens]
         for handle in handles:
-            with self._lock:
-                ours = [
-                    identify(c.pid) for c, (of, _) in self._children.items() if of == handle.token
-                ]
-            _signal(processes := ours or list(_processes(handle).values()), signal.SIGTERM)
-            with self._lock:
-                self._doomed.append((time.monotonic() + handle.grace + _BEYOND_GRACE, processes))
-                self._doomed.sort(key=lambda entry: entry[0])
-                self._watch()
+            self._terminate(handle)
+
+    def _terminate(self, handle: Handle) -> None:
+        """Send SIGTERM to the job's processes, and have SIGKILL follow after its grace."""
+        with self._lock:
+            children = [
+                identify(child.pid)
+                for child, (token, _) in self._children.items()
+                if token == handle.token
+            ]
+        processes = children or list(_processes(handle).values())
+        _signal(processes, signal.SIGTERM)
+        with self._lock:
+            due = time.monotonic() + handle.grace + _BEYOND_GRACE
+            self._pending_kills.append(_PendingKill(due, processes))
+            self._pending_kills.sort(key=lambda kill: kill.due)
+            self._watch()
 
     def can_avoid(self, resources: Resources) -> bool:
         return len(self._usable(resources)) >= resources.gpus > 0
 
     def keep_within_process_limit(self, tasks: int) -> str:
-        """Past `ulimit -u`, scripts would fail for no fault of theirs. Returns what to say."""
+        """Stay within `ulimit -u`, past which scripts would fail for no fault of theirs."""
         limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
-        if limit == resource.RLIM_INFINITY or limit > 100_000 or not os.getuid():
+        if limit == resource.RLIM_INFINITY or limit > _AMPLE_PROCESSES or os.getuid() == 0:
             return ""
         room = (limit - threads_of_this_user() - _SPARE_PROCESSES) // _PROCESSES_A_TASK
         if room < 1:
             raise Rejected(f"'ulimit -u' is {limit}, which leaves no room for a job. Raise it.")
         self._most_tasks = room
-        fewer = f"so at most {room} local jobs run at once. Raise it to run more."
-        return f"Warning: 'ulimit -u' is {limit}, {fewer}" * (room < min(tasks, self._cores))
+        if room >= min(tasks, self._cores):
+            return ""
+        return (
+            f"Warning: 'ulimit -u' is {limit}, so at most {room} local jobs run at once. "
+            "Raise it to run more."
+        )
 
     def _usable(self, needs: Resources) -> list[Gpu]:
-        """A process can use one MIG slice only, however many it is given."""
+        """Return the GPUs that such a job may have. A process can use one MIG slice only."""
         gpus = [gpu for gpu in self.gpus if needs.gpus <= 1 or not gpu.id.startswith("MIG-")]
         return [gpu for gpu in gpus if f"{hostname()}:{gpu.id}" not in needs.avoid]
 
@@ -177,41 +216,48 @@ class LocalBackend(Backend):
         (handle.folder / f"{handle.token}.pids").unlink(missing_ok=True)
 
     def _start_what_fits(self) -> None:
-        """In order. A task that waits for a GPU holds back those for GPUs only."""
-        no_gpu = False
+        """Start the waiting tasks in turn. One that waits for a GPU holds back only its like."""
+        are_gpus_taken = False
         for entry in list(self._waiting):
-            _, _, task, job = entry
+            job, task, _ = entry
             needs = job.resources
             wants_gpu = bool(needs.gpus and self.gpus)
-            if wants_gpu and no_gpu:
+            if wants_gpu and are_gpus_taken:
                 continue
-            cpus = gpus = None
+            statuses = self._statuses[job.token]
+            cpus = None
+            gpus = None
             try:
                 if len(self._children) < self._most_tasks:
                     cpus = lease_cpus(self._pool, self._cores, needs.cpus)
                 if cpus is None:
-                    self._statuses[job.token][task] = Status("queued", reason="waiting for CPUs")
+                    statuses[task] = Status("queued", reason="waiting for CPUs")
                     break
-                if (
-                    gpus := take_gpus(self._usable(needs), needs.gpus) if wants_gpu else Lease()
-                ) is None:
-                    self._statuses[job.token][task] = Status("queued", reason="waiting for a GPU")
-                    no_gpu = True
+                gpus = take_gpus(self._usable(needs), needs.gpus) if wants_gpu else Lease()
+                if gpus is None:
+                    statuses[task] = Status("queued", reason="waiting for a GPU")
+                    are_gpus_taken = True
                     continue
                 self._start(job, task, Lease(cpus.descriptors + gpus.descriptors, gpus.gpus))
             except (OSError, SnaketuneError) as error:
-                code = getattr(error, "errno", None)
-                if is_passing(error) or (code in _LIMITS and self._children):
-                    self._statuses[job.token][task] = Status("queued", reason=str(error))
+                statuses[task] = self._status_after(error)
+                if statuses[task].state == "queued":
                     break
-                advice = f". Raise '{_LIMITS[code]}'" if code in _LIMITS else ""
-                self._statuses[job.token][task] = Status("ended", "failed", f"{error}{advice}", 127)
             finally:
+                # A task that has started holds its own copies of the leases.
                 for lease in filter(None, (cpus, gpus)):
                     lease.release()
             self._waiting.remove(entry)
         if self._waiting:
             self._watch()
+
+    def _status_after(self, error: OSError | SnaketuneError) -> Status:
+        """Return the status of a task that could not be started. It waits if that may help."""
+        limit = _LIMITS.get(getattr(error, "errno", None))
+        if is_passing(error) or (limit and self._children):
+            return Status("queued", reason=str(error))
+        advice = f". Raise '{limit}'" if limit else ""
+        return Status("ended", "failed", f"{error}{advice}", _EXIT_NOT_STARTED)
 
     def _start(self, job: Job, task: int, lease: Lease) -> None:
         env = {**os.environ, **job.env, "SNAKETUNE_TASK": str(task), "SNAKETUNE_JOB": job.token}
@@ -235,7 +281,7 @@ class LocalBackend(Backend):
             patiently(note_its_process, 1)
 
     def _watch(self) -> selectors.BaseSelector:
-        """One thread sees to all the tasks, for as long as there are any."""
+        """Start the one thread that follows all tasks, unless it runs. Return its selector."""
         if self._selector is None:
             self._selector = selectors.DefaultSelector()
             threading.Thread(target=self._await_ends, args=[self._selector], daemon=True).start()
@@ -250,22 +296,29 @@ class LocalBackend(Backend):
                 for key, _ in ready:
                     selector.unregister(key.fileobj)
                 children = [*polled, *(key.data for key, _ in ready)]
-                ended = [self._ended(c, code) for c in children if (code := c.poll()) is not None]
+                ended = []
+                for child in children:
+                    if (code := child.poll()) is not None:
+                        ended.append(self._record_end(child, code))
                 now = time.monotonic()
-                while self._doomed and self._doomed[0][0] <= now:
-                    _signal(self._doomed.pop(0)[1], signal.SIGKILL)
+                while self._pending_kills and self._pending_kills[0].due <= now:
+                    _signal(self._pending_kills.pop(0).processes, signal.SIGKILL)
                 # Leases are also freed by other processes, which send no word of it.
                 if ended or now >= retry_at:
                     retry_at = now + _LEASE_RETRY
                     self._start_what_fits()
-                if idle := not (self._children or self._waiting or self._doomed):
+                is_idle = not (self._children or self._waiting or self._pending_kills)
+                if is_idle:
                     self._selector = None
-            for token in ended if self.on_change else ():
-                self.on_change(token)  # type: ignore[misc]
-            if idle:
-                return selector.close()
+            if self.on_change:
+                for token in ended:
+                    self.on_change(token)
+            if is_idle:
+                selector.close()
+                return
 
-    def _ended(self, child: Child, code: int) -> str:
+    def _record_end(self, child: Child, code: int) -> str:
+        """Give the child's task its last status, and return its job's token."""
         token, task = self._children.pop(child)
         if token in self._statuses:
             cancelled = code and token in self._cancelled
@@ -274,12 +327,23 @@ class LocalBackend(Backend):
 
 
 def _processes(handle: Handle) -> dict[int, Process]:
+    """Return the process of each task that has started, from the job's file of them."""
     processes = {}
     with suppress(FileNotFoundError, NotADirectoryError):
         for line in patiently((handle.folder / f"{handle.token}.pids").read_text, 0).splitlines():
             with suppress(ValueError):
-                task, processes[task] = json.loads(line)
+                task, process = json.loads(line)
+                processes[task] = process
     return processes
+
+
+def _status_of(process: Process | None) -> Status:
+    if process is None:
+        return _GONE
+    alive = is_alive(process)
+    if alive is None:
+        return Status("unknown")
+    return Status("running") if alive else _GONE
 
 
 def _signal(processes: Sequence[Process], number: int) -> None:

@@ -17,7 +17,7 @@ class SlurmNode(Node):
         return os.environ.get("SLURMD_NODENAME", "")
 
     def seconds_left(self) -> float | None:
-        """The job's clock also ran during the prolog, so this can be less than was asked for."""
+        """Return the time left. The prolog counts, so it can be less than was asked for."""
         end = os.environ.get("SLURM_JOB_END_TIME", "")
         if end.isdigit():
             return int(end) - time.time()
@@ -25,12 +25,12 @@ class SlurmNode(Node):
         return int(found[1]) - time.time() if found else None
 
     def preemption(self) -> str:
-        """In its `GraceTime`, SLURM signals a job's steps, and not the job's own shell."""
+        """Ask SLURM, since in its `GraceTime` it signals a job's steps but not the job's shell."""
         shown = _run_on_this_job("scontrol", "show", "job")
         return "SLURM preempted it" if re.search(r"\bPreemptTime=\d", shown) else ""
 
     def terminate_steps(self) -> None:
-        """srun would answer a SIGTERM of its own by killing its tasks."""
+        """Signal them through scancel, since srun answers a SIGTERM by killing its tasks."""
         _run_on_this_job("scancel", "--signal=TERM")
 
 

@@ -28,6 +28,7 @@ from snaketune.model.capabilities import Capabilities
 from snaketune.model.resources import Resources, Status
 
 KILL_AFTER = 15
+"""The seconds from a task's cancellation to its SIGKILL."""
 
 # In these scripts, $at is the start of the names of one task's files.
 _SUPERVISE = """\
@@ -99,14 +100,14 @@ class SupervisedBackend(Backend):
 
     @abstractmethod
     def _functions(self) -> str:
-        """Defines `waiting ID`, true if the queue still holds that task, and `withdraw ID`."""
+        """Return bash that defines `waiting ID`, true while that is queued, and `withdraw ID`."""
 
     @abstractmethod
     def _enqueue(self, job: Job, command: str) -> str:
-        """A line that queues `command` and prints its id."""
+        """Return a line of bash that queues `command` and prints its id."""
 
     def _prepare(self, job: Job) -> tuple[Job, str]:
-        """The job as it will run, and lines to put at the top of its supervisor."""
+        """Return the job as it will run, and lines to put at the top of its supervisor."""
         if gpus := job.resources.gpus:
             job = replace(job, argv=gated(job.argv, gpus, self._python(gpus)))
         return job, ""
@@ -144,7 +145,9 @@ class SupervisedBackend(Backend):
 
     def poll(self, handles: Sequence[Handle]) -> dict[str, list[Status]]:
         states = iter(self._visit(handles, _REPORT).split())
-        return {h.token: [_status(next(states)) for _ in range(h.tasks)] for h in handles}
+        return {
+            handle.token: [_status(next(states)) for _ in range(handle.tasks)] for handle in handles
+        }
 
     def cancel(self, handles: Sequence[Handle]) -> None:
         self._visit(handles, f"signal={self._signal} grace={KILL_AFTER}\n{_CANCEL}")
@@ -153,18 +156,18 @@ class SupervisedBackend(Backend):
         self.host.run(f"rm -f -- {quote(str(handle.folder / handle.token))}.*")
 
     def _visit(self, handles: Sequence[Handle], definition: str) -> str:
-        """Call the function `visit` for each task, all in one script."""
+        """Run the bash function `visit` of `definition` for each task, and return its output."""
         if not handles:
             return ""
         calls = [
-            f"token={h.token} at={quote(str(h.folder / h.token))}.{task}; visit"
-            for h in handles
-            for task in range(h.tasks)
+            f"token={handle.token} at={quote(str(handle.folder / handle.token))}.{task}; visit"
+            for handle in handles
+            for task in range(handle.tasks)
         ]
         return self.host.run("\n".join([self._functions(), _ALIVE, definition, *calls])).stdout
 
     def _python(self, gpus: float) -> str:
-        """One on the host that can run the gate, which also says if there are GPUs enough."""
+        """Return a Python on the host that can lease GPUs. Raise Rejected if they are too few."""
         if gpus not in self._pythons:
             script = f"""
                 for python in {quote(sys.executable)} python3 python; do

@@ -45,7 +45,7 @@ class TmuxBackend(SupervisedBackend):
         super().check(resources)
 
     def forget(self, handle: Handle) -> None:
-        """Also closes the job's windows."""
+        """Close the job's windows, and remove its files."""
         close = 'windows | while read -r id _; do tmux kill-window -t "$id"; done'
         self.host.run(f"{_WINDOWS}token={handle.token}\n{close}")
         super().forget(handle)
@@ -64,8 +64,8 @@ class TmuxBackend(SupervisedBackend):
         if not self.host.server:
             # A window gets the environment of whoever started the server, perhaps weeks ago.
             left_out = (*_SET_BY_THE_WINDOW, LEASED, "COLUMNS", "LINES")
-            own = {name: value for name, value in os.environ.items() if name not in left_out}
-            job = replace(job, env={**own, **job.env})
+            inherited = {name: value for name, value in os.environ.items() if name not in left_out}
+            job = replace(job, env={**inherited, **job.env})
             kept = " ".join(f'{name}="${name}"' for name in _SET_BY_THE_WINDOW)
             lines.append(f"clean=(env -i {kept})")
         return job, "\n".join(lines)

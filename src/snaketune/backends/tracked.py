@@ -20,11 +20,14 @@ class Tracked:
         self.cancelled = False
         """Whether the scheduler has heard that it is to end."""
         self.wants_poll = False
+        """Whether the scheduler is to be asked about it sooner than usual."""
         self.has_news = False
         self.since = clock.elapsed()
         """When it was submitted, or first followed."""
         self.polled: list[Status] | None = None
+        """The statuses from the last poll, until `look` has taken them."""
         self.last_polled: list[Status] | None = None
+        """The same, but kept, to tell whether the next poll brings news."""
         self._held_since: dict[int, float] = {}
 
     def look(self) -> list[Status] | None:
@@ -41,6 +44,7 @@ class Tracked:
         return statuses
 
     def is_held_for_good(self, task: int, status: Status) -> bool:
+        """Return whether the task is held for a known cause, or for longer than `hold_grace`."""
         now = self._clock.elapsed()
         waited = now - self._held_since.get(task, now) >= self.job.resources.hold_grace
         return status.state == "held" and (bool(status.cause) or waited)

@@ -19,6 +19,7 @@ from snaketune.model.resources import Resources
 FILE_DELAY = 60.0
 """How long a shared file system may take to show a file that another node wrote."""
 _ANSWERS_LAST = 300.0
+"""How long the scheduler's answer to a question is reused."""
 _PROMPT_ANSWER = 1.0
 """How long the asker of a new question waits, which mostly saves it from asking again."""
 _CLOSE_SECONDS = 3.0
@@ -47,6 +48,7 @@ class Tracker:
         self.wake = threading.Event()
         """Set when a job has news, or the scheduler has answered."""
         self.soonest_poll = 3.0
+        """The seconds between polls while some job wants one."""
         self._clock = clock or Clock()
         self._eager = eager
         self._jobs: dict[str, Tracked] = {}
@@ -189,14 +191,15 @@ class Tracker:
         self._ask(needs.backend, "check", needs).result()
 
     def _remembered(self, question: str, needs: Resources, fallback: object) -> Any:
-        """One answer serves all the jobs with the same needs, for some minutes."""
+        """Return the backend's answer, which serves all jobs with these needs for some minutes."""
         alike = needs._replace(timeout=None, avoid=sorted(needs.avoid))
         key = (question, repr(alike))
         now = self._clock.elapsed()
         known = self._questions.get(key)
         if not known or (known.answer.done() and now - known.asked > _ANSWERS_LAST):
             is_first_in_line = not self._channels[self.backends[needs.backend]].questions.is_busy
-            known = self._questions[key] = _Question(now, self._ask(needs.backend, question, needs))
+            known = _Question(now, self._ask(needs.backend, question, needs))
+            self._questions[key] = known
             if is_first_in_line:
                 futures.wait([known.answer], _PROMPT_ANSWER)
         if not known.answer.done():
