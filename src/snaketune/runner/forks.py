@@ -19,6 +19,7 @@ _MOST_DESCRIPTORS = 200
 
 
 def main() -> int:
+    """Fork a runner for each request on stdin, until the driver closes that socket."""
     requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, _reap)
     gc.freeze()
@@ -33,7 +34,7 @@ def main() -> int:
 
 
 def _reap(*_: object) -> None:
-    """Ignoring the signal would leave no zombies either, but would lose the runners' CPU time."""
+    """Collect the ended runners. Ignoring SIGCHLD would do that too, but lose their CPU time."""
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

@@ -13,17 +13,25 @@ from typing import Any, BinaryIO
 
 from snaketune.decoding import parse_json
 from snaketune.faults import is_disk_full, is_passing, patiently
-from snaketune.runner.shard_flows import PACKED_INPUTS, PACKED_RESULTS, REPLIES, REQUESTS, contents
+from snaketune.runner.shard_flows import (
+    PACKED_INPUTS,
+    PACKED_RESULTS,
+    REPLIES,
+    REQUESTS,
+    read_bytes,
+)
 from snaketune.store.packed import result_line
 
 
 def main(reference: str) -> int:
+    """Call the function that `reference` names once for each requested flow."""
     for descriptor in (REQUESTS, REPLIES, PACKED_INPUTS, PACKED_RESULTS):
         with suppress(OSError):  # only packed flows have the last two
             os.set_inheritable(descriptor, False)
     function = _load(reference)
     os.write(REPLIES, b"ready\n")
     fields = _fields()
+    # A packed flow has its index as `source`, the offset of its input as `start`, and no `target`.
     for source, start, target in zip(fields, fields, fields, strict=False):
         try:
             text = _call(function, patiently(partial(_read, source, start)), source)
@@ -33,19 +41,23 @@ def main(reference: str) -> int:
                 _packed_results().write(result_line(int(source), text))
                 _packed_results().flush()
             reply = "0"
-        except (_FlowFailed, OSError) as error:
-            if isinstance(error, OSError) and (
-                not target or is_passing(error) or is_disk_full(error)
-            ):
+        except _FlowFailed as error:
+            reply = _on_one_line(error)
+        except OSError as error:
+            if not target or is_passing(error) or is_disk_full(error):
                 os.write(REPLIES, b"!%d\n" % (error.errno or errno.EIO))
                 return 1
-            reply = " ".join(str(error).split())[:200]
+            reply = _on_one_line(error)
         os.write(REPLIES, f"{reply}\n".encode(errors="replace"))
     return 0
 
 
 class _FlowFailed(Exception):
-    pass
+    """The user's function raised an error, or its input or result is not JSON."""
+
+
+def _on_one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]
 
 
 def _call(function: Callable[[Any], Any], data: bytes, source: bytes) -> str:
@@ -61,7 +73,7 @@ def _read(source: bytes, start: bytes) -> bytes:
     if start:
         _packed_inputs().seek(int(start))
         return _packed_inputs().readline()
-    return contents(source)
+    return read_bytes(source)
 
 
 def _write(target: bytes, text: str) -> None:
@@ -80,6 +92,7 @@ def _packed_results() -> BinaryIO:
 
 
 def _fields() -> Iterator[bytes]:
+    """Yield the NUL-ended fields of the requests, as they arrive."""
     rest = b""
     while data := os.read(REQUESTS, 65536):
         *whole, rest = (rest + data).split(b"\0")
@@ -87,7 +100,7 @@ def _fields() -> Iterator[bytes]:
 
 
 def _load(reference: str) -> Callable[[Any], Any]:
-    """Import it as `python FILE` would, so that it finds its neighbours."""
+    """Import the function as `python FILE` would, so that it finds its neighbours."""
     module, _, name = reference.rpartition(":")
     sys.path.insert(0, os.getcwd())
     if module.endswith(".py"):
@@ -101,10 +114,10 @@ def _load(reference: str) -> Callable[[Any], Any]:
     return function  # type: ignore[no-any-return]
 
 
-def _plain(value: Any) -> Any:
+def _as_json_value(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's and torch's arrays and scalars
         return value.tolist()
     raise TypeError(f"JSON cannot hold the {type(value).__name__} that the function returned")
 
 
-_encode = json.JSONEncoder(default=_plain).encode
+_encode = json.JSONEncoder(default=_as_json_value).encode

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from snaketune.processes import stat_fields
 
 _PR_SET_CHILD_SUBREAPER = 36
-# The guard leads the group. When the runner dies, however it dies, its pipe closes. It then finds
-# those that left the group by their environment. It also says if the whole job was signalled.
+# The guard leads the group. When the runner dies, however it dies, the guard's stdin closes. It
+# then kills the group, and finds those that left it by a mark in their environment. It also prints
+# a line when it gets SIGTERM, which shows that the whole job was signalled.
 _GUARD = """
 trap '' INT HUP USR1 USR2 PIPE; trap 'heard=1; echo' TERM
 until heard=; read line; [ -z "$heard" ]; do :; done
@@ -19,27 +20,34 @@ for file in $(grep -lsz "^$0=" /proc/[0-9]*/environ); do
   file=${file#/proc/}; kill -s KILL "${file%/*}" 2>/dev/null
 done
 kill -s KILL 0"""
+_KILL_SECONDS = 30
+"""How long to wait for killed processes. One that is stuck in a device's driver cannot die."""
 _prctl = ctypes.CDLL(None).prctl
 
 
 class Group:
-    """One at a time in a process, all of whose other children it takes for the command's."""
+    """A running command with all its descendants.
+
+    A process can have only one at a time, since all its other children count as the command's.
+    """
 
     def __init__(self, script: str, env: Mapping[str, str], pass_fds: Mapping[int, int]) -> None:
-        """`pass_fds` maps a descriptor's number in bash to one of ours."""
+        """Start the script. `pass_fds` maps a descriptor's number in bash to one of ours."""
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become ours, and not init's
-        (watched, self._lifeline), (self._heard, voice) = os.pipe(), os.pipe()
+        guard_stdin, self._to_guard = os.pipe()
+        self._from_guard, guard_stdout = os.pipe()
         dup = os.POSIX_SPAWN_DUP2
         mark = f"SNAKETUNE_GROUP_{os.urandom(6).hex()}"
         self._guard = os.posix_spawn(
             "/bin/sh",
             ["sh", "-c", _GUARD, mark],
             {"PATH": os.defpath},
-            file_actions=[(dup, watched, 0), (dup, voice, 1)],
+            file_actions=[(dup, guard_stdin, 0), (dup, guard_stdout, 1)],
             setpgroup=0,
         )
-        os.close(watched)
-        os.close(voice)
+        os.close(guard_stdin)
+        os.close(guard_stdout)
+
         # The guard keeps the leases. A daemon that the command leaves behind must not.
         closed = [(os.POSIX_SPAWN_CLOSE, fd) for fd in _inherited() if fd not in pass_fds.values()]
         self.pid = os.posix_spawnp(
@@ -53,23 +61,27 @@ class Group:
         self._code: int | None = None
 
     def poll(self) -> int | None:
-        """The exit code, negative for a signal, or None while it runs."""
+        """Return the exit code, negative for a signal, or None while it runs."""
         self._reap()
         return self._code
 
     def warn(self, number: int) -> bool:
-        """Signal the processes that handle this signal. It would kill the others, such as tee."""
+        """Signal the processes that handle this signal, and return whether there are any.
+
+        It would kill the others, such as tee.
+        """
         listeners = [pid for pid in self._members() if _handles(pid, number)]
         for pid in listeners:
             _kill(pid, number)
         return bool(listeners)
 
-    def runs(self, program: str) -> list[int]:
+    def pids_of(self, program: str) -> list[int]:
+        """Return the command's processes that have this name."""
         return [pid for pid in self._members() if _status(pid, "Name") == program]
 
     def was_signalled(self, wait: float) -> bool:
-        """Whether SIGTERM has reached the whole group, as when SLURM ends a job."""
-        return bool(select.select([self._heard], [], [], wait)[0])
+        """Return whether SIGTERM has reached the whole group, as when SLURM ends a job."""
+        return bool(select.select([self._from_guard], [], [], wait)[0])
 
     def ask_to_end(self, but: list[int]) -> None:
         for pid in self._members():
@@ -77,6 +89,7 @@ class Group:
                 _kill(pid, signal.SIGTERM)
 
     def await_end(self, seconds: float, meanwhile: Callable[[], object]) -> None:
+        """Wait at most `seconds` for all the processes to end, calling `meanwhile` often."""
         began = time.monotonic()
         while self._members() and (waited := time.monotonic() - began) < seconds:
             self._reap()
@@ -92,27 +105,30 @@ class Group:
             os.waitpid(self._guard, 0)
         except ChildProcessError:
             pass
-        deadline = time.monotonic() + 30  # one that a driver holds cannot be killed
+        deadline = time.monotonic() + _KILL_SECONDS
         while self._reap() and time.monotonic() < deadline:
             for pid in self._members():
                 _kill(pid, signal.SIGKILL)
             time.sleep(0.005)
-        os.close(self._lifeline)
-        os.close(self._heard)
+        os.close(self._to_guard)
+        os.close(self._from_guard)
         self._guard = 0
 
     def _reap(self) -> bool:
-        """False once there is no child at all."""
+        """Collect the children that have ended, and return whether any are left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.pid:
-                    self._code = os.waitstatus_to_exitcode(ended[1])
+            while True:
+                pid, wait_status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return True
+                if pid == self.pid:
+                    self._code = os.waitstatus_to_exitcode(wait_status)
         except ChildProcessError:
             return False
-        return True
 
     def _members(self) -> list[int]:
-        children = dict[int, list[int]]()
+        """Return all our live descendants but the guard."""
+        children: dict[int, list[int]] = {}
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
                 state, parent, *_ = stat_fields(pid)
@@ -121,12 +137,13 @@ class Group:
             if pid != self._guard and state != b"Z":
                 children.setdefault(int(parent), []).append(pid)
         members = list(children.get(os.getpid(), ()))
-        for pid in members:
+        for pid in members:  # the list grows, generation by generation
             members += children.get(pid, [])
         return members
 
 
 def _inherited() -> list[int]:
+    """Return the descriptors above stderr that a child would inherit."""
     found = []
     for fd in map(int, os.listdir("/proc/self/fd")):
         try:
@@ -146,7 +163,8 @@ def _status(pid: int, field: str) -> str:
 
 
 def _handles(pid: int, number: int) -> bool:
-    return bool(int(_status(pid, "SigCgt") or "0", 16) >> (number - 1) & 1)
+    caught = int(_status(pid, "SigCgt") or "0", 16)
+    return bool(caught & (1 << (number - 1)))
 
 
 def _kill(pid: int, number: int) -> None:

@@ -14,8 +14,12 @@ from snaketune.store import records, source_files
 from snaketune.store.folder import TrialFolder
 from snaketune.store.source_files import Log
 
+_Scraped = tuple[dict[str, object], dict[str, str]]
+"""The values by name, and why others cannot be used."""
+
 
 def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
+    """Return the metrics that the stage's `results` key points at, and write them to a file."""
     source = job.outputs.results
     kind = source_files.kind_of(job.outputs.results)
     takes_best = source.get("take") == "best"
@@ -30,21 +34,16 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
         raise BadResults(f"missing file: {source_files.why_none(folder, job, source)}")
     logs = find()
     readers = [source_files.reader_for(log, source) for log in logs]
-    objective = next(iter(source.get("names", ())), "")
     if takes_best:
         values, unclear = _best_of(folder, jobs, logs, readers, watch.check).result()
     elif kind in ("regex", "tensorboard"):
-        values, unclear = _fold(readers, watch)
+        values, unclear = _last_values(readers, watch)
     else:
-        values, unclear = _fold(readers[-1:], watch)
-        # The newest file may be that of a later step, such as a test after the training.
-        for reader in readers[-2::-1] if objective and job.outputs.gives_results else ():
-            if objective not in values and objective not in unclear:
-                older, unclear = _fold([reader], watch)
-                values = older | values
+        values, unclear = _last_in_newest_files(readers, job, watch)
     if not values and not unclear:
         problem = "matches nothing" if kind == "regex" else "finds no values"
-        said = (f"{reader.path}: {reader.contents()}" for reader in readers[:-3:-1])
+        newest_two = reversed(readers[-2:])
+        said = (f"{reader.path}: {reader.contents()}" for reader in newest_two)
         raise BadResults(f"results.{kind} {problem} in {'; nor in '.join(said)}")
     path = f"{folder.path}/results.json"
     if path not in (reader.path for reader in readers):
@@ -63,7 +62,7 @@ def keep_leaders(folder: TrialFolder, job: JobRecord) -> None:
     best = _new_best(job)
     readers = [source_files.reader_for(log, source) for log in logs]
     with suppress(BadResults):  # what was read so far stands
-        _feed(readers, best, tuple, final=False)
+        _feed(readers, best, lambda: None, final=False)
     if leaders := best.leaders():
         lines = "".join(f"{json.dumps(record)}\n" for record in leaders)
         records.write_file(_leaders_file(folder, job), lines.encode())
@@ -85,9 +84,13 @@ def _best_of(
     is_appended = any(log.continues for log in logs)
     for job in jobs:
         best.resume()
-        own = [r for log, r in zip(logs, readers, strict=True) if log.attempt in (job.attempt, 0)]
-        _feed(own, best, between)
-        if not own:
+        its_readers = [
+            reader
+            for log, reader in zip(logs, readers, strict=True)
+            if log.attempt in (job.attempt, 0)
+        ]
+        _feed(its_readers, best, between)
+        if not its_readers:
             for record in JsonReader(_leaders_file(folder, job), 0, lines=True).read(final=True):
                 # Without a step, a log that was written anew shows a new start and no resume.
                 if is_appended or best.step_of(record) is not None:
@@ -96,12 +99,30 @@ def _best_of(
 
 
 def _new_best(job: JobRecord) -> Best:
-    source = job.outputs.results
-    objective = next(iter(source.get("names", ())), "")
-    return Best(objective, source["sign"], job.outputs.progress.get("step"))
+    return Best(_objective(job), job.outputs.results["sign"], job.outputs.progress.get("step"))
 
 
-def _fold(readers: list[Reader], watch: Watch) -> tuple[dict[str, object], dict[str, str]]:
+def _objective(job: JobRecord) -> str:
+    return next(iter(job.outputs.results.get("names", ())), "")
+
+
+def _last_in_newest_files(readers: list[Reader], job: JobRecord, watch: Watch) -> _Scraped:
+    """Return the last values of the newest file, and of older ones until the objective is found.
+
+    The newest file may be that of a later step, such as a test after the training.
+    """
+    values, unclear = _last_values(readers[-1:], watch)
+    objective = _objective(job)
+    if objective and job.outputs.gives_results:
+        for reader in reversed(readers[:-1]):
+            if objective in values or objective in unclear:
+                break
+            older, unclear = _last_values([reader], watch)
+            values = older | values
+    return values, unclear
+
+
+def _last_values(readers: list[Reader], watch: Watch) -> _Scraped:
     last = Last()
     _feed(readers, last, watch.check)
     return last.result()
@@ -110,6 +131,7 @@ def _fold(readers: list[Reader], watch: Watch) -> tuple[dict[str, object], dict[
 def _feed(
     readers: Sequence[Reader], taker: Last, between: Callable[[], object], final: bool = True
 ) -> None:
+    """Give `taker` all the readers' records, and call `between` after each piece of a long file."""
     for reader in readers:
         while True:
             for record in reader.read(final):

@@ -29,12 +29,16 @@ from snaketune.runner.watch import Stopped, Watch
 from snaketune.store.folder import AttemptFiles
 
 _QUICK_SECONDS = 0.005
+"""Replies that come faster than this are read in batches."""
 _REPORT_SECONDS = 1.0
+_LOWEST_SPARE_DESCRIPTOR = 30
+"""It is above all of the worker's, so that setting up one of those overwrites no other."""
 
 
 def run_shard(
     files: AttemptFiles, job: JobRecord, task: int, watch: Watch, env: Mapping[str, str]
 ) -> TaskEnd:
+    """Run the flows on this task's list, and return its end with those that failed."""
     watch.wait_for(lambda: TaskRecord.TODO.of(task) in files.kinds())
     todo = files.read_if_whole(TaskRecord.TODO.of(task), Todo)
     if todo is None:
@@ -53,6 +57,8 @@ def run_shard(
 
 
 class _Shard:
+    """Follows a worker through the flows, and starts another after a flow that kills it."""
+
     def __init__(
         self, files: AttemptFiles, task: int, flows: FlowFiles | PackedFlows, watch: Watch
     ) -> None:
@@ -60,21 +66,22 @@ class _Shard:
         self._task = task
         self._flows = flows
         self._watch = watch
-        self._place = 0
+        self._current = 0
+        """The index in `flows.left` of the flow that the next reply is about."""
         self._succeeded = flows.finished
         self._failed: dict[str, str] = {}
-        self._ready = False
-        self._in_order = True
+        self._is_worker_ready = False
+        self._worker_ended_cleanly = True
         self._replies = -1
         self._pipe: tuple[int, ...] = ()
         self._unread = b""
         self._next_report = time.monotonic() + _REPORT_SECONDS
-        self._to_report: dict[str, str] = {}
-        self._reported = 0
+        self._failures_to_report: dict[str, str] = {}
+        self._failures_reported = 0
 
     @property
     def _has_more(self) -> bool:
-        return self._place < len(self._flows.left)
+        return self._current < len(self._flows.left)
 
     def run(self, script: str, env: Mapping[str, str]) -> TaskEnd:
         try:
@@ -84,15 +91,15 @@ class _Shard:
             self._watch.stop_command()
             self._take_replies(stopped=True)  # quick flows finish while it is being stopped
             result = stopped.end
-            self._in_order = False
+            self._worker_ended_cleanly = False
             if result.outcome == "interrupted":
                 self._failed.clear()  # the signal may have been what failed them
-            if result.cause in (TIMEOUT, SILENCE) and self._ready and self._has_more:
+            if result.cause in (TIMEOUT, SILENCE) and self._is_worker_ready and self._has_more:
                 self._fail(result.reason)
                 result = result._replace(blamed=True)
         self._watch.close()
         if not result.unsure:  # the file may be another run's by now
-            self._flows.close(self._in_order)
+            self._flows.close(self._worker_ended_cleanly)
         return result._replace(succeeded=self._succeeded, failed_flows=self._failed)
 
     def _run_workers(self, script: str, env: Mapping[str, str]) -> TaskEnd:
@@ -105,16 +112,18 @@ class _Shard:
             if not self._has_more:
                 if self._failed:
                     self._watch.command_ended()
-                    self._watch.judge(code)
+                    self._watch.judge(code)  # it raises Stopped if a signal is what failed them
                 break
-            self._in_order = False
+
+            # The worker has died with flows left.
+            self._worker_ended_cleanly = False
             result = self._watch.judge(code)
             if result.outcome == "done":
                 result = by_exit_code(code)
-            if not self._ready:
+            if not self._is_worker_ready:
                 said = self._files.folder.tail(self._files.stage, 1)[-200:]
                 result = result._replace(reason=f"{result.reason} before any flow: {said}")
-            if not self._ready or result.unsure or result.cause == OUT_OF_MEMORY:
+            if not self._is_worker_ready or result.unsure or result.cause == OUT_OF_MEMORY:
                 return result
             self._fail(result.reason)  # it took the worker down with it
         return TaskEnd("done")
@@ -122,49 +131,59 @@ class _Shard:
     def _start_worker(self, script: str, env: Mapping[str, str]) -> None:
         self._watch.close()
         self._watch.check()
-        given = self._flows.open(self._place)
+        given = self._flows.open(self._current)
         # Our copy of the writing end stays open, so the pipe never reads as ended.
         for descriptor in self._pipe:
             os.close(descriptor)
-        self._pipe = self._replies, writer = os.pipe()
+        self._replies, writer = os.pipe()
+        self._pipe = (self._replies, writer)
         os.set_blocking(self._replies, False)
-        self._ready = False
-        self._in_order = True
+        self._is_worker_ready = False
+        self._worker_ended_cleanly = True
         self._unread = b""
-        above = {
-            theirs: fcntl.fcntl(ours, fcntl.F_DUPFD_CLOEXEC, 30)
+        copies = {
+            theirs: fcntl.fcntl(ours, fcntl.F_DUPFD_CLOEXEC, _LOWEST_SPARE_DESCRIPTOR)
             for theirs, ours in {**given, REPLIES: writer}.items()
         }
-        self._watch.start(script, env, above)
-        for descriptor in (*given.values(), *above.values()):
+        self._watch.start(script, env, copies)
+        for descriptor in (*given.values(), *copies.values()):
             os.close(descriptor)
 
     def _follow_worker(self) -> int:
+        """Take the worker's replies until it exits, and return its exit code."""
         while True:
             began = time.monotonic()
-            if (code := self._watch.wait(self._replies)) is not None:
+            code = self._watch.wait(self._replies)
+            if code is not None:
                 return code
             self._watch.check()
-            place = self._place
+            before = self._current
             self._take_replies()
-            if self._flows.in_step and self._place > place:
-                self._flows.ask(self._place)
-            if (now := time.monotonic()) >= self._next_report:
+            if self._flows.one_at_a_time and self._current > before:
+                self._flows.ask(self._current)
+            now = time.monotonic()
+            if now >= self._next_report:
                 self._report()
-            if self._has_more and not self._flows.in_step and now - began < _QUICK_SECONDS:
+            if self._has_more and not self._flows.one_at_a_time and now - began < _QUICK_SECONDS:
                 time.sleep(2 * _QUICK_SECONDS)  # one wake-up then serves several flows
 
     def _report(self) -> None:
-        """For a race. Failures go out a turn late, since a scheduler's signal may be the cause."""
+        """Let the driver see the results and the failures so far, as a race needs.
+
+        Failures go out a turn late, since a scheduler's signal may be their cause.
+        """
         self._flows.flush()
-        if len(self._to_report) > self._reported:
+        if len(self._failures_to_report) > self._failures_reported:
             self._files.write(
-                TaskRecord.FAILED.of(self._task), TaskEnd("failed", failed_flows=self._to_report)
+                TaskRecord.FAILED.of(self._task),
+                TaskEnd("failed", failed_flows=self._failures_to_report),
             )
-        self._reported, self._to_report = len(self._to_report), dict(self._failed)
+        self._failures_reported = len(self._failures_to_report)
+        self._failures_to_report = dict(self._failed)
         self._next_report = time.monotonic() + _REPORT_SECONDS
 
     def _take_replies(self, stopped: bool = False) -> None:
+        """Keep or fail a flow for each reply. After it is `stopped`, no failure counts."""
         try:
             data = os.read(self._replies, 65536) if self._replies >= 0 else b""
         except BlockingIOError:
@@ -173,8 +192,8 @@ class _Shard:
         if lines:
             self._watch.made_progress()
         for line in lines:
-            if not self._ready:
-                self._ready = True
+            if not self._is_worker_ready:
+                self._is_worker_ready = True
             elif line == b"0":
                 self._keep()
             elif stopped:
@@ -187,14 +206,15 @@ class _Shard:
                 self._fail(line.decode(errors="replace"))
 
     def _keep(self) -> None:
-        if reason := self._flows.keep(self._place):
-            return self._fail(reason)
-        self._place += 1
+        if reason := self._flows.keep(self._current):
+            self._fail(reason)
+            return
+        self._current += 1
         self._succeeded += 1
 
     def _fail(self, reason: str) -> None:
-        name = str(self._flows.left[self._place])
+        name = str(self._flows.left[self._current])
         self._failed[name] = reason
         self._files.folder.note(self._files.stage, f"flow {name} failed: {reason}")
-        self._flows.discard(self._place)
-        self._place += 1
+        self._flows.discard(self._current)
+        self._current += 1

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -12,17 +13,23 @@ from snaketune.model.records import JobRecord
 from snaketune.store import packed, records
 from snaketune.store.folder import TrialFolder
 
-REQUESTS, REPLIES, PACKED_INPUTS, PACKED_RESULTS = 7, 8, 20, 21
-"""The worker's descriptors."""
+# The worker's descriptors.
+REQUESTS = 7
+REPLIES = 8
+PACKED_INPUTS = 20
+PACKED_RESULTS = 21
+
 _NO_OUTPUT = "missing file: it wrote nothing to {output}"
 
 
 class ShardFlows:
-    """`left` holds those that had no result at the start. A place is an index into it."""
+    """What the two layouts have in common. A `position` is an index into `left`."""
 
     left: Sequence[Any]
+    """The flows that had no result at the start."""
     finished: int
-    in_step = False
+    """How many had one."""
+    one_at_a_time = False
     """Whether the worker gets each flow only once it has answered the last."""
 
     def __init__(self, folder: TrialFolder, job: JobRecord) -> None:
@@ -30,10 +37,11 @@ class ShardFlows:
         self._folder = folder
         self._job = job
         self._counts = job.flows
-        self._own = folder.flows(job.stage)
-        records.make_folder(self._own.partial)
+        self._fan_out = folder.flows(job.stage)
+        records.make_folder(self._fan_out.partial)
 
     def _requests(self, flows: Iterable[Iterable[str]]) -> int:
+        """Return the descriptor of a nameless file that holds these flows' requests."""
         # Not a memfd, which conda's builds of Python lack.
         scratch = f"{self._folder.records}/.requests-{os.urandom(4).hex()}"
         # Nor O_EXCL: the kernel itself opens again after ESTALE, and would find its own file.
@@ -47,39 +55,43 @@ class ShardFlows:
 
 
 class FlowFiles(ShardFlows):
-    """A file for each result."""
+    """Flows that have a file for each result. It is moved out of partial/ once it is whole."""
 
     def __init__(self, folder: TrialFolder, job: JobRecord, scripts: Mapping[str, str]) -> None:
         super().__init__(folder, job)
         self._scripts = scripts
         self._form = self._counts.form
-        self._kept = self._own.finished if self._form == "submit_file" else self._own.results
+        self._kept = (
+            self._fan_out.finished if self._form == "submit_file" else self._fan_out.results
+        )
         records.make_folder(self._kept)
         finished = set(records.listing(self._kept))  # by this job, before a requeue
         self.left = [name for name in scripts if name not in finished]
         self.finished = len(scripts) - len(self.left)
 
     def have_arrived(self) -> bool:
+        """Return whether this node sees the flows' inputs."""
         has_inputs = self._form in ("command", "function")
-        return not has_inputs or set(records.listing(self._own.path)).issuperset(self.left)
+        return not has_inputs or set(records.listing(self._fan_out.path)).issuperset(self.left)
 
-    def open(self, place: int) -> dict[int, int]:
-        """Descriptors for a worker that starts at `place`. The caller closes them."""
-        unfinished = self._own.partial
+    def open(self, position: int) -> dict[int, int]:
+        """Return the descriptors for a worker that starts at `position`. The caller closes them."""
+        unfinished = self._fan_out.partial
         stage = self._job.stage
-        left = self.left[place:]
+        left = self.left[position:]
         for name in set(records.listing(unfinished)).intersection(left):
             self._folder.move_aside([f"{stage}/partial/{name}"], f"{stage}.{self._job.attempt}")
-        return {REQUESTS: self._requests([*self._fields(n), f"{unfinished}/{n}"] for n in left)}
+        requests = ([*self._fields(name), f"{unfinished}/{name}"] for name in left)
+        return {REQUESTS: self._requests(requests)}
 
-    def ask(self, place: int) -> None:
+    def ask(self, position: int) -> None:
         pass
 
-    def keep(self, place: int) -> str | None:
-        """Why it cannot be kept, if so."""
-        kept = f"{self._kept}/{self.left[place]}"
+    def keep(self, position: int) -> str | None:
+        """Keep a finished flow's result, or return why it cannot be kept."""
+        kept = f"{self._kept}/{self.left[position]}"
         try:
-            _move(f"{self._own.partial}/{self.left[place]}", kept)
+            _move(f"{self._fan_out.partial}/{self.left[position]}", kept)
         except FileNotFoundError:
             if not records.stat(kept):
                 if self._counts.takes_output:
@@ -87,39 +99,45 @@ class FlowFiles(ShardFlows):
                 records.write_file(kept, b"null\n", sync=False)
         return None
 
-    def discard(self, place: int) -> None:
-        name = self.left[place]
+    def discard(self, position: int) -> None:
+        """Make sure that a failed flow has no result."""
+        name = self.left[position]
         if records.stat(f"{self._kept}/{name}"):  # written by its real name, and not finished
-            _move(f"{self._kept}/{name}", f"{self._own.partial}/{name}")
+            _move(f"{self._kept}/{name}", f"{self._fan_out.partial}/{name}")
 
     def flush(self) -> None:
         pass
 
-    def close(self, in_order: bool) -> None:
+    def close(self, worker_ended_cleanly: bool) -> None:
         pass
 
     def _fields(self, name: str) -> list[str]:
+        """Return the first two fields of a flow's request."""
         if self._form == "range":
             return name.removesuffix(".json").split("-")
         if self._form == "submit_file":
             return [self._scripts[name], ""]
-        return [f"{self._own.path}/{name}", ""]
+        return [f"{self._fan_out.path}/{name}", ""]
 
 
 class PackedFlows(ShardFlows):
-    """A function's worker appends its own results. A command gets two files for each flow."""
+    """Flows whose inputs are the lines of one file, with one file of results for each shard.
+
+    A function's worker appends its own results. A command gets two files for each flow.
+    """
 
     def __init__(self, folder: TrialFolder, job: JobRecord, lines: Mapping[str, Any]) -> None:
         from array import array
         from itertools import compress
 
         super().__init__(folder, job)
-        records.make_folder(self._own.results)
+        records.make_folder(self._fan_out.results)
         self._inputs = os.path.join(folder.path, self._counts.packed or "")
         self._size = lines["size"]
-        self._path = f"{self._own.results}/{lines['file']}"
-        self.in_step = self._counts.form == "command"
-        self._results = self._asking = -1
+        self._path = f"{self._fan_out.results}/{lines['file']}"
+        self.one_at_a_time = self._counts.form == "command"
+        self._results = -1
+        self._request_pipe = -1
         self._failed: set[int] = set()
         finished = self._take_over()
         indexes = packed.from_text(lines["indexes"])
@@ -134,39 +152,43 @@ class PackedFlows(ShardFlows):
         found = records.stat(self._inputs) if name in records.listing(folder) else None
         return found is not None and found.st_size == self._size
 
-    def open(self, place: int) -> dict[int, int]:
-        if self.in_step:
-            self._stop_asking()
-            requests, self._asking = os.pipe()
-            self.ask(place)
+    def open(self, position: int) -> dict[int, int]:
+        if self.one_at_a_time:
+            self._close_request_pipe()
+            requests, self._request_pipe = os.pipe()
+            self.ask(position)
             return {REQUESTS: requests}
-        if place:
+        if position:
             self._take_over()  # the last worker may have died in the middle of a line
-        pairs = zip(self.left[place:], self._starts[place:], strict=True)
+        pairs = zip(self.left[position:], self._starts[position:], strict=True)
         return {
             REQUESTS: self._requests((str(index), str(start), "") for index, start in pairs),
             PACKED_INPUTS: os.open(self._inputs, os.O_RDONLY),
             PACKED_RESULTS: os.dup(self._results),
         }
 
-    def ask(self, place: int) -> None:
-        if not self.in_step or place == len(self.left):
-            return self._stop_asking()
-        self._remove_files(place)
-        source, target = self._files(place)
-        patiently(partial(_copy_line, self._inputs, self._starts[place], source), records.patience)
+    def ask(self, position: int) -> None:
+        """Request one flow from a worker that gets them one at a time."""
+        if not self.one_at_a_time or position == len(self.left):
+            self._close_request_pipe()
+            return
+        self._remove_files(position)
+        source, target = self._files(position)
+        patiently(
+            partial(_copy_line, self._inputs, self._starts[position], source), records.patience
+        )
         try:  # noqa: SIM105  (contextlib is slow to import)
-            os.write(self._asking, _request([source, "", target]))
+            os.write(self._request_pipe, _request([source, "", target]))
         except BrokenPipeError:
             pass  # the worker's exit code will tell
 
-    def keep(self, place: int) -> str | None:
-        if not self.in_step:
+    def keep(self, position: int) -> str | None:
+        if not self.one_at_a_time:
             return None
         from snaketune.decoding import parse_json
 
         try:
-            data = patiently(partial(contents, self._files(place)[1]), records.patience)
+            data = patiently(partial(read_bytes, self._files(position)[1]), records.patience)
             result = json.dumps(parse_json(data))
         except FileNotFoundError:
             if self._counts.takes_output:
@@ -175,58 +197,64 @@ class PackedFlows(ShardFlows):
         except ValueError as error:
             return f"what it wrote to {{output}} is not JSON: {error}"
         with open(self._results, "wb", closefd=False) as results:
-            results.write(packed.result_line(self.left[place], result))
-        self._remove_files(place)
+            results.write(packed.result_line(self.left[position], result))
+        self._remove_files(position)
         return None
 
-    def discard(self, place: int) -> None:
-        self._failed.add(self.left[place])
-        if self.in_step:
-            self._remove_files(place)
+    def discard(self, position: int) -> None:
+        self._failed.add(self.left[position])
+        if self.one_at_a_time:
+            self._remove_files(position)
 
     def flush(self) -> None:
-        """Other hosts see nothing until then."""
+        """Let other hosts see the results so far."""
         os.fsync(self._results)
 
-    def close(self, in_order: bool) -> None:
-        """Once the worker is gone. If it was cut short, its last line may not count."""
-        self._stop_asking()
+    def close(self, worker_ended_cleanly: bool) -> None:
+        """Finish the file once the worker is gone.
+
+        If it was cut short, its last line may not count.
+        """
+        self._close_request_pipe()
         if not os.path.samestat(os.fstat(self._results), os.stat(self._path)):
             raise OSError(errno.ESTALE, "it was replaced while this shard wrote to it", self._path)
-        if not in_order and not self.in_step:
+        if not worker_ended_cleanly and not self.one_at_a_time:
             self._take_over()
         self.flush()
 
     def _take_over(self) -> bytearray:
-        copies = self._own.partial
+        """Open the file of results for appending, and return whether each flow has one in it."""
+        copies = self._fan_out.partial
         name = os.path.basename(self._path)
         if self._results >= 0:
             os.close(self._results)
         take_over = partial(packed.take_over, self._path, self._counts.total, self._failed)
         self._results, finished = patiently(take_over, records.patience)
-        for old in (old for old in records.listing(copies) if old.startswith(f"{name}.")):
-            records.remove(f"{copies}/{old}")
+        for old in records.listing(copies):
+            if old.startswith(f"{name}."):
+                records.remove(f"{copies}/{old}")
         return finished
 
-    def _files(self, place: int) -> tuple[str, str]:
-        stem = f"{self._own.partial}/{self.left[place]}"
+    def _files(self, position: int) -> tuple[str, str]:
+        """Return the paths of a command's input and output."""
+        stem = f"{self._fan_out.partial}/{self.left[position]}"
         return f"{stem}.input.json", f"{stem}.json"
 
-    def _remove_files(self, place: int) -> None:
-        for path in self._files(place):
+    def _remove_files(self, position: int) -> None:
+        for path in self._files(position):
             records.remove(path)
 
-    def _stop_asking(self) -> None:
-        if self._asking >= 0:
-            os.close(self._asking)
-            self._asking = -1
+    def _close_request_pipe(self) -> None:
+        if self._request_pipe >= 0:
+            os.close(self._request_pipe)
+            self._request_pipe = -1
 
 
 def _request(fields: Iterable[str]) -> bytes:
     return os.fsencode("\0".join([*fields, ""]))
 
 
-def contents(path: str | bytes) -> bytes:
+def read_bytes(path: str | bytes) -> bytes:
     with open(path, "rb") as file:
         return file.read()
 
@@ -234,7 +262,7 @@ def contents(path: str | bytes) -> bytes:
 def _copy_line(path: str, start: int, target: str) -> None:
     with open(path, "rb") as inputs, open(target, "wb") as file:
         inputs.seek(start)
-        file.write(inputs.readline().removeprefix(b"\xef\xbb\xbf"))
+        file.write(inputs.readline().removeprefix(BOM_UTF8))
 
 
 def _move(source: str, target: str) -> None:

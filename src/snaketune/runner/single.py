@@ -13,10 +13,13 @@ from snaketune.runner.watch import Stopped, Watch
 from snaketune.store import records
 from snaketune.store.folder import AttemptFiles, TrialFolder, results_among
 
+_SECOND_IN_NS = 1_000_000_000
+
 
 def run_single(
     files: AttemptFiles, job: JobRecord, watch: Watch, env: Mapping[str, str]
 ) -> TaskEnd:
+    """Run the stage's command, and return its end with the metrics that it left."""
     folder = files.folder
     stage = files.stage
     if missing := _missing_flow_results(folder, job, watch):
@@ -45,7 +48,7 @@ def _keep_for_a_retry(folder: TrialFolder, job: JobRecord) -> None:
         from snaketune.store import curves
 
         if curves.is_shared(folder, job):
-            curves.keep(folder, job, tuple)
+            curves.keep(folder, job, lambda: None)
     if job.stock and job.outputs.results.get("take") == "best":
         from snaketune.runner.scraping import keep_leaders
 
@@ -67,40 +70,46 @@ def _missing_flow_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> 
 
 
 def _sum_up(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
+    """Read what a successful command left, raise the stage's flag, and keep its curve."""
     stage = job.stage
-    end = _gather(folder, job, watch, had_flag)
+    end = _read_metrics(folder, job, watch, had_flag)
     if end.outcome != "done":
         return end
     folder.raise_flag(stage)
-    if feeds := job.neighbours.feeds:
-        end = end.measuring(inputs=len(folder.flows(feeds).inputs()))
+    if next_fan_out := job.neighbours.feeds:
+        end = end.measuring(inputs=len(folder.flows(next_fan_out).inputs()))
     if job.outputs.progress or _may_have_progress(folder, job):
         from snaketune.store import curves
 
-        if (last := curves.keep(folder, job, watch.check)) or job.outputs.progress:
+        last = curves.keep(folder, job, watch.check)
+        if last or job.outputs.progress:
             end = end.measuring(progress=as_values(last))
     return end
 
 
 def _may_have_progress(folder: TrialFolder, job: JobRecord) -> bool:
-    if not (stamp := _stamp(folder.progress)):
+    stamp = _stamp(folder.progress)
+    if not stamp:
         return False
     # Without a stock, the file is the training's, or that of any other stage that changed it.
     return bool(job.stock or flag_of(job.stage)) or stamp != _stale_stamp(job, PROGRESS)
 
 
 def _stamp(path: str) -> list[int]:
-    return [status.st_size, status.st_mtime_ns] if (status := records.stat(path)) else []
+    """Return the file's size and time, or an empty list if it is not there."""
+    status = records.stat(path)
+    return [status.st_size, status.st_mtime_ns] if status else []
 
 
 def _stale_stamp(job: JobRecord, name: str) -> list[int]:
+    """Return the size and time that the file had before this try."""
     return list(job.outputs.stale.get(name, ()))[:2]
 
 
-def with_summary(end: TaskEnd, folder: TrialFolder, stage: str, feeds: str) -> TaskEnd:
+def with_summary(end: TaskEnd, folder: TrialFolder, stage: str, next_fan_out: str) -> TaskEnd:
     """Add what the next stage and its gate need to know, for a stage that has no job record."""
-    if feeds:
-        end = end.measuring(inputs=len(folder.flows(feeds).inputs()))
+    if next_fan_out:
+        end = end.measuring(inputs=len(folder.flows(next_fan_out).inputs()))
     if flag_of(stage) and _stamp(folder.progress):
         from snaketune.store.curves import last_values
 
@@ -111,8 +120,9 @@ def with_summary(end: TaskEnd, folder: TrialFolder, stage: str, feeds: str) -> T
 def _run_command(
     folder: TrialFolder, job: JobRecord, watch: Watch, env: Mapping[str, str]
 ) -> TaskEnd:
+    """Run the command, and judge it by its exit code, its flag and any warning that it got."""
     stage = job.stage
-    sizes = {kind: folder.log_size(stage, kind) for kind in ("err", "out")}
+    log_starts = {kind: folder.log_size(stage, kind) for kind in ("err", "out")}
     watch.start(job.script, env, {})
     try:
         code = watch.wait()
@@ -122,7 +132,7 @@ def _run_command(
         watch.stop_command()
         end = stopped.end
     if job.outputs.require_flag:
-        # It alone decides, whatever the exit code.
+        # The flag alone decides, whatever the exit code.
         may_be_late = end.outcome == "done" and not watch.warned
         if folder.has_flag(stage) or (
             may_be_late and watch.wait_for(lambda: folder.has_flag(stage))
@@ -138,33 +148,36 @@ def _run_command(
     if end.cause in ("exit code", "signal"):
         from snaketune.policy.reasons import telling_line
 
-        errors, output = [folder.log_end(stage, kind, start) for kind, start in sizes.items()]
+        errors, output = [folder.log_end(stage, kind, start) for kind, start in log_starts.items()]
         if line := telling_line(errors, output, sure=end.cause == "signal"):
             return end._replace(reason=f"{end.reason}: {line}")
     return end
 
 
 def _results_file(folder: TrialFolder, job: JobRecord) -> str | None:
-    """The newest that this try wrote."""
-    stamps = {
-        f"{folder.path}/{name}": stamp
-        for name in results_among(records.listing(folder.path))
-        if (stamp := _stamp(f"{folder.path}/{name}")) != _stale_stamp(job, name)
-    }
+    """Return the newest results file that this try wrote."""
+    stamps = {}
+    for name in results_among(records.listing(folder.path)):
+        path = f"{folder.path}/{name}"
+        stamp = _stamp(path)
+        if stamp != _stale_stamp(job, name):
+            stamps[path] = stamp
     return max(stamps, key=lambda path: stamps[path][1:], default=None)
 
 
 def _lacks_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> bool:
     """Return whether the stage has left no results file although it must."""
     may_go_without = job.outputs.has_objective
-    if not job.outputs.gives_results or (
-        may_go_without and not job.resources.capabilities.is_cluster  # no file can be late
-    ):
+    if not job.outputs.gives_results:
         return False
-    return not watch.wait_for(lambda: _results_file(folder, job)) and not may_go_without
+    if may_go_without and not job.resources.capabilities.is_cluster:
+        return False  # no file can be late, so there is nothing to wait for
+    has_results = watch.wait_for(lambda: _results_file(folder, job))
+    return not has_results and not may_go_without
 
 
-def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
+def _read_metrics(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -> TaskEnd:
+    """Return the end with the stage's metrics, from its results file or scraped from its logs."""
     try:
         if job.outputs.results and not (had_flag and _results_file(folder, job)):
             from snaketune.runner.scraping import scrape
@@ -185,10 +198,14 @@ def _gather(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: bool) -
         folder.note(job.stage, f"it gives no metrics: {error}")
         return TaskEnd("done")
     if not job.outputs.gives_results and (path := _results_file(folder, job)):
-        # A later stage's rewrite must differ from it, however coarse the file system's clock.
-        earlier = _stamp(path)[1] - 1_000_000_000
-        try:  # noqa: SIM105
-            patiently(lambda: os.utime(path, ns=(earlier, earlier)))
-        except PermissionError:
-            pass  # a container wrote it as another user
+        _backdate(path)
     return TaskEnd("done", measured=Measured(values.metrics, values.unusable))
+
+
+def _backdate(path: str) -> None:
+    """Make sure that a later stage's rewrite differs, however coarse the file system's clock."""
+    earlier = _stamp(path)[1] - _SECOND_IN_NS
+    try:  # noqa: SIM105  (contextlib is slow to import)
+        patiently(lambda: os.utime(path, ns=(earlier, earlier)))
+    except PermissionError:
+        pass  # a container wrote it as another user

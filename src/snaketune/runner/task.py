@@ -27,16 +27,21 @@ from snaketune.runner import machine
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store import records
 from snaketune.store.folder import AttemptFiles, TrialFolder
+from snaketune.store.locks import Lock
 
 _EXIT_UNSURE = 75
+"""The task has ended for a reason that the scheduler may know better, or that may pass."""
 _JOB_RECORD_SECONDS = 120
+"""How long the job record may take to show on this node."""
+_WAIT_STEP = 0.5
+_PROBE_BYTES = 65536
 _SHARED_IS_READ_ONLY = (
     "A shared stage's files and large folders are read-only: save under a new name, beside them"
 )
 
 
 def main(trial_dir: str, stage: str, attempt: str) -> int:
-    """Exits with 0 whenever the end is on record, whatever became of the user's command."""
+    """Run the task, and return 0 whenever its end is on record, however its command fared."""
     records.patience = faults.PATIENCE
     files = TrialFolder(trial_dir).attempt(stage, int(attempt))
     try:
@@ -57,62 +62,93 @@ def main(trial_dir: str, stage: str, attempt: str) -> int:
 
 
 def _run(files: AttemptFiles, task: int) -> int:
-    deadline = time.monotonic() + _JOB_RECORD_SECONDS
-    while "job" not in (kinds := files.kinds()) or not (job := files.read("job", JobRecord)):
-        if "end" in kinds:
-            return 0
-        if time.monotonic() > deadline:
-            raise SnaketuneError(f"{files.path('job')} is not there. Is its file system shared?")
-        time.sleep(0.5)
-    lock = files.lock(task)
-    where = node_of(job.resources.backend).name()
-    while True:
-        if files.kinds() & {"end", TaskRecord.PART.of(task)}:
-            return 0
-        earlier = lock.read()  # from before a requeue
-        spent = earlier.seconds if earlier else 0
-        if faults.patiently(partial(lock.acquire, spent, where)):
-            break
-        time.sleep(0.5)
-    if files.kinds() & {"end", TaskRecord.PART.of(task)}:
+    job = _await_job_record(files)
+    if job is None:
         return 0
+    lock = files.lock(task)
+    node = node_of(job.resources.backend).name()
+    spent = _take_lock(files, task, lock, node)
+    if spent is None:
+        return 0
+
     files.remove(TaskRecord.GUESS.of(task))
     started = time.time()
     began = time.monotonic()
     if job.tasks > 1 and job.resources.capabilities.is_cluster:
         faults.patiently(partial(files.keep_own_logs, task))
     shard = f", shard {task}" if job.tasks > 1 else ""
-    files.folder.note(
-        files.stage, f"attempt {files.number}{shard} started on {where or hostname()}"
-    )
+    files.folder.note(files.stage, f"attempt {files.number}{shard} started on {node or hostname()}")
+
     watch = Watch(files, job, lock, on_long_run=_import_the_rest)
     if job.folders.is_shared_run:
         from snaketune.runner.sealing import undo_sealing
 
         faults.patiently(partial(undo_sealing, files))
-    part = _execute(files, job, task, watch, spent)
+    end = _execute(files, job, task, watch, spent)
+
     seconds = time.monotonic() - began
     ended = started + seconds
-    part = part._replace(
+    end = end._replace(
         times=Times(started, ended, seconds + spent),
-        where=Where(hostname(), where, machine.leased_gpus(job.resources.gpus)),
+        where=Where(hostname(), node, machine.leased_gpus(job.resources.gpus)),
     )
-    # Before the last part is written, since the driver may end the attempt as soon as it is.
-    _seal_if_done(files, job, task, part, watch)
-    if part.unsure:
-        files.write(TaskRecord.GUESS.of(task), part)
-    elif job.tasks == 1:
-        files.conclude(job, [part], ended)
-    else:
-        files.write(TaskRecord.PART.of(task), part)
-        every = [TaskRecord.PART.of(index) for index in range(job.tasks)]
-        if files.kinds().issuperset(every):
-            parts = [files.read_if_whole(kind, TaskEnd) for kind in every]
-            if all(parts):
-                _seal_if_done(files, job, task, part, watch)  # if two shards ended at once
-                files.conclude(job, list(filter(None, parts)), ended)
+    _record_end(files, job, task, end, watch, ended)
     files.notify_end(job)
-    return _EXIT_UNSURE if part.unsure else 0
+    return _EXIT_UNSURE if end.unsure else 0
+
+
+def _await_job_record(files: AttemptFiles) -> JobRecord | None:
+    """Return the job record once it shows here, or None if the attempt has ended without one."""
+    deadline = time.monotonic() + _JOB_RECORD_SECONDS
+    while True:
+        kinds = files.kinds()
+        if "job" in kinds and (job := files.read("job", JobRecord)):
+            return job
+        if "end" in kinds:
+            return None
+        if time.monotonic() > deadline:
+            raise SnaketuneError(f"{files.path('job')} is not there. Is its file system shared?")
+        time.sleep(_WAIT_STEP)
+
+
+def _take_lock(files: AttemptFiles, task: int, lock: Lock, node: str) -> float | None:
+    """Wait for the task's lock, and return the seconds that it ran before any requeue.
+
+    Return None if another runner has ended the task, as when a job is started twice.
+    """
+    while not _has_ended(files, task):
+        earlier = lock.read()
+        spent = earlier.seconds if earlier else 0
+        if faults.patiently(partial(lock.acquire, spent, node)):
+            # The other may have ended the task between that look and this lock.
+            return None if _has_ended(files, task) else spent
+        time.sleep(_WAIT_STEP)
+    return None
+
+
+def _has_ended(files: AttemptFiles, task: int) -> bool:
+    return bool(files.kinds() & {"end", TaskRecord.PART.of(task)})
+
+
+def _record_end(
+    files: AttemptFiles, job: JobRecord, task: int, end: TaskEnd, watch: Watch, now: float
+) -> None:
+    """Write the task's end, and the attempt's too if no other task is left."""
+    if end.unsure:
+        files.write(TaskRecord.GUESS.of(task), end)
+        return
+    # This comes first, since the driver may end the attempt as soon as each task has its record.
+    _seal_if_done(files, job, task, end, watch)
+    if job.tasks == 1:
+        files.conclude(job, [end], now)
+        return
+    files.write(TaskRecord.PART.of(task), end)
+    every = [TaskRecord.PART.of(index) for index in range(job.tasks)]
+    if files.kinds().issuperset(every):
+        parts = [files.read_if_whole(kind, TaskEnd) for kind in every]
+        if all(parts):
+            _seal_if_done(files, job, task, end, watch)  # in case two shards ended at once
+            files.conclude(job, list(filter(None, parts)), now)
 
 
 def _import_the_rest() -> None:
@@ -126,62 +162,76 @@ def _import_the_rest() -> None:
 def _seal_if_done(
     files: AttemptFiles, job: JobRecord, task: int, end: TaskEnd, watch: Watch
 ) -> None:
-    if job.folders.is_shared_run and not end.unsure:
+    if job.folders.is_shared_run:
         from snaketune.runner.sealing import seal_if_done
 
         seal_if_done(files, job, task, end, watch)
 
 
 def _execute(files: AttemptFiles, job: JobRecord, task: int, watch: Watch, spent: float) -> TaskEnd:
-    env = {
-        "OMP_NUM_THREADS": str(job.resources.cpus),
-        "PYTHONUNBUFFERED": "1",
-        **os.environ,
-        "TRIAL_DIR": files.folder.path,
-        "SNAKETUNE_PYTHON": sys.executable,
-    }
-    if job.hardware.hide_gpus:
-        env["CUDA_VISIBLE_DEVICES"] = ""
+    """Run the task between the checks that come before and after it, and return its end."""
     if job.resources.gpus > 1 and machine.mig_slices() > 1:
         fix = "a process can use one only. Ask for whole GPUs, or for 'gpus: 1'"
         return TaskEnd("interrupted", REJECTED, f"it was given MIG slices, of which {fix}")
     faults.patiently(partial(os.chdir, os.path.join(files.folder.path, job.cwd)))
-    env["PWD"] = os.getcwd()
-    home = (
-        os.path.join(files.folder.real_path, job.folders.home) if job.folders.home else env["PWD"]
-    )
-    env["SNAKETUNE_PROJECT"] = os.path.normpath(home)
+    env = _environment(files.folder, job)
     errors_from = files.folder.log_size(files.stage, "err")
     if refusal := _shared_file_changed(files.folder, job):
         return refusal
+
     watch.start_clock(spent)
+    end = _run_stage(files, job, task, watch, env)
+
+    if refusal := _shared_file_changed(files.folder, job):
+        return refusal
+    if job.folders.shared and "Permission denied" in end.reason:
+        end = end._replace(reason=f"{end.reason}. {_SHARED_IS_READ_ONLY}")
+    if end.outcome == "failed" or end.failed_flows:
+        records.waits_for_space = False
+        if verdict := _not_its_own_fault(files, end, errors_from):
+            return end.judged(verdict)._replace(failed_flows={}, blamed=False, unsure=False)
+    return end
+
+
+def _environment(folder: TrialFolder, job: JobRecord) -> dict[str, str]:
+    """Return the command's environment. This process must be in the command's folder by now."""
+    cwd = os.getcwd()
+    project = os.path.join(folder.real_path, job.folders.home) if job.folders.home else cwd
+    env = {
+        "OMP_NUM_THREADS": str(job.resources.cpus),
+        "PYTHONUNBUFFERED": "1",
+        **os.environ,
+        "TRIAL_DIR": folder.path,
+        "SNAKETUNE_PYTHON": sys.executable,
+        "PWD": cwd,
+        "SNAKETUNE_PROJECT": os.path.normpath(project),
+    }
+    if job.hardware.hide_gpus:
+        env["CUDA_VISIBLE_DEVICES"] = ""
+    return env
+
+
+def _run_stage(
+    files: AttemptFiles, job: JobRecord, task: int, watch: Watch, env: dict[str, str]
+) -> TaskEnd:
+    """Run the single command or the shard, and leave none of its processes behind."""
     try:
         if job.flows:
             from snaketune.runner.shard import run_shard
 
-            part = run_shard(files, job, task, watch, env)
-        else:
-            from snaketune.runner.single import run_single
+            return run_shard(files, job, task, watch, env)
+        from snaketune.runner.single import run_single
 
-            part = run_single(files, job, watch, env)
+        return run_single(files, job, watch, env)
     except Stopped as stopped:
         watch.stop_command()
-        part = stopped.end
+        return stopped.end
     except (OSError, faults.CannotWrite) as error:
         if not faults.is_passing(error):
             raise
-        part = TaskEnd("interrupted", FILE_SYSTEM, f"the file system failed: {error}")
+        return TaskEnd("interrupted", FILE_SYSTEM, f"the file system failed: {error}")
     finally:
         watch.close()
-    if refusal := _shared_file_changed(files.folder, job):
-        return refusal
-    if job.folders.shared and "Permission denied" in part.reason:
-        part = part._replace(reason=f"{part.reason}. {_SHARED_IS_READ_ONLY}")
-    if part.outcome == "failed" or part.failed_flows:
-        records.waits_for_space = False
-        if verdict := _not_its_own_fault(files, part, errors_from):
-            return part.judged(verdict)._replace(failed_flows={}, blamed=False, unsure=False)
-    return part
 
 
 def _shared_file_changed(folder: TrialFolder, job: JobRecord) -> TaskEnd | None:
@@ -194,24 +244,25 @@ def _shared_file_changed(folder: TrialFolder, job: JobRecord) -> TaskEnd | None:
     return TaskEnd("interrupted", SHARED_RESULTS, reason) if reason else None
 
 
-def _not_its_own_fault(files: AttemptFiles, part: TaskEnd, errors_from: int) -> Verdict | None:
+def _not_its_own_fault(files: AttemptFiles, end: TaskEnd, errors_from: int) -> Verdict | None:
+    """Return another verdict for a failure that the disk or the node has caused."""
     if _is_full(files.folder):
         return Verdict("interrupted", DISK_FULL, f"the disk is full at {files.folder.path}")
-    if part.cause in (TIMEOUT, SILENCE, OUT_OF_MEMORY):
+    if end.cause in (TIMEOUT, SILENCE, OUT_OF_MEMORY):
         return None
     try:
         errors = faults.patiently(lambda: files.folder.log_end(files.stage, "err", errors_from))
     except OSError:
         errors = ""
-    return diagnose("\n".join([errors, *part.failed_flows.values()]))
+    return diagnose("\n".join([errors, *end.failed_flows.values()]))
 
 
 def _is_full(folder: TrialFolder) -> bool:
-    """Then the failure says nothing of the trial's parameters. A quota shows only on writing."""
+    """Return whether the disk is full. It tries to write, since a quota shows in no other way."""
     probe = f"{folder.records}/.probe-{os.urandom(4).hex()}"
     try:
         with open(probe, "wb") as file:
-            file.write(os.urandom(65536))
+            file.write(os.urandom(_PROBE_BYTES))
         return False
     except OSError as error:
         return faults.is_disk_full(error)

@@ -20,7 +20,9 @@ from snaketune.units import format_duration
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
+_NEVER = float("inf")
 _LONGEST_SITE_GRACE = 3600.0
+"""A scheduler that has sent SIGTERM sends SIGKILL in its own time, which is below this."""
 _LONG_RUN_SECONDS = 2.0
 """A task that has run for this long has time to spare for imports."""
 
@@ -33,27 +35,44 @@ class Stopped(Exception):
 
 
 class Watch:
+    """Runs a task's commands, one at a time, and raises Stopped when the task must end.
+
+    It takes over this process's signals. Its handlers only set a flag or pass a signal on, and
+    `check` acts on the flag, so no signal cuts a write short.
+    """
+
     def __init__(
         self, files: AttemptFiles, job: JobRecord, lock: Lock, on_long_run: Callable[[], None]
     ) -> None:
-        self._on_long_run: Callable[[], None] | None = on_long_run
+        """`on_long_run` is called once, when the task has run for a couple of seconds."""
         self._files = files
         self._job = job
         self._lock = lock
+        self._on_long_run: Callable[[], None] | None = on_long_run
         self._group: Group | None = None
-        self._started = self._next_look = time.monotonic()
-        self._next_search = self._started + 2
-        self._next_census = self._started + 0.5
-        self._deadline = self._warn_at = float("inf")
-        self._terminated = self._is_halted = False
+
+        self._started = time.monotonic()
+        self._next_look = self._started
+        self._next_shared_logs_check = self._started + 2
+        self._next_steps_check = self._started + 0.5
+        self._deadline = _NEVER
+        self._warn_at = _NEVER
+        self._silent_since = self._started
+        self._output_stamps: list[object] = []
+
+        self._terminated = False
+        """Whether this process has been sent SIGTERM or SIGINT."""
+        self._is_halted = False
+        """Whether the driver has asked for the end, by a halt record."""
+        self.warned = False
+        """Whether the command was told that its job is about to end, and heard it."""
+
         self._node = node_of(job.resources.backend)
         self._has_scheduler = job.resources.capabilities.has_scheduler
         self._has_steps = bool(self._node.step_launcher) and self._node.step_launcher in job.script
-        self._silent_since = self._started
-        self._sizes = list[object]()
         self._oom_kills = machine.oom_kills() if self._has_scheduler else 0
-        self.warned = False
-        """Whether the command was told that its job is about to end, and heard it."""
+
+        # Each signal writes to this pipe, and so ends `_pause`. That is all that SIGCHLD does.
         self._wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -64,32 +83,38 @@ class Watch:
             signal.signal(number, self._pass_on)
 
     def start_clock(self, spent: float) -> None:
-        """`spent` is what this attempt ran before the scheduler requeued it."""
-        job = self._job
+        """Set the deadline. `spent` is what this attempt ran before the scheduler requeued it."""
+        allowance = self._job.allowance
         self._started = time.monotonic()
-        if not job.allowance.limit:
+        if not allowance.limit:
             return
-        left = job.allowance.limit - (0 if job.allowance.continues else spent)
-        if job.allowance.continues:
-            real = self._node.seconds_left()
-            left = real if real and 0 < real < left else left
+        if not allowance.continues:
+            self._deadline = self._started + allowance.limit - spent
+            return
+
+        # The limit is this job's walltime, after which the stage goes on in another job.
+        left = allowance.limit
+        by_scheduler = self._node.seconds_left()
+        if by_scheduler and 0 < by_scheduler < left:
+            left = by_scheduler
         self._deadline = self._started + left
-        if job.allowance.continues and job.resources.warn_signal:
-            lead = job.resources.warn_signal[1]
+        if warn_signal := self._job.resources.warn_signal:
+            lead = warn_signal[1]
             self._warn_at = self._deadline - (lead if lead < left else left / 2)
 
     def start(self, script: str, env: Mapping[str, str], pass_fds: Mapping[int, int]) -> None:
+        """Start a command, in place of any earlier one."""
         self.close()
         self.made_progress()
         self.check()
         self._group = Group(script, env, pass_fds)
 
     def made_progress(self) -> None:
-        """A sign of life that leaves nothing in the logs."""
+        """Note a sign of life that leaves nothing in the logs."""
         self._silent_since = time.monotonic()
 
     def wait(self, descriptor: int | None = None) -> int | None:
-        """The command's exit code, or None once `descriptor` has something to read."""
+        """Return the command's exit code, or None once `descriptor` has something to read."""
         assert self._group
         watched = [] if descriptor is None else [descriptor]
         while True:
@@ -102,14 +127,10 @@ class Watch:
             self._pause(watched)
 
     def judge(self, code: int) -> TaskEnd:
-        """What an exit code means. A scheduler that ends a job signals the command and us alike,
-        and the command may be quicker: so wait a moment before believing the code."""
+        """Return what an exit code means, or raise Stopped if the job itself is being ended."""
         if code and self._has_scheduler and machine.oom_kills() > self._oom_kills:
             return TaskEnd("failed", OUT_OF_MEMORY, OUT_OF_MEMORY)
-        moment = 0.5 if code in _KILLED + _TERMINATED else 0.02 if self._has_scheduler else 0
-        until = time.monotonic() + moment
-        while not self._terminated and (left := until - time.monotonic()) > 0:
-            time.sleep(min(left, 0.01))
+        self._await_own_signal(code)
         if self._terminated:
             self.check()
         if self._has_steps and (preemption := self._node.preemption()):
@@ -119,8 +140,24 @@ class Watch:
             return TaskEnd("done")
         return by_exit_code(code)._replace(unsure=code in _KILLED and self._has_scheduler)
 
+    def _await_own_signal(self, code: int) -> None:
+        """Wait a moment for a SIGTERM, before the exit code is believed.
+
+        A scheduler that ends a job signals the command and us alike, and the command may be
+        quicker.
+        """
+        if code in _KILLED + _TERMINATED:
+            seconds = 0.5
+        elif self._has_scheduler:
+            seconds = 0.02
+        else:
+            return
+        until = time.monotonic() + seconds
+        while not self._terminated and (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, 0.01))
+
     def wait_for(self, condition: Callable[[], object]) -> bool:
-        """Look again and again, for as long as a file may take to show."""
+        """Return whether the condition holds within the time that a file may take to show."""
         until = time.monotonic() + self._job.file_timeout
         while not condition():
             if time.monotonic() > until:
@@ -130,10 +167,13 @@ class Watch:
         return True
 
     def command_ended(self) -> None:
-        """Waiting for its files does not count against the command's time."""
-        self._deadline = self._warn_at = self._silent_since = float("inf")
+        """Lift the time limits, since the wait for a command's files does not count."""
+        self._deadline = _NEVER
+        self._warn_at = _NEVER
+        self._silent_since = _NEVER
 
     def check(self) -> None:
+        """Raise Stopped if the task must end now, and send the warning when that is due."""
         now = time.monotonic()
         if self._terminated or now >= self._next_look:
             # Long jobs look seldom, to spare the file server.
@@ -144,21 +184,21 @@ class Watch:
         if now >= self._deadline:
             raise Stopped(out_of_time(self._job))
         if now >= self._warn_at and self._group and self._job.resources.warn_signal:
-            self._warn_at = float("inf")
+            self._warn_at = _NEVER
             name = self._job.resources.warn_signal[0]
             self.warned = self._group.warn(signal.Signals[name])
             heard = "sent" if self.warned else "no process handles"
             self._files.folder.note(self._files.stage, f"the walltime is near: {heard} {name}")
 
     def stop_command(self) -> None:
-        """One SIGTERM, and SIGKILL after the stage's grace, or after the scheduler's."""
+        """Send the command one SIGTERM, and SIGKILL after the stage's grace or the scheduler's."""
         if group := self._group:
             grace = self._job.resources.kill_grace
             if self._terminated and not self._is_halted and self._has_scheduler:
                 grace = max(grace, _LONGEST_SITE_GRACE)
             if not group.was_signalled(wait=self._node.signal_spread if self._terminated else 0):
                 launcher = self._node.step_launcher
-                steps = group.runs(launcher) if launcher else []
+                steps = group.pids_of(launcher) if launcher else []
                 if steps:
                     self._node.terminate_steps()
                 group.ask_to_end(but=steps)
@@ -166,12 +206,15 @@ class Watch:
         self.close()
 
     def close(self) -> None:
+        """Kill whatever is left of the command."""
         if self._group:
             self._group.close()
             self._group = None
 
     def _look(self, now: float) -> None:
-        patience, records.patience = records.patience, 0  # the limits and signals come first
+        """Read the attempt's records, renew the lock, and make the other periodic checks."""
+        patience = records.patience
+        records.patience = 0  # the limits and signals come first
         try:
             kinds = self._files.kinds()
             if "halt" in kinds and (request := self._files.read_if_whole("halt", Verdict)):
@@ -189,26 +232,29 @@ class Watch:
         if self._on_long_run and self._group and now - self._started >= _LONG_RUN_SECONDS:
             self._on_long_run()
             self._on_long_run = None
+        self._notice_steps(now)
+
+    def _notice_steps(self, now: float) -> None:
+        """Find out whether the command starts steps, which a script that it calls may do."""
         launcher = self._node.step_launcher
-        if launcher and self._group and not self._has_steps and now >= self._next_census:
-            self._next_census = now + min(max((now - self._started) / 5, 1), 10)
-            self._has_steps = bool(self._group.runs(launcher))
+        if launcher and self._group and not self._has_steps and now >= self._next_steps_check:
+            self._next_steps_check = now + min(max((now - self._started) / 5, 1), 10)
+            self._has_steps = bool(self._group.pids_of(launcher))
 
     def _mind_shared_logs(self, now: float) -> None:
-        """Better now than when hours of trainings have been mixed up."""
+        """Stop if other trials write to this one's logs, before hours of them are mixed up."""
         job = self._job
-        if (
-            job.folders.shares_project
-            and (job.outputs.results or job.outputs.progress)
-            and now >= self._next_search
-        ):
-            from snaketune.store.source_files import why_shared
+        reads_logs = job.outputs.results or job.outputs.progress
+        if not (job.folders.shares_project and reads_logs) or now < self._next_shared_logs_check:
+            return
+        from snaketune.store.source_files import why_shared
 
-            self._next_search = now + max(now - self._started, 5)
-            if reason := why_shared(self._files.folder, job):
-                raise Stopped(TaskEnd("interrupted", SHARED_RESULTS, reason))
+        self._next_shared_logs_check = now + max(now - self._started, 5)
+        if reason := why_shared(self._files.folder, job):
+            raise Stopped(TaskEnd("interrupted", SHARED_RESULTS, reason))
 
     def _mind_silence(self, now: float) -> None:
+        """Stop if neither the output nor the progress has changed for `silence_timeout`."""
         limit = self._job.resources.silence_timeout
         if not limit or not self._group or now < self._silent_since:
             return
@@ -219,17 +265,19 @@ class Watch:
             os.fstat(2),
             *map(records.stat, files_of(self._files.folder, self._job)),
         ]
-        sizes: list[object] = [stat and (stat.st_size, stat.st_mtime_ns) for stat in stats]
-        if sizes != self._sizes:
-            self._sizes = sizes
+        stamps: list[object] = [stat and (stat.st_size, stat.st_mtime_ns) for stat in stats]
+        if stamps != self._output_stamps:
+            self._output_stamps = stamps
             self._silent_since = now
         elif now - self._silent_since > limit:
             why = f"no output and no progress for {format_duration(limit)}"
             raise Stopped(TaskEnd("failed", SILENCE, why))
 
     def _pause(self, watched: list[int]) -> None:
+        """Sleep until the next check is due, a signal comes, or a descriptor can be read."""
         seconds = min(self._next_look, self._deadline, self._warn_at) - time.monotonic()
-        if self._wakeup in select.select([self._wakeup, *watched], [], [], max(seconds, 0))[0]:
+        readable, _, _ = select.select([self._wakeup, *watched], [], [], max(seconds, 0))
+        if self._wakeup in readable:
             os.read(self._wakeup, 4096)
 
     def _on_terminate(self, *_: object) -> None:
