@@ -29,6 +29,7 @@ MAY_NAME_A_BACKEND = {
     "rules/invocation.py": "Snakemake's executors",
     "rules/profiles.py": "Snakemake's executors",
     "rules/wiring.py": "Snakemake's flag for a local file",
+    "submit_files/items.py": "HTCondor's local universe",
 }
 
 

@@ -104,7 +104,7 @@ def set_(
     """Change parallel, trials or a stopping rule, until the config's own value changes."""
     from snaketune.config import load
     from snaketune.model.search import Stop
-    from snaketune.prepare.alone import refuse_side_by_side
+    from snaketune.prepare.one_at_a_time import refuse_side_by_side
     from snaketune.sweeps.finding import config_files_of
     from snaketune.tuning.steering import changed, own_value
 

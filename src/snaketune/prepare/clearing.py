@@ -2,6 +2,9 @@
 
 A stage starts with what the standing earlier stages left, and on a retry with its own files too.
 Nothing is deleted: what is in the way goes to previous/.
+
+A job's stock is the record of what the folder held before it. Going back to a stock undoes that
+job and all later ones.
 """
 
 import os
@@ -19,42 +22,35 @@ from snaketune.store.stages import StoredStages
 
 _MOST_COPIED_BYTES = 64_000_000
 _MOST_NAMED = 3
+"""How many lost files a warning names."""
 
 
 def clear_the_way(trial: StoredStages, stages: Stages) -> str | None:
     """Move aside what the new attempt must not find. Return a warning if that is not enough."""
-    position, folder = trial.state.position, trial.folder
-    stage, ran = position.stage, with_jobs(trial, position.round)
+    position = trial.state.position
+    stage = position.stage
+    ran = with_jobs(trial, position.round)
     has_lost_a_stage = bool(trial.state.attempts.keys() - stages.by_name.keys())
     if not trial.state.attempts[stage] and not has_lost_a_stage:
         return None
     is_redo = bool(position.ends) and position.ends[0].outcome == "redo"
     is_afresh = not ran and (is_redo or not position.round)
+    is_retry = bool(position.ends) and position.ends[-1].outcome in ("failed", "retry")
+
     void = _void_attempts(trial, built_on=ran[-1].number if ran else None)
     lost = _undo(trial, void, stages.fan_outs) if is_afresh or ran else []
-    names = list(stages.by_name)
     if is_afresh:
-        later = names[names.index(stage) :] if is_redo else [stage]
-        again = [name for name in later if trial.state.attempts.get(name)]
-        if _lacks_stock(trial, again):
-            folder.move_aside(_guessed(trial, stages, again, is_redo), _label(trial))
-        for name in again:
-            # A submit file's flows count on the folder that the stage before has made for them.
-            results = folder.flows(name).results
-            was_there = name in stages.fan_outs and os.path.isdir(results)
-            folder.move_aside(folder.own_files(name, name in stages.fan_outs), _label(trial))
-            if was_there:
-                records.make_folder(results)
-    elif position.ends and position.ends[-1].outcome in ("failed", "retry"):
-        if stage not in stages.fan_outs:
-            lost += _drop_results(trial, ran)
+        _clear_earlier_runs(trial, stages, is_redo)
+    elif is_retry and stage not in stages.fan_outs:
+        lost += _drop_results(trial, ran)
     return _warning(trial, lost) if lost else None
 
 
 def keep_results(files: AttemptFiles, stock: Stock) -> None:
     """Copy the results of earlier stages, since a later one is expected to overwrite them."""
     for name in results_among(stock.files):
-        if stock.files[name][0] <= _MOST_COPIED_BYTES:
+        size = stock.files[name][0]
+        if size <= _MOST_COPIED_BYTES:
             with open(f"{files.folder.path}/{name}", "rb") as file:
                 records.write_file(_copy_of(files, name), file.read())
 
@@ -62,12 +58,35 @@ def keep_results(files: AttemptFiles, stock: Stock) -> None:
 def with_jobs(trial: StoredStages, attempts: Iterable[Attempt]) -> list[Attempt]:
     """Return those that had a job. The others are only records, such as that of a redo."""
     names = set(trial.names)
-    return [own for own in attempts if f"{own.stage}.{own.number}.job.json" in names]
+    return [
+        attempt for attempt in attempts if f"{attempt.stage}.{attempt.number}.job.json" in names
+    ]
 
 
 def last_job(trial: StoredStages, stage: str) -> JobRecord | None:
+    """Return the stage's latest job record that can be read."""
     jobs = (_job_of(trial, attempt) for attempt in reversed(trial.state.attempts[stage]))
     return next(filter(None, jobs), None)
+
+
+def _clear_earlier_runs(trial: StoredStages, stages: Stages, is_redo: bool) -> None:
+    """Move aside the files that bear the open stage's name, and on a redo the later stages' too."""
+    folder = trial.folder
+    stage = trial.state.position.stage
+    names = list(stages.by_name)
+    affected = names[names.index(stage) :] if is_redo else [stage]
+    again = [name for name in affected if trial.state.attempts.get(name)]
+    label = _label_in_previous(trial)
+    if _lacks_stock(trial, again):
+        folder.move_aside(_guess_what_they_left(trial, stages, again, is_redo), label)
+    for name in again:
+        is_fan_out = name in stages.fan_outs
+        # A submit file's flows count on the folder that the stage before has made for them.
+        results = folder.flows(name).results
+        was_there = is_fan_out and os.path.isdir(results)
+        folder.move_aside(folder.own_files(name, is_fan_out), label)
+        if was_there:
+            records.make_folder(results)
 
 
 def _void_attempts(trial: StoredStages, built_on: int | None) -> list[Attempt]:
@@ -76,25 +95,27 @@ def _void_attempts(trial: StoredStages, built_on: int | None) -> list[Attempt]:
     With `built_on`, the open stage goes on from that attempt, so only later stages' are void.
     """
     position = trial.state.position
-    standing = position.upstream | ({position.stage: built_on} if built_on else {})
-    void = [
-        (len(upstream), attempt.number, attempt.stage, attempt)
-        for attempt in with_jobs(trial, trial.state.every_attempt)
-        if attempt.stage not in standing and attempt.end
-        if (upstream := attempt.end.upstream) is not None
-        if all(upstream.get(stage, 0) == number for stage, number in standing.items())
-    ]
+    standing = dict(position.upstream)
+    if built_on:
+        standing[position.stage] = built_on
+    void = []
+    for attempt in with_jobs(trial, trial.state.every_attempt):
+        upstream = attempt.end.upstream if attempt.end else None
+        if attempt.stage in standing or upstream is None:
+            continue
+        if all(upstream.get(stage, 0) == number for stage, number in standing.items()):
+            void.append((len(upstream), attempt.number, attempt.stage, attempt))
     return [attempt for *_, attempt in sorted(void)]
 
 
 def _undo(trial: StoredStages, attempts: Sequence[Attempt], fan_outs: Collection[str]) -> list[str]:
     """Go back to the stock of the first of them. Return what could not be put back."""
-    for place, attempt in enumerate(attempts):
+    for index, attempt in enumerate(attempts):
         job = _job_of(trial, attempt)
         if job and job.stock and not job.stock.earlier:
-            changed = _changed_by(trial, attempts[place:])
+            changed = _changed_by(trial, attempts[index:])
             added = list(written.not_in_stock(trial.folder.path, job.stock, KEPT))
-            trial.folder.move_aside(added, _label(trial))
+            trial.folder.move_aside(added, _label_in_previous(trial))
             lost = _put_back(trial, attempt, job.stock, changed)
             return lost + _changed_further_down(trial, job.stock, fan_outs)
     return []
@@ -104,7 +125,8 @@ def _changed_further_down(
     trial: StoredStages, stock: Stock, fan_outs: Collection[str]
 ) -> list[str]:
     """Return the large folders that look untouched, but have changed since the last stage ended."""
-    folder, done = trial.folder, trial.state.position.done
+    folder = trial.folder
+    done = trial.state.position.done
     large = [
         path
         for path in stock.large
@@ -117,22 +139,28 @@ def _changed_further_down(
 
 
 def _drop_results(trial: StoredStages, ran: Sequence[Attempt]) -> list[str]:
-    """Before a retry: a failed try's results file and flag go, and an earlier stage's stay."""
+    """Move aside a failed try's results file and flag, and put back an earlier stage's.
+
+    Return what could not be put back.
+    """
     folder = trial.folder
     present = results_among(records.listing(folder.path))
-    folder.move_aside(filter(None, [flag_of(trial.state.position.stage)]), _label(trial))
+    folder.move_aside(
+        filter(None, [flag_of(trial.state.position.stage)]), _label_in_previous(trial)
+    )
     if not ran:
         return []
     job = _job_of(trial, ran[0])
     if not (job and job.stock):
-        folder.move_aside(_unclaimed(trial, present), _label(trial))
+        folder.move_aside(_unclaimed(trial, present), _label_in_previous(trial))
         return []
     stocked = {*job.stock.files, *job.stock.links}
-    folder.move_aside([name for name in present if name not in stocked], _label(trial))
+    folder.move_aside([name for name in present if name not in stocked], _label_in_previous(trial))
     return _put_back(trial, ran[0], job.stock, results_among(_changed_by(trial, ran)))
 
 
 def _changed_by(trial: StoredStages, attempts: Iterable[Attempt]) -> set[str]:
+    """Return the paths that were there before these attempts, and that they changed."""
     changed: set[str] = set()
     for attempt in attempts:
         wrote = attempt.end.wrote if attempt.end else None
@@ -146,12 +174,14 @@ def _put_back(
     trial: StoredStages, first: Attempt, stock: Stock, changed: Iterable[str]
 ) -> list[str]:
     """Make these entries what they were before `first`. Return those where that cannot be."""
-    folder, label = trial.folder, _label(trial)
+    folder = trial.folder
+    label = _label_in_previous(trial)
     files = folder.attempt(first.stage, first.number)
     stocked = {*stock.files, *stock.links, *stock.folders, *stock.large}
     lost = []
     for name in sorted(stocked.intersection(changed)):  # a folder before what it holds
-        path, stamp = f"{folder.path}/{name}", stock.files.get(name)
+        path = f"{folder.path}/{name}"
+        stamp = stock.files.get(name)
         if written.is_as_stocked(folder.path, name, stock):
             continue
         if name in stock.large:
@@ -159,27 +189,38 @@ def _put_back(
             continue
         status = None if os.path.islink(path) else records.stat(path)
         if status and (start := written.began_at(path, status.st_size, stamp)):
-            folder.cut_back(name, start, label)
+            folder.cut_back(name, start, label)  # it was only appended to
         else:
             folder.move_aside([name], label)
-            if name in stock.links:
-                os.symlink(stock.links[name], path)
-            elif not stamp:
-                records.make_folder(path)
-            elif not stamp[0]:
-                records.write_file(path, b"")
-            elif "/" not in name and records.stat(_copy_of(files, name)):
-                shutil.copyfile(_copy_of(files, name), path)
-            else:
+            if not _make_again(files, stock, name):
                 lost.append(name)
                 continue
         if stamp and os.stat(path).st_uid == os.geteuid():
-            os.utime(path, ns=(stamp[1], stamp[1]))
+            modified = stamp[1]
+            os.utime(path, ns=(modified, modified))
     return lost
 
 
+def _make_again(files: AttemptFiles, stock: Stock, name: str) -> bool:
+    """Make a stocked link, folder, empty file or results file anew. Return False for any other."""
+    path = f"{files.folder.path}/{name}"
+    stamp = stock.files.get(name)
+    if name in stock.links:
+        os.symlink(stock.links[name], path)
+    elif not stamp:
+        records.make_folder(path)
+    elif stamp[0] == 0:  # its size
+        records.write_file(path, b"")
+    elif "/" not in name and records.stat(_copy_of(files, name)):
+        shutil.copyfile(_copy_of(files, name), path)
+    else:
+        return False
+    return True
+
+
 def _warning(trial: StoredStages, lost: Sequence[str]) -> str:
-    position, by_stage = trial.state.position, written.by_standing_stage(trial.state)
+    position = trial.state.position
+    by_stage = written.by_standing_stage(trial.state)
     makers = {stage for path in lost for stage in written.writers_of(path, by_stage)}
     first = next(iter(position.done), position.stage)
     maker = next((stage for stage in position.done if stage in makers), first)
@@ -206,9 +247,12 @@ def _lacks_stock(trial: StoredStages, stages: Iterable[str]) -> bool:
     return False
 
 
-def _guessed(trial: StoredStages, stages: Stages, again: Sequence[str], is_redo: bool) -> list[str]:
+def _guess_what_they_left(
+    trial: StoredStages, stages: Stages, again: Sequence[str], is_redo: bool
+) -> list[str]:
     """Return what these stages seem to have left, by the names at the top of the folder."""
-    stage, names = trial.state.position.stage, records.listing(trial.folder.path)
+    stage = trial.state.position.stage
+    names = records.listing(trial.folder.path)
     if is_redo and stage == next(iter(stages.by_name)):
         return [name for name in names if name not in KEPT]
     old = results_among(names) if set(again) - set(stages.fan_outs) else []
@@ -230,6 +274,7 @@ def _made_before_an_import(trial: StoredStages, stages: Iterable[str]) -> list[s
 
 
 def _unclaimed(trial: StoredStages, names: Iterable[str]) -> list[str]:
+    """Return those of the names that no standing stage wrote."""
     by_stage = written.by_standing_stage(trial.state)
     return [name for name in names if not written.writers_of(name, by_stage)]
 
@@ -242,6 +287,6 @@ def _job_of(trial: StoredStages, attempt: Attempt) -> JobRecord | None:
     return trial.folder.attempt(attempt.stage, attempt.number).job_if_whole()
 
 
-def _label(trial: StoredStages) -> str:
+def _label_in_previous(trial: StoredStages) -> str:
     stage = trial.state.position.stage
     return f"{stage}.{trial.state.next_number(stage) - 1}"

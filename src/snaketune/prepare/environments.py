@@ -26,6 +26,7 @@ class Environment(NamedTuple):
     """The command that runs its arguments in the image."""
 
     def around(self, script: str) -> str:
+        """Return a script that runs `script` inside this environment."""
         script = f"{_OWN_PYTHON}\n{script}"
         if self.conda:
             hook = f'_st_hook=$({shlex.quote(self.conda)} shell.bash hook) && eval "$_st_hook"'
@@ -36,26 +37,41 @@ class Environment(NamedTuple):
 
 
 class Builder(NamedTuple):
+    """Creates conda environments and pulls images, unless its stores have them already."""
+
     say: Callable[[str], None]
     conda_store: str = ".snakemake/conda"
     image_store: str = ".snakemake/singularity"
     apptainer_args: str = ""
 
     def build(self, conda: str | None, image: str | None, gpus: bool, tune: str) -> Environment:
-        made, shared = Environment(), [os.getcwd(), tune, _PACKAGE]
+        """Return the environment of a stage with these `conda` and `container` keys."""
+        environment = Environment()
+        to_mount = [os.getcwd(), tune, _PACKAGE]
         if conda:
             program = _find("conda", os.environ.get("CONDA_EXE", "conda"), "conda")
-            made = Environment(program, self._conda_prefix(program, conda))
-            shared += [str(Path(program).parent.parent), made.prefix]
+            environment = Environment(program, self._conda_prefix(program, conda))
+            to_mount += [str(Path(program).parent.parent), environment.prefix]
         if image:
             program = _find("container", "apptainer", "singularity")
-            options = ["--no-eval", *["--nv"] * gpus, *shlex.split(self.apptainer_args)]
-            paths = dict.fromkeys(p for own in shared for p in (own, os.path.realpath(own)))
-            options += [word for path in paths for word in ("--mount", _mount(path))]
-            made = made._replace(apptainer=[program, "exec", *options, self._image(program, image)])
-        return made
+            options = self._exec_options(gpus, to_mount)
+            command = [program, "exec", *options, self._image(program, image)]
+            environment = environment._replace(apptainer=command)
+        return environment
+
+    def _exec_options(self, gpus: bool, to_mount: list[str]) -> list[str]:
+        options = ["--no-eval"]
+        if gpus:
+            options.append("--nv")
+        options += shlex.split(self.apptainer_args)
+        # A folder behind a link must be there by both its names.
+        names = (name for path in to_mount for name in (path, os.path.realpath(path)))
+        for name in dict.fromkeys(names):
+            options += ["--mount", _mount(name)]
+        return options
 
     def _conda_prefix(self, conda: str, given: str) -> str:
+        """Return the folder of the environment that a name, a folder or a YAML file gives."""
         path = Path(given).expanduser().absolute()
         if path.suffix.lower() not in (".yaml", ".yml"):
             activate = Environment(conda, str(path) if path.is_dir() else given)
@@ -64,7 +80,8 @@ class Builder(NamedTuple):
         if not path.is_file():
             raise SnaketuneError(f"conda: there is no {path}. Name an environment's file.")
         prefix = Path(self.conda_store, f"snaketune-{_digest(path.read_bytes())}").absolute()
-        if not (done := prefix.with_suffix(".done")).exists() or not prefix.is_dir():
+        done = prefix.with_suffix(".done")
+        if not done.exists() or not prefix.is_dir():
             self.say(f"Creating the conda environment of {given}.")
             shutil.rmtree(prefix, ignore_errors=True)
             create = ["env", "create", "--quiet", "--file", str(path), "--prefix", str(prefix)]
@@ -73,8 +90,11 @@ class Builder(NamedTuple):
         return str(prefix)
 
     def _image(self, apptainer: str, given: str) -> str:
-        if not re.match(r"[\w-]+://", given := given.removeprefix("file://")):
-            if not os.path.exists(path := os.path.abspath(os.path.expanduser(given))):
+        """Return the path of the image that a path or a URL gives."""
+        given = given.removeprefix("file://")
+        if not re.match(r"[\w-]+://", given):
+            path = os.path.abspath(os.path.expanduser(given))
+            if not os.path.exists(path):
                 raise SnaketuneError(f"container: there is no {path}. Name an image or its URL.")
             return path
         image = Path(self.image_store, f"snaketune-{_digest(given.encode())}.sif").absolute()
@@ -87,6 +107,7 @@ class Builder(NamedTuple):
 
 
 def _find(key: str, *programs: str) -> str:
+    """Return the first of the programs that is installed. `key` is the config's, for the error."""
     if found := next(filter(None, map(shutil.which, programs)), None):
         return os.path.realpath(found)
     name = os.path.basename(programs[0])
@@ -101,8 +122,9 @@ def _run(argv: list[str], doing: str) -> str:
 
 
 def _mount(path: str) -> str:
-    """--bind cannot take a path with a comma or a colon. This is a line of CSV."""
-    csv.writer(text := io.StringIO()).writerow(["type=bind", f"src={path}", f"dst={path}"])
+    """Return the line of CSV that --mount takes. --bind allows no comma or colon in a path."""
+    text = io.StringIO()
+    csv.writer(text).writerow(["type=bind", f"src={path}", f"dst={path}"])
     return text.getvalue().removesuffix("\r\n")
 
 

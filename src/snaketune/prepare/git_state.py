@@ -25,9 +25,9 @@ class GitState:
         here = Path.cwd()
         inside = [path for path in outputs if Path(path).resolve().is_relative_to(here)]
         self._paths = [":/", *(f":(exclude,literal){path}" for path in inside)]
-        is_tracked = any((folder / ".git").exists() for folder in (here, *here.parents))
+        is_in_git = any((folder / ".git").exists() for folder in (here, *here.parents))
         self._state = ""
-        self._good_until = 0 if is_tracked else math.inf
+        self._good_until = 0 if is_in_git else math.inf
         self._worker = Worker()
 
     def __call__(self) -> str | None:

@@ -13,11 +13,13 @@ _MOST_BYTES = 64_000_000
 
 
 def fingerprints(config: Config) -> dict[str, dict[str, str]]:
-    """By stage and path, for those that exist."""
+    """Return the fingerprint of each input that exists, by stage and path."""
     found: dict[str, dict[str, str]] = {}
     for stage, spec in config.stages.by_name.items():
-        base = [config.params_base] if config.params_base and own_params_file(config, stage) else []
-        for path in (*spec.input, *base):
+        paths = list(spec.input)
+        if config.params_base and own_params_file(config, stage):
+            paths.append(config.params_base)
+        for path in paths:
             with suppress(OSError):
                 found.setdefault(stage, {})[path] = _fingerprint(path)
     return found
@@ -26,11 +28,15 @@ def fingerprints(config: Config) -> dict[str, dict[str, str]]:
 def tell_of_changes(
     used: Mapping[tuple[str, str, str], int], now: Mapping[str, Mapping[str, str]]
 ) -> None:
+    """Warn of each changed input. `used` counts the trials by stage, path and fingerprint."""
     for stage, inputs in now.items():
         for path, today in inputs.items():
-            if count := sum(
-                n for key, n in used.items() if key[:2] == (stage, path) and key[2] != today
-            ):
+            count = sum(
+                trials
+                for (its_stage, its_path, fingerprint), trials in used.items()
+                if its_stage == stage and its_path == path and fingerprint != today
+            )
+            if count:
                 say(
                     f"Warning: {path} has changed since {count} trial(s) used it in {stage}, and "
                     f"they are not run again. To redo them, use '--forcerun {stage}'. To start "
@@ -39,13 +45,17 @@ def tell_of_changes(
 
 
 def _fingerprint(path: str) -> str:
-    """A small file's contents. For a large one, or a folder's entries, their sizes and times."""
+    """Return a digest of a small file's contents.
+
+    For a large file, or a folder's entries, the digest is of their sizes and times.
+    """
     if os.path.isfile(path) and os.path.getsize(path) <= _MOST_BYTES:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    names = (
-        sorted(set(os.listdir(path)) - {".snakemake_timestamp"}) if os.path.isdir(path) else [""]
-    )
-    stats = [os.stat(os.path.join(path, name) if name else path) for name in names]
-    facts = [(name, s.st_size, int(s.st_mtime)) for name, s in zip(names, stats, strict=True)]
+    if os.path.isdir(path):
+        names = sorted(set(os.listdir(path)) - {".snakemake_timestamp"})
+        stats = {name: os.stat(os.path.join(path, name)) for name in names}
+    else:
+        stats = {"": os.stat(path)}
+    facts = [(name, status.st_size, int(status.st_mtime)) for name, status in stats.items()]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]

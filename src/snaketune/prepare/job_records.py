@@ -20,7 +20,6 @@ from snaketune.model.sources import Results
 from snaketune.model.stages import Flows, Metric
 from snaketune.model.written import Stamp, Stock
 from snaketune.policy.retries import Try, next_try
-from snaketune.prepare.alone import must_run_alone
 from snaketune.prepare.clearing import clear_the_way, keep_results, last_job, with_jobs
 from snaketune.prepare.environments import Environment
 from snaketune.prepare.fan_out import (
@@ -30,6 +29,7 @@ from snaketune.prepare.fan_out import (
     plan_shards,
     record_what_runs,
 )
+from snaketune.prepare.one_at_a_time import must_run_alone
 from snaketune.prepare.scripts import ScriptFolders, own_params_file, params_text, stage_script
 from snaketune.stderr import say
 from snaketune.store import links, records, source_files
@@ -62,8 +62,9 @@ class JobSetting(NamedTuple):
 
 
 def inputs_have_arrived(trial: StoredStages, config: Config) -> bool:
-    """Whether this host sees what the stage before left for a fan-out."""
-    position, folder = trial.state.position, trial.folder
+    """Return whether this host sees what the stage before left for a fan-out."""
+    position = trial.state.position
+    folder = trial.folder
     spec = config.stages.fan_outs.get(position.stage)
     if not spec or not position.done:
         return True
@@ -74,29 +75,60 @@ def inputs_have_arrived(trial: StoredStages, config: Config) -> bool:
 def open_attempt(
     trial: StoredStages, config: Config, setting: JobSetting, now: float
 ) -> JobRecord | None:
-    """Return the job to submit, or None if there is none for now."""
+    """Get the folder ready and write the job record. Return it, or None if there is no job yet."""
     if setting.code is None:
         return None
-    position, folder = trial.state.position, trial.folder
-    stage, spec = position.stage, config.stages.by_name[position.stage]
+    position = trial.state.position
+    folder = trial.folder
+    spec = config.stages.by_name[position.stage]
+    _ready_the_folder(trial, config, setting.say)
+    stock = _stock(trial)
+    this_try = next_try(position.ends, spec.retries, setting.resources)
+    job = _new_job(trial, config, setting, this_try, now)._replace(stock=stock)
+    if isinstance(spec, Metric):
+        job = _as_one_task(job, spec, trial, config, this_try)
+    elif isinstance(spec, Flows):
+        job = _as_shards(job, spec, folder, setting.tracker, this_try)
+        if not job.tasks:
+            return None
+
+    files = folder.attempt(job.stage, job.attempt)
+    if stock and not stock.earlier:
+        keep_results(files, stock)
+    return job if files.write("job", job, replace=False) else None
+
+
+def _ready_the_folder(trial: StoredStages, config: Config, say: Callable[[str], None]) -> None:
+    position = trial.state.position
+    folder = trial.folder
+    stage = position.stage
     if config.stages.shared or any(end.stands_for.shared for end in position.done.values()):
         links.make_writable(folder, stage, stage in config.stages.fan_outs)
     if warning := clear_the_way(trial, config.stages):
-        setting.say(warning)
+        say(warning)
         folder.note(stage, warning)
     if trial.state.attempts[stage]:
         folder.unshare_empty_logs(stage)
-    stock = _stock(trial)
-    this = next_try(position.ends, spec.retries, setting.resources)
-    needs, environment = this.needs, setting.environment
+
+
+def _new_job(
+    trial: StoredStages, config: Config, setting: JobSetting, this_try: Try, now: float
+) -> JobRecord:
+    """Return what the job records of all kinds of stage have, and write its `{params_file}`."""
+    position = trial.state.position
+    folder = trial.folder
+    stage = position.stage
+    spec = config.stages.by_name[stage]
+    needs = this_try.needs
+    environment = setting.environment
     gpus = needs.gpus if needs.capabilities.splits_gpus else math.ceil(needs.gpus)
-    places = ScriptFolders(folder.path, os.path.abspath(setting.workdir))
+    script_folders = ScriptFolders(folder.path, os.path.abspath(setting.workdir))
     project = os.path.relpath(setting.workdir, folder.real_path)
     if name := own_params_file(config, stage):
-        text = params_text(config, stage, trial.draw, this.number, places)
+        text = params_text(config, stage, trial.draw, this_try.number, script_folders)
         records.write_file(f"{folder.path}/{name}", text.encode(errors="surrogateescape"))
     shares_project = min(config.search.parallel, setting.most_in_flight, config.total) > 1
-    job = JobRecord(
+    return JobRecord(
         stage=stage,
         attempt=trial.state.next_number(stage),
         upstream=position.upstream,
@@ -105,17 +137,18 @@ def open_attempt(
         place=path_digest_of(folder),
         submitted=now,
         resources=needs,
-        script=stage_script(config, stage, trial.draw, this.number, places, environment),
+        script=stage_script(
+            config, stage, trial.draw, this_try.number, script_folders, environment
+        ),
         cwd="." if spec.cwd == "trial" else project,
         file_timeout=setting.file_timeout,
         bell=folder.notify_dir if needs.capabilities.is_cluster else None,
         must_run_alone=not shares_project and must_run_alone(config, spec),
-        stock=stock,
         allowance=Allowance(
-            retries_left=this.retries_left,
+            retries_left=this_try.retries_left,
             timeout=needs.timeout or needs.walltime,
-            limit=this.limit,
-            continues=this.continues,
+            limit=this_try.limit,
+            continues=this_try.continues,
         ),
         hardware=Hardware(
             more_memory=needs.mem != setting.resources.mem,
@@ -130,19 +163,8 @@ def open_attempt(
             submitted_in=folder.path,
             is_shared_run=folder.is_shared,
         ),
-        version=Version(config.fingerprints[stage], setting.code, setting.inputs),
+        version=Version(config.fingerprints[stage], setting.code or "", setting.inputs),
     )
-    if isinstance(spec, Metric):
-        job = _as_one_task(job, spec, trial, config, this)
-    elif (
-        isinstance(spec, Flows)
-        and not (job := _as_shards(job, spec, folder, setting.tracker, this)).tasks
-    ):
-        return None
-    files = folder.attempt(stage, job.attempt)
-    if stock and not stock.earlier:
-        keep_results(files, stock)
-    return job if files.write("job", job, replace=False) else None
 
 
 def _stock(trial: StoredStages) -> Stock | None:
@@ -157,14 +179,20 @@ def _stock(trial: StoredStages) -> Stock | None:
 
 
 def _as_one_task(
-    job: JobRecord, spec: Metric, trial: StoredStages, config: Config, this: Try
+    job: JobRecord, spec: Metric, trial: StoredStages, config: Config, this_try: Try
 ) -> JobRecord:
-    stage, folder, stages = job.stage, trial.folder, config.stages
-    given = _sources(spec, trial, config, this)
+    """Add what the runner of a single task needs to find and judge its results."""
+    stage = job.stage
+    folder = trial.folder
+    stages = config.stages
+    given = _sources(spec, trial, config, this_try)
     # What a failed try printed is not this one's result.
-    first = folder.attempt(stage, this.so_far[0].attempt).job_if_whole() if this.so_far else None
-    sizes = {kind: folder.log_size(stage, kind) for kind in ("out", "err") if given}
-    after, before = stages.after(stage), stages.before(stage)
+    first = None
+    if this_try.so_far:
+        first = folder.attempt(stage, this_try.so_far[0].attempt).job_if_whole()
+    sizes = {kind: folder.log_size(stage, kind) for kind in ("out", "err")} if given else {}
+    after = stages.after(stage)
+    before = stages.before(stage)
     outputs = Outputs(
         require_flag=getattr(spec, "require_flag", False),
         gives_results=stage == stages.results_stage,
@@ -196,17 +224,21 @@ def _has_objective(trial: StoredStages, config: Config) -> bool:
 
 
 def _sources(
-    spec: Metric, trial: StoredStages, config: Config, this: Try
+    spec: Metric, trial: StoredStages, config: Config, this_try: Try
 ) -> dict[str, dict[str, Any]]:
-    """With the names that a table's header is known by, the objective first."""
-    names = [own.metric for own in config.objective] + [own.metric for own in config.constraints]
-    names += [pruned_by(config)[0], *(gate.metric for _, gate in config.stages.gates)]
-    names += [spec.progress.step] if spec.progress and spec.progress.step else []
+    """Return the stage's `results` and `progress` keys, as its runner reads them."""
+    # A table's header is known by these names. The objective comes first.
+    names = [objective.metric for objective in config.objective]
+    names += [constraint.metric for constraint in config.constraints]
+    names.append(pruned_by(config)[0])
+    names += [gate.metric for _, gate in config.stages.gates]
+    if spec.progress and spec.progress.step:
+        names.append(spec.progress.step)
     sources = {}
     for key, source in spec.sources.items():
         is_this_trys = isinstance(source, Results) and source.take == "last"
         sources[key] = {
-            **source.for_job(trial.draw, this.number if is_this_trys else None),
+            **source.for_job(trial.draw, this_try.number if is_this_trys else None),
             "own": config.is_per_trial(source),
             "names": list(dict.fromkeys(names)),
             "sign": config.objective[0].sign,
@@ -230,11 +262,11 @@ def _stale(
 
 
 def _as_shards(
-    job: JobRecord, spec: Flows, folder: TrialFolder, tracker: Tracker, this: Try
+    job: JobRecord, spec: Flows, folder: TrialFolder, tracker: Tracker, this_try: Try
 ) -> JobRecord:
-    """With no tasks if it has ended here, or cannot be planned yet."""
+    """Plan a fan-out's shards. The job has no tasks if it has ended here, or must wait."""
     files = folder.attempt(job.stage, job.attempt)
-    earlier = [end.measured.flows for end in this.so_far if end.measured.flows]
+    earlier = [end.measured.flows for end in this_try.so_far if end.measured.flows]
     failed = earlier[-1].failed if earlier else {}
     count_items = None
     if job.resources.capabilities.runs_submit_files:
@@ -265,6 +297,7 @@ def _shared_runs(trial: StoredStages) -> str:
 
 
 def _found(trial: StoredStages, config: Config) -> list[str]:
+    """Return the names that lay in the folder before this stage first ran on these files."""
     position = trial.state.position
     if not position.done or (config.stages.is_classic and not trial.folder.is_shared):
         return []

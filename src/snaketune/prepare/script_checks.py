@@ -7,7 +7,7 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.model.records import Draw
 from snaketune.model.source_kinds import UNSHARE
-from snaketune.prepare.alone import is_elsewhere
+from snaketune.prepare.one_at_a_time import is_elsewhere
 from snaketune.prepare.scripts import ScriptFolders, params_text
 from snaketune.readers.events import INSTALL
 from snaketune.store.curves import reader_of
@@ -15,6 +15,7 @@ from snaketune.store.folder import TrialFolder
 
 
 def refuse_unworkable(config: Config, parallel: int, project: str = ".") -> None:
+    """Raise an error for a log that could not be read, or a `params_base` that does not merge."""
     for name, stage in config.stages.by_name.items():
         for key, source in stage.sources.items():
             where = f"stages.{name}.{key}.{source.kind}"
@@ -25,12 +26,12 @@ def refuse_unworkable(config: Config, parallel: int, project: str = ".") -> None
                 problem = f"the trials in flight would all write to {source.path}"
                 raise SnaketuneError(f"{where}: {problem}. {UNSHARE}")
         if config.params_base:
-            places = ScriptFolders("", str(Path(project).absolute()))
-            params_text(config, name, Draw(0, "", {}, ""), 1, places)
+            folders = ScriptFolders("", str(Path(project).absolute()))
+            params_text(config, name, Draw(0, "", {}, ""), 1, folders)
 
 
 def progress_warning(config: Config, stage: str, folder: TrialFolder, draw: Draw) -> str | None:
-    """For the first trial that finishes a stage, if its `progress` has not found what is needed."""
+    """Return a warning if a finished stage's `progress` has not found what is needed."""
     spec = config.stages.by_name[stage]
     if "progress" not in spec.sources:
         return None

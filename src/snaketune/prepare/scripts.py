@@ -19,7 +19,11 @@ from snaketune.prepare.environments import Environment
 LAUNCHER = str(Path(__file__).parent.parent / "runner" / "launch.py")
 RUNNER = (sys.executable, "-IS", LAUNCHER)
 
-_AT_RUN_TIME = {
+_WORD_LISTS = ("flags", "overrides")
+"""The placeholders that stand for several words, and so become bash arrays."""
+
+# The shell variable of each placeholder whose value only the job knows.
+_SET_AT_RUN_TIME = {
     "python": "SNAKETUNE_PYTHON",
     "trial_dir": "TRIAL_DIR",
     "cluster": "SNAKETUNE_JOB",
@@ -41,6 +45,7 @@ _HOOKS = {
     ),
 }
 
+# The worker for flows that are commands. Its protocol is described in runner/shard.py.
 _EACH_FLOW = """\
 echo ready >&8
 while IFS= read -r -d '' -u 7 _st_first && IFS= read -r -d '' -u 7 _st_second &&
@@ -65,27 +70,31 @@ def stage_script(
     stage: str,
     draw: Draw,
     attempt: int,
-    places: ScriptFolders,
+    folders: ScriptFolders,
     environment: Environment | None = None,
 ) -> str:
+    """Return the script, in which each placeholder has become a reference to a shell variable."""
     spec = config.stages.by_name[stage]
-    values = command_values(config, stage, draw, attempt, places)
-    named = {*config.search_space.names, *flatten(spec.extra_params)}
+    values = command_values(config, stage, draw, attempt, folders)
+    param_names = (*config.search_space.names, *flatten(spec.extra_params))
+    param_placeholders = {f"params.{name}" for name in param_names}
     assignments: dict[str, str] = {}
 
     def variable(name: str) -> str | None:
+        """Return a placeholder's variable, and assign it. None leaves the text as it is."""
         if name in placeholders.FLOW_ONLY and name not in getattr(spec, "placeholders", ()):
             return None
-        if name in _AT_RUN_TIME:
-            return _AT_RUN_TIME[name]
-        if name in ("flags", "overrides"):
+        if name in _SET_AT_RUN_TIME:
+            return _SET_AT_RUN_TIME[name]
+        if name in _WORD_LISTS:
             text = f"({shlex.join(values[name])})"
-        elif name in values or (name.startswith("params.") and name[7:] in named):
+        elif name in values or name in param_placeholders:
             text = shlex.quote(values.get(name, ""))
         else:
             return None
-        own = assignments.setdefault(name, f"_st_{len(assignments)}={text}").partition("=")[0]
-        return f"{own}[@]" if name in ("flags", "overrides") else own
+        assignment = assignments.setdefault(name, f"_st_{len(assignments)}={text}")
+        assigned = assignment.partition("=")[0]
+        return f"{assigned}[@]" if name in _WORD_LISTS else assigned
 
     setup = placeholders.substitute(spec.setup, variable)
     body = placeholders.substitute(spec.command or "", variable).strip()
@@ -100,25 +109,30 @@ def stage_script(
     elif isinstance(spec, Flows):
         body = _EACH_FLOW % (body or 'eval "$_st_first"')
     if setup:
-        hooks = [hook for word, hook in _HOOKS.items() if re.search(word, setup)]
-        # Unlike set -e, the trap does not reach into conda's and module's own functions.
-        before += [*(f"{{ {hook}; }} 2>/dev/null" for hook in hooks), "trap exit ERR", setup]
-        before.append("trap - ERR")
+        before += _setup_lines(setup)
     script = "\n".join([*assignments.values(), *before, "set -o pipefail", body])
     return environment.around(script) if environment else script
 
 
+def _setup_lines(setup: str) -> list[str]:
+    """Return `setup`, after the hooks that it needs, in such a way that an error ends the job."""
+    hooks = [hook for word, hook in _HOOKS.items() if re.search(word, setup)]
+    quiet_hooks = [f"{{ {hook}; }} 2>/dev/null" for hook in hooks]
+    # Unlike set -e, the trap does not reach into conda's and module's own functions.
+    return [*quiet_hooks, "trap exit ERR", setup, "trap - ERR"]
+
+
 def command_values(
-    config: Config, stage: str, draw: Draw, attempt: int, places: ScriptFolders
+    config: Config, stage: str, draw: Draw, attempt: int, folders: ScriptFolders
 ) -> dict[str, Any]:
-    """Of the placeholders that are known before the job starts. Two are lists of words."""
-    params = _passed(config, stage, draw, attempt, places)
+    """Return the values of the placeholders that are known before the job starts."""
+    params = _params_for_script(config, stage, draw, attempt, folders)
     name = own_params_file(config, stage) or f"params.{config.params_format}"
     return {
         **{key: argument(value) for key, value in templates.dotted_values(params).items()},
-        "trial_dir": places.trial,
-        "project_dir": places.project,
-        "params_file": f"{places.trial}/{name}",
+        "trial_dir": folders.trial,
+        "project_dir": folders.project,
+        "params_file": f"{folders.trial}/{name}",
         "hash": draw.hash,
         "number": str(draw.number),
         "attempt": str(attempt),
@@ -128,7 +142,7 @@ def command_values(
 
 
 def own_params_file(config: Config, stage: str) -> str | None:
-    """The name of the stage's `{params_file}`, unless that is the one that every stage shares."""
+    """Return the name of the stage's `{params_file}`, unless it is the one that all share."""
     spec = config.stages.by_name[stage]
     if "params_file" not in placeholders.names_in(f"{spec.setup}\n{spec.command or ''}"):
         return None
@@ -137,10 +151,13 @@ def own_params_file(config: Config, stage: str) -> str | None:
     return f"{stage}.params.{config.params_format}" if spec.extra_params else None
 
 
-def params_text(config: Config, stage: str, draw: Draw, attempt: int, places: ScriptFolders) -> str:
-    params = _passed(config, stage, draw, attempt, places)
+def params_text(
+    config: Config, stage: str, draw: Draw, attempt: int, folders: ScriptFolders
+) -> str:
+    """Return the contents of the stage's own `{params_file}`."""
+    params = _params_for_script(config, stage, draw, attempt, folders)
     if config.params_base:
-        base = Path(places.project, config.params_base)
+        base = Path(folders.project, config.params_base)
         return merged_text(base, params, config.withheld_from(stage, params))
     if config.params_format == "gin":
         return params_files.gin_text(params)
@@ -150,19 +167,25 @@ def params_text(config: Config, stage: str, draw: Draw, attempt: int, places: Sc
     return json.dumps(params, indent=2) + "\n"
 
 
-def _passed(config: Config, stage: str, draw: Draw, attempt: int, places: ScriptFolders) -> Params:
-    values = {"trial_dir": places.trial, "project_dir": places.project, "attempt": attempt}
+def _params_for_script(
+    config: Config, stage: str, draw: Draw, attempt: int, folders: ScriptFolders
+) -> Params:
+    """Return the trial's parameters with the stage's `extra_params` on top."""
+    values = {"trial_dir": folders.trial, "project_dir": folders.project, "attempt": attempt}
     extra = config.stages.by_name[stage].extra_params
     return _merged(draw.params, templates.fill(extra, templates.values_of(draw) | values))
 
 
 def _merged(params: Params, extra: Params) -> Params:
-    both = [key for key in extra if isinstance(params.get(key), dict) and extra[key]]
-    inner = {key: _merged(params[key], extra[key]) for key in both if isinstance(extra[key], dict)}
-    return params | extra | inner
+    merged = params | extra
+    for key, value in extra.items():
+        if value and isinstance(value, dict) and isinstance(params.get(key), dict):
+            merged[key] = _merged(params[key], value)
+    return merged
 
 
 def _hydra(value: Any) -> str:
+    """Return `value` in the syntax of Hydra's overrides."""
     if isinstance(value, list):
         return f"[{','.join(map(_hydra, value))}]"
     if isinstance(value, dict):

@@ -54,7 +54,7 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
 
 
 def keep_leaders(folder: TrialFolder, job: JobRecord) -> None:
-    """For `take: best`, store an unfinished attempt's best records. A retry may overwrite them."""
+    """Store an unfinished attempt's best records for `take: best`. A retry may overwrite them."""
     source = job.outputs.results
     logs = source_files.parts_of(folder, [job], source)
     if any(log.shared for log in logs) and job.folders.shares_project:

@@ -17,8 +17,9 @@ def refuse_side_by_side(
     before: Config, after: Config, trials: Iterable[tuple[Draw, TrialFolder]]
 ) -> None:
     """Refuse a change that would put a second trial beside one that must run alone."""
-    was, will_be = (min(config.search.parallel, config.total) for config in (before, after))
-    if was <= 1 < will_be and (why := why_must_run_alone(after, trials)):
+    ran_alone = min(before.search.parallel, before.total) <= 1
+    would_overlap = min(after.search.parallel, after.total) > 1
+    if ran_alone and would_overlap and (why := why_must_run_alone(after, trials)):
         raise SnaketuneError(f"The trials must run one at a time, so nothing was set. {why}")
 
 
@@ -37,9 +38,9 @@ def why_must_run_alone(config: Config, trials: Iterable[tuple[Draw, TrialFolder]
             problem = f"{where}: the trials in flight would all write to {source.path}"
             if is_elsewhere(source):
                 return f"{problem}. {UNSHARE}"
-            if not any(_has_it(folder, source, draw) for draw, folder in trials):
-                own = f"{{trial_dir}}/{source.path}"
-                return f"{problem}. {UNSHARE} If it writes there already, give the path as {own}."
+            if not any(_is_in_folder(folder, source, draw) for draw, folder in trials):
+                path = f"{{trial_dir}}/{source.path}"
+                return f"{problem}. {UNSHARE} If it writes there already, give the path as {path}."
     return None
 
 
@@ -60,5 +61,5 @@ def _may_be_shared(config: Config, stage: Stage, source: Source) -> bool:
     return is_elsewhere(source) or stage.cwd != "trial"
 
 
-def _has_it(folder: TrialFolder, source: Source, draw: Draw) -> bool:
+def _is_in_folder(folder: TrialFolder, source: Source, draw: Draw) -> bool:
     return any(find(folder.path, source.for_job(draw)[source.kind]))
