@@ -26,7 +26,6 @@ MAY_NAME_A_BACKEND = {
     "config/site_profile.py": "whether a profile chooses a backend",
     "launchers/_futures/settings.py": "SlurmExecutor and HTCondorExecutor",
     "launchers/_shards.py": "an argument's default",
-    "rules/invocation.py": "Snakemake's executors",
     "rules/profiles.py": "Snakemake's executors",
     "rules/wiring.py": "Snakemake's flag for a local file",
     "submit_files/items.py": "HTCondor's local universe",
