@@ -98,6 +98,10 @@ def warns_of_extra_seeds(output):
     return bool(re.search(r"(?m)^Warning: .* more than \d+ seed", output))
 
 
+def warns_of_an_unfinished_grid(output):
+    return bool(re.search(r"(?m)^Warning: .* grid will not run", output))
+
+
 def warns_of_the_front(output):
     return bool(re.search(r"(?m)^Warning: .*(Pareto|front|objectives)", output))
 

@@ -19,7 +19,7 @@ EXAMPLES = strategies.histories()
 HARMLESS = {*project.RESOURCES, "retries", "shards", "only_if", "race", "progress"}
 
 
-@faults.slice_of(7)
+@faults.slice_of(6)
 @given(EXAMPLES)
 def test_history_does_not_matter(example):
     faults.require("history", check, example)
@@ -136,9 +136,12 @@ def wrong_draws(user, run):
         yield Fault("trials were drawn during a pause", str(user.drawn_in_a_pause))
 
     limit = project.trial_limit(sweep) or math.inf
-    if new and len(run.table) > max(limit, user.trials_set) + user.added * sweep.repeats:
+    # The total is rounded up to whole settings, and added ones come on top.
+    too_many = max(limit, user.trials_set) + (1 + user.added) * sweep.repeats
+    if new and len(run.table) >= too_many:
         yield Fault("more trials than search.trials", f"{len(run.table)}, not {limit}")
-    may_end_early = run.code or sweep.stop or user.trials_set
+    was_told = observations.warns_of_an_unfinished_grid(run.output)
+    may_end_early = run.code or sweep.stop or user.trials_set or was_told
     has_room = len(run.table) + sweep.repeats <= limit
     drawn = {trial[:2] for trial in run.table if model.in_space(sweep, trial)}
     if has_room and not may_end_early and (left := set(model.settings(sweep)) - drawn):

@@ -13,7 +13,7 @@ from properties.faults import Fault
 EXAMPLES = strategies.thrifty_sweeps()
 
 
-@faults.slice_of(8)
+@faults.slice_of(6)
 @given(EXAMPLES)
 def test_savings_do_not_change_the_answer(example):
     faults.require("savings", check, example)
