@@ -1,0 +1,1 @@
+from support.one_trial import run_trial  # noqa: F401
