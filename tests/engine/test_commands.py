@@ -129,3 +129,10 @@ def test_a_pause_does_not_hold_a_sweep_that_has_reached_its_target(tmp_path):
     cluster.tick()
     cluster.send("pause")
     assert cluster.run(rounds=100) == ["done"]
+
+
+def test_a_force_that_takes_the_target_away_draws_on_under_a_gpu_budget(tmp_path):
+    cluster = FakeCluster(tmp_path, None, 3, 1, {"stop": {"target": 0, "gpu_hours": 99}})
+    assert cluster.run() == ["done"]
+    cluster.restart(["train"])
+    assert cluster.sweep.expected == 3

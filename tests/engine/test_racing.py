@@ -21,7 +21,7 @@ class Racetrack(FakeCluster):
         super().__init__(folder, STAGES, trials=2, parallel=1)
         self._train()
         self.start(4)
-        self.finish_flows(100, lambda case: case, key)
+        self.finish_flows(400, lambda case: case, key)
         self._train(self.scheduler.tasks("running"))
 
     def _train(self, shards=()):
@@ -131,3 +131,18 @@ def test_with_several_objectives_nothing_is_raced_and_the_user_is_told(tmp_path)
     track.finish_flows(50, lambda case: case + 50)
     assert track.settle().status == "running"
     assert sum("race is not used" in line for line in track.said) == 1
+
+
+def test_flows_that_failed_once_and_succeed_on_the_retry_do_not_lose_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(STAGES, "flows", {**STAGES["flows"], "retries": 1, "shards": 1})
+    track = Racetrack(tmp_path)
+    track.start(1)
+    (task,) = track.scheduler.tasks("running")
+    names = list(task.files.read("todo-0", Todo).flows)[:8]
+    failed = TaskEnd("failed", "flows failed", failed_flows=dict.fromkeys(names, "exit code 1"))
+    task.files.write("failed-0", failed)
+    track.settle()
+    task.finish(failed)
+    track.start(1)
+    track.finish_flows(20, lambda case: case - 5)
+    assert track.settle().status == "running"

@@ -251,3 +251,22 @@ def test_a_large_folder_with_a_later_stages_name_is_one_link(tmp_path):
         (data / str(number)).touch()
     cluster.run()
     assert sum(path.is_symlink() for path in (tmp_path / "tune/trials").rglob("*")) < 10
+
+
+def test_trials_that_retry_a_failed_run_by_themselves_have_logs_of_their_own(tmp_path):
+    cluster, links = chain(tmp_path, 2, fit={"uses": None}), []
+
+    def fail(task):
+        Path(task.files.folder.log(task.stage, "out")).write_text("a shared run's output")
+        return FAILED
+
+    def script(task):
+        links.extend(path for path in Path(task.files.folder.path).iterdir() if path.is_symlink())
+        return cluster.succeed(task)
+
+    cluster.run(fail)
+    del cluster.raw["stages"]["prepare"]["uses"]
+    cluster.restart()
+    cluster.send("retry", [0, 1])
+    cluster.restart()
+    assert cluster.run(script) == ["done"] * 2 and not links

@@ -1,5 +1,6 @@
 """Stages that are added, removed or renamed in a sweep that has run."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from support.fake_cluster import FakeCluster
 from snaketune.config.load import from_mapping
 from snaketune.errors import SnaketuneError
 from snaketune.model.ends import TaskEnd
+from snaketune.sweeps.archive import archive_all
 from snaketune.sweeps.importing import import_trials
 from snaketune.sweeps.view import View
 
@@ -149,3 +151,90 @@ def test_an_import_does_not_hide_an_edit_from_the_next_run(tmp_path):
     import_trials(table, from_mapping(cluster.raw), print)
     with pytest.raises(SnaketuneError, match="ran score, which is gone"):
         cluster.restart()
+
+
+SHARED = {**STAGE, "uses": []}
+
+
+def files_found(cluster, stages=None, forced=()):
+    """Run with these stages. Each leaves a file, and the names that each found are returned."""
+    found = {}
+
+    def script(task):
+        folder = Path(task.files.folder.path)
+        found[task.stage] = sorted(path.stem for path in folder.glob("*.ckpt"))
+        (folder / f"{task.stage}.ckpt").touch()
+        return gives(loss=1)
+
+    if stages:
+        edited(cluster, stages, forced)
+    cluster.run(script)
+    return found
+
+
+@pytest.mark.parametrize("first", [STAGE, SHARED], ids=["own", "shared"])
+def test_a_removed_stage_leaves_no_files_and_runs_again_if_it_is_put_back(tmp_path, first):
+    stages = {"prepare": first, "augment": first, "fit": STAGE}
+    files_found(cluster := FakeCluster(tmp_path, stages, trials=1))
+    assert files_found(cluster, {"prepare": first, "fit": STAGE}, ["fit"]) == {"fit": ["prepare"]}
+    with pytest.raises(SnaketuneError, match="gone on without augment"):
+        edited(cluster, stages)
+    assert files_found(cluster, stages, ["augment"])["fit"] == ["augment", "prepare"]
+
+
+def test_a_stage_that_loses_its_uses_to_an_inserted_one_finds_no_shared_checkpoint(tmp_path):
+    stages = {"prepare": SHARED, "fit": SHARED, "score": STAGE}
+    files_found(cluster := FakeCluster(tmp_path, stages, trials=1))
+    stages = {"prepare": SHARED, "augment": STAGE, "fit": STAGE, "score": STAGE}
+    assert files_found(cluster, stages, ["augment"])["fit"] == ["augment", "prepare"]
+
+
+def test_a_stage_that_never_ran_is_not_missed_when_it_is_taken_out(tmp_path):
+    (cluster := FakeCluster(tmp_path, dict.fromkeys("ab", STAGE))).run()
+    files_found(cluster, dict.fromkeys("anb", STAGE), ["b"])
+    assert "Warning" not in edited(cluster, dict.fromkeys("ab", STAGE))
+
+
+def test_cleaned_files_are_missed_also_when_the_first_stage_is_gone(tmp_path):
+    stages = dict.fromkeys(["download", "fit", "score"], STAGE)
+    clean = {"keep_top": 1, "delete": ["*.ckpt"]}
+    files_found(cluster := FakeCluster(tmp_path, stages, trials=2, clean=clean))
+    with pytest.raises(SnaketuneError, match=r"cleaned.*--forcerun fit"):
+        edited(cluster, {"fit": STAGE, "score": STAGE}, ["score"])
+
+
+def test_held_back_trials_count_again_once_the_stage_gives_no_objective(tmp_path):
+    cluster, _ = with_a_gated_stage_added(tmp_path, "loss")
+    cluster.restart(["confirm"])
+    assert cluster.run(lambda _: gives(size=1)) == ["done"] * 3
+
+
+def write_results(cluster):
+    """The fake runner's results files are empty."""
+    for outcome in cluster.sweep.outcomes.values():
+        folder = cluster.sweep.trial(outcome.draw).folder.path
+        Path(folder, "results.json").write_text(json.dumps(dict(outcome.metrics)))
+
+
+def test_a_trial_that_was_held_back_stays_so_across_an_import(tmp_path):
+    cluster, _ = with_a_gated_stage_added(tmp_path, "loss")
+    write_results(cluster)
+    archive_all(cluster.tree)
+    import_trials(tmp_path / "tune/old", from_mapping(cluster.raw), print)
+    cluster.restart()
+    assert sorted(cluster.run()) == ["done", "pruned", "pruned"]
+
+
+def test_an_import_credits_no_stage_with_a_later_ones_result(tmp_path):
+    old, said = FakeCluster(tmp_path / "old", {"fit": STAGE, "finetune": STAGE}, trials=1), []
+    old.run(lambda task: gives(loss=5 if task.stage == "fit" else 1))
+    write_results(old)
+    new = FakeCluster(tmp_path / "new", {"fit": STAGE}, trials=1)
+    import_trials(Path(old.tree.path), from_mapping(new.raw), said.append)
+    new.restart()
+    assert new.sweep.outcomes[0].losses == (5,) and "ran finetune" in said[-1]
+
+
+def test_an_import_that_drops_one_stage_does_not_credit_another(tmp_path):
+    cluster = imported_into(tmp_path, {"fit": STAGE, "confirm": STAGE})
+    assert cluster.run() == ["done"] and stages_run(cluster) == ["confirm"]

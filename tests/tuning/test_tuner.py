@@ -169,3 +169,12 @@ def test_a_setting_that_has_lost_its_mean_sets_no_bar():
         tuning.report(draw, 1, 1)
     tuning.tuner.on_trial(tuning.tuner.outcomes[failing.number]._replace(status="failed"))
     assert not tuning.report(other, 1, 2)
+
+
+def test_a_grid_is_run_whole_after_repeats_is_lowered():
+    tuning = Tuning([1], {"repeats": 3})
+    tuning.run(lambda params: [(1, params["x"])])
+    tuning.raw["search"]["repeats"] = 1
+    tuning.raw["space"]["x"]["choice"] = [1, 0]
+    tuning.restart(tuning.tuner.outcomes.values())
+    assert tuning.run(lambda params: [(1, params["x"])]).params == {"x": 0}

@@ -59,13 +59,14 @@ class FlowFeed:
         if not live:
             return
         files = run.stored.folder.attempt(self._stage, live.number)
-        if run not in self._running:
+        # A retry runs failed flows again, so what counted against it may no longer hold.
+        if run not in self._running or self._running[run].attempt != live.number:
             job = files.job_if_whole()
             if not job or not job.flows:
                 return
-            self._running[run] = RunningCases(run.stored.folder, self._spec, job.flows)
+            self._running[run] = RunningCases(files, self._spec, job.flows, job.tasks)
         cases = self._running[run]
-        cases.read(files, live.kinds)
+        cases.read(live.kinds)
         outcome = self._sweep.outcomes[run.users[0]]
         if verdict := self._sweep.tuner.on_flows(outcome, self._stage, cases.in_turn, cases.total):
             run.stop_early(verdict)

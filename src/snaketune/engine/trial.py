@@ -82,7 +82,9 @@ class LiveTrial:
         elif key := self._sweep.shared.key_awaited_by(stored):
             self._share(key, context)
         else:
-            self._sweep.shared.stop_sharing(stored)
+            if not position.has_own_job:
+                self._sweep.shared.stop_sharing(stored)
+                stored.void_removed_stages(context.clock.now())
             self._join(self._runs.take_up(stored, position.stage, may_start=True))
         # Unchanged records may only lag behind what another host has written.
         return bool(self._run) or stored.state != records

@@ -79,7 +79,13 @@ class Outcome(NamedTuple):
     def reopened(self) -> "Outcome":
         """Return it as it will be once a stage has been opened again."""
         return self._replace(
-            status="pending", cause="", reason="", losses=(), violations=(), held_back_from=""
+            status="pending",
+            cause="",
+            reason="",
+            losses=(),
+            violations=(),
+            held_back_from="",
+            scored_by=0,
         )
 
     @property

@@ -49,6 +49,12 @@ class Position(NamedTuple):
         )
 
     @property
+    def has_own_job(self) -> bool:
+        """Whether that stage has had a job in this folder, and not only in a shared run's."""
+        ends = (attempt.end for attempt in self.round)
+        return any(not end or (end.times.submitted and not end.stands_for.shared) for end in ends)
+
+    @property
     def skipped(self) -> Verdict | None:
         """Why the stage before was left out, if it was. Nothing can build on such a stage."""
         last = next(reversed(self.done.values()), None)

@@ -53,10 +53,4 @@ def _latest_end(position: Position, stage: str) -> End | None:
 
 def _has_run_alone(position: Position, stage: str) -> bool:
     """Return whether the trial has passed the stage, or has had a job of its own in it."""
-    if stage != position.stage:
-        return stage in position.done
-    ends = (attempt.end for attempt in position.round)
-    has_own_job = any(
-        not end or (end.times.submitted and not end.stands_for.shared) for end in ends
-    )
-    return stage in position.done or has_own_job
+    return stage in position.done or (stage == position.stage and position.has_own_job)

@@ -160,7 +160,13 @@ def cleaned_record(folder: TrialFolder, position: Position) -> Cleaned | None:
         found = records.read(f"{folder.path}/{CLEANED}", Cleaned)
     except records.Damaged:
         return _assumed_record(position)
-    return found if found and position.upstream.get(found.stage) == found.attempt else None
+    if not found or position.upstream.get(found.stage) == found.attempt:
+        return found
+    # If that stage has been removed from the config, the first that built on it stands for it.
+    for stage, end in position.done.items():
+        if (end.upstream or {}).get(found.stage) == found.attempt:
+            return found._replace(stage=stage, attempt=end.attempt)
+    return None
 
 
 def delete(folder: TrialFolder, paths: Sequence[str]) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """A fan-out's flows as the cases of a race: each with its loss, in one order for all trials."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from snaketune.model.ends import TaskEnd
@@ -50,62 +50,61 @@ class FinishedCases(_Cases):
 
 
 class RunningCases(_Cases):
-    """The losses of a fan-out that is running, as they come in."""
+    """The losses of one attempt at a fan-out, as they come in."""
 
-    def __init__(self, folder: TrialFolder, spec: Flows, counts: FlowCounts) -> None:
-        super().__init__(folder, spec, counts)
+    def __init__(self, files: AttemptFiles, spec: Flows, counts: FlowCounts, tasks: int) -> None:
+        super().__init__(files.folder, spec, counts)
+        self.attempt = files.number
         self.in_turn: list[tuple[str, float]] = []
         """The flows whose turn has come."""
+        self._files = files
+        self._tasks = tasks
         self._turns = Turns(self._order)
-        self._attempt = 0
-        self._queued: dict[int, set[str]] = {}
+        self._queued: dict[int, set[str]] | None = None
         """The flows of each shard that has yet to start."""
-        self._failed: set[str] = set()
+        self._failed = set(counts.failed)
         self._ended: set[int] = set()
 
     @property
     def is_behind(self) -> bool:
         return self._reader.behind
 
-    def read(self, files: AttemptFiles, kinds: Collection[str]) -> None:
+    def read(self, kinds: Collection[str]) -> None:
         """Add to `in_turn` what has finished. `kinds` are those of the attempt's records."""
         self._reader.behind = False
-        if self._turns:
-            self._read_shards(files, kinds)
-            self._reader.refresh()
-        queued = set[str]().union(*self._queued.values())
+        if not self._turns:
+            return
+        queued = self._queued_flows(TaskRecord.START.tasks_in(kinds))
+        self._read_failures(kinds)
+        self._reader.refresh()
         for case in self._turns.take(self._loss_of, queued):
             self.in_turn.append(case)  # one by one, since an error may come at any
 
     def _loss_of(self, name: str) -> float | None:
         return FAILED if name in self._failed else self._reader.of(name)
 
-    def _read_shards(self, files: AttemptFiles, kinds: Collection[str]) -> None:
-        """Note which shards have started, and which flows have failed."""
-        started = TaskRecord.START.tasks_in(kinds)
-        if files.number != self._attempt:
-            self._read_new_attempt(files, started)
+    def _queued_flows(self, started: set[int]) -> set[str]:
+        """Return the flows of the shards that have yet to start."""
+        if self._queued is None:
+            cases = set(self._order)
+            waiting = set(range(self._tasks)) - started
+            self._queued = {task: cases.intersection(self._flows_of(task)) for task in waiting}
         self._queued = {task: names for task, names in self._queued.items() if task not in started}
+        return set[str]().union(*self._queued.values())
+
+    def _flows_of(self, task: int) -> Iterable[str]:
+        todo = self._files.read_if_whole(TaskRecord.TODO.of(task), Todo)
+        if not todo:
+            return ()
+        return map(str, packed.from_text(todo.lines["indexes"])) if todo.lines else todo.flows
+
+    def _read_failures(self, kinds: Collection[str]) -> None:
         for record in (TaskRecord.FAILED, TaskRecord.PART):
             for task in record.tasks_in(kinds) - self._ended:
-                if end := files.read_if_whole(record.of(task), TaskEnd):
+                if end := self._files.read_if_whole(record.of(task), TaskEnd):
                     self._failed.update(end.failed_flows)
                     if record is TaskRecord.PART:
                         self._ended.add(task)
-
-    def _read_new_attempt(self, files: AttemptFiles, started: set[int]) -> None:
-        job = files.job_if_whole()
-        if not job or not job.flows:
-            return
-        self._failed = set(job.flows.failed)
-        self._ended = set()
-        self._queued = {}
-        cases = set(self._order)
-        for task in set(range(job.tasks)) - started:
-            if todo := files.read_if_whole(TaskRecord.TODO.of(task), Todo):
-                names = packed.from_text(todo.lines["indexes"]) if todo.lines else todo.flows
-                self._queued[task] = cases.intersection(map(str, names))
-        self._attempt = files.number
 
 
 @lru_cache(maxsize=4)

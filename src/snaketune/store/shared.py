@@ -149,15 +149,14 @@ class SharedRuns:
         trial.copy_end(stage, as_used(last, earlier, run.key, run.mark, is_first))
 
     def stop_sharing(self, trial: StoredTrial) -> None:
-        """Leave only the earlier runs' files in a trial that is to redo a stage by itself."""
+        """Before a trial's own job, take out the files of shared runs that no longer stand."""
         position = trial.state.position
-        ends = (attempt.end for attempt in trial.state.attempts[position.stage])
-        was_shared = any(end and end.stands_for.shared for end in ends)
-        earlier = [(stage, end.stands_for.shared) for stage, end in position.done.items()]
-        if was_shared and not position.has_begun and all(key for _, key in earlier):
+        void = (a.end for a in trial.state.every_attempt if a.stage not in position.done)
+        standing = [(stage, end.stands_for.shared) for stage, end in position.done.items()]
+        if any(end and end.stands_for.shared for end in void) and all(key for _, key in standing):
             self._clear(trial, position.stage)
-            if earlier:
-                self._mirror(*earlier[-1], trial.folder)
+            if standing:
+                self._mirror(*standing[-1], trial.folder)
 
     def asking(self, trial: StoredTrial, stage: str) -> str:
         """Return the `source` by which a trial's retry or redo is also one of its shared run."""

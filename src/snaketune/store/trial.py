@@ -17,6 +17,19 @@ class StoredTrial(StoredStages):
         """Let a stage run again. A retry keeps its files, and a redo has them moved aside."""
         self.close(stage, Verdict(how), now)
 
+    def void_removed_stages(self, now: float) -> None:
+        """Record that the work of stages which the config has lost is about to be moved aside.
+
+        Otherwise one that is put back would count as done, without its files.
+        """
+        built_on = {
+            name for end in self.state.position.done.values() for name in end.upstream or ()
+        }
+        for stage in self.state.attempts.keys() - {*self._stages, *built_on}:
+            last = self.state.attempts[stage][-1].end
+            if last and last.outcome != "redo":
+                self.reopen(stage, "redo", now)
+
     def emptied_stages(self, results_stage: str, file_timeout: float) -> list[str]:
         """Return the finished stages whose flag or results file has been deleted."""
         done = self.state.position.done

@@ -51,6 +51,8 @@ class Changes:
         """By a stage that was added, how many trials had passed its position by then."""
         self._reruns: Counter[str] = Counter()
         """By stage, how many trials would go back to it only because the stages have moved."""
+        self._put_back: Counter[str] = Counter()
+        """By a stage that was removed and is back, how many trials have gone on without it."""
         self._unknown_files: Counter[str] = Counter()
         """By a stage to redo, how many imported trials have no record of what it wrote."""
         self._built_on_gone: defaultdict[str, dict[int, str]] = defaultdict(dict)
@@ -78,13 +80,16 @@ class Changes:
                 self._reruns[start.stage] += 1
             if self._last and position.done.keys() >= self._last.stages.by_name.keys():
                 self._extended.append(trial.draw.number)
+        if start and not start.redo and not is_forced and self._is_put_back(trial):
+            self._put_back[start.stage] += 1
         earlier: set[str] = set()
         for stage, end in position.done.items():
             if start and start.redo and start.stage == stage:
                 break
             if not end.attempt:
                 self._passed_over[stage] += 1
-            for gone in (end.upstream or {}).keys() - earlier:
+            built_on = {name for name, attempt in (end.upstream or {}).items() if attempt}
+            for gone in built_on - earlier:
                 self._built_on_gone[gone].setdefault(trial.draw.number, stage)
             earlier.add(stage)
         if start and start.redo:
@@ -105,6 +110,11 @@ class Changes:
 
     def refuse_reruns(self) -> None:
         """Refuse to send trials back to a stage only because the stages have moved."""
+        for stage, count in self._put_back.items():
+            raise SnaketuneError(
+                f"{count} trial(s) have gone on without {stage}, and would now go back to it. "
+                f"Take it out again, or use '--forcerun {stage}'."
+            )
         first = next((stage for stage in self._config.stages.by_name if self._reruns[stage]), None)
         if first:
             gone = ", ".join(self._renamed)
@@ -223,6 +233,11 @@ class Changes:
         stages = list(self._config.stages.by_name)
         earlier = stages[: stages.index(stage)] if stage in stages else []
         return self._redone.get(number) in earlier
+
+    def _is_put_back(self, trial: StageRecords) -> bool:
+        stage = trial.position.stage
+        is_void = [end.outcome for end in trial.position.ends] == ["redo"]
+        return is_void and bool(self._last) and stage in self._added_stages()
 
     def _is_sent_back(self, trial: StageRecords, stage: str) -> bool:
         """Return whether the trial would start this stage because of a renaming or a new order."""

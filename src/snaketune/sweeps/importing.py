@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -14,7 +15,7 @@ from snaketune.decoding import parse_json
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.model.ends import End, Ending, Measured, Ran, TaskEnd, Times, Verdict, Where
-from snaketune.model.records import Draw
+from snaketune.model.records import GATE, Draw
 from snaketune.model.stage_files import flag_of
 from snaketune.model.written import Wrote
 from snaketune.params import Params, identity, params_hash
@@ -45,6 +46,8 @@ class _Destination:
         """The sweep as it was before the import."""
         self.known = {identity(draw.params): draw for draw in self.scan.draws.values()}
         """Every draw by its parameters, the imported ones included."""
+        self.other_stages: Counter[str] = Counter()
+        """By a stage that this sweep lacks, how many of the imported trials have run it."""
         taken = {*self.scan.draws, *self.scan.lost}
         self._free_numbers = (number for number in count() if number not in taken)
 
@@ -89,6 +92,11 @@ def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> l
         misfits = [trial for trial in adopted if not config.fits(trial.draw.params)]
         if misfits:
             say(f"{len(misfits)} setting(s) lie outside the space, and will not inform the search.")
+        for stage, trials in sweep.other_stages.items():
+            say(
+                f"Warning: {trials} of the trials ran {stage}, which this sweep does not have. "
+                "If it shaped their results, they are no match for this sweep's own."
+            )
         return adopted
     finally:
         tree.driver_lock.release()
@@ -211,6 +219,7 @@ def _adopt(source: Path, old: StageRecords, sweep: _Destination) -> StageRecords
     records.make_folder(target.records)
     trial = StoredTrial(draw, target, sweep.stages)
     position = _close_finished_stages(trial, old, config)
+    sweep.other_stages.update({attempt.stage for attempt in old.every_attempt} - {*sweep.stages})
     if cleaned := cleaning.cleaned_record(target, old.position):
         cleaning.write_record(target, cleaned._replace(attempt=1))
     sweep.tree.add(draw, config.params_format)
@@ -236,12 +245,16 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
     made = written.by_standing_stage(old)
     for stage in stages:
         old_end = old.position.done.get(stage) if old.every_attempt else None
+        if old_end and old_end.cause == GATE:
+            trial.copy_end(stage, old_end)  # it was held back from this stage, and still is
+            continue
         end = None
         if stage in proven:
             folder.raise_flag(stage)  # its absence would mean a redo
         if not unfinished or (old_end and config.stages.after(stage)):
             end = end_from_files(folder, stage, config, stage in proven or bool(old_end))
-        if end and old_end and stage != config.stages.results_stage:
+        # The results file is that of the last stage to write one, so others go by their records.
+        if end and old_end and (stage != config.stages.results_stage or _gave_later(old, stage)):
             flows = old_end.measured.flows or end.measured.flows
             measured = old_end.measured
             end = end.measuring(metrics=measured.metrics, unusable=measured.unusable, flows=flows)
@@ -270,10 +283,17 @@ def _move_stale_marks_aside(folder: TrialFolder, open_stage: str, old: Position)
 def _stages_to_look_at(old: StageRecords, stages: list[str]) -> list[str]:
     """Return today's stages, less those that a finished trial's records show it never ran."""
     ran = {attempt.stage for attempt in old.every_attempt}
-    is_same_pipeline = bool(ran) and ran <= set(stages)
-    if is_same_pipeline and old.position.state == "done":
-        return [stage for stage in stages if stage in ran]
-    return stages
+    if old.position.state != "done" or ran.isdisjoint(stages):
+        return stages
+    is_last_renamed = stages[-1] not in ran and old.position.stage not in stages
+    return stages if is_last_renamed else [stage for stage in stages if stage in ran]
+
+
+def _gave_later(old: StageRecords, stage: str) -> bool:
+    """Return whether a stage after this one gave results in the old sweep."""
+    stages = list(old.position.done)
+    later = stages[stages.index(stage) + 1 :]
+    return any(old.position.done[name].measured.metrics is not None for name in later)
 
 
 def _imported(end: TaskEnd, old_end: End | None, attempts: list[Wrote] | None) -> End:

@@ -11,6 +11,7 @@ from snaketune.config.load import Loaded
 from snaketune.model.ends import End, Ran, Verdict
 from snaketune.model.records import Notices, Redo, Request
 from snaketune.policy.node_health import NodeHealth, node_of_end
+from snaketune.policy.outcomes import outcome_of
 from snaketune.policy.plan import Start, start_of
 from snaketune.policy.position import Position
 from snaketune.store.cleaning import mend_record
@@ -73,11 +74,12 @@ def open_sweep(
         trial = sweep.trial(draw)
         if say:
             repair.mend_records(trial, config, say)
-        sweep.refresh(trial)
-        if start := _start_of(trial, sweep, forced, pending):
+        start = _start_of(trial, sweep, forced, pending)
+        outcome = outcome_of(trial.state, config, sweep.shared.activity(trial, sweep.clock.now()))
+        # A result that is about to go must not stop the drawing, or rank the others.
+        sweep.record(outcome.reopened() if start and start.redo else outcome)
+        if start:
             starts[number] = start
-            if start.redo:  # its result is about to go, and must not stop the drawing
-                sweep.record(sweep.outcomes[number].reopened())
         elif say and (stamp := trial.tidy_for_index()):
             index_lines.append(line_of(trial.state, stamp))
         changes.see(trial.state, start, is_forced=bool(start and start.stage in forced))

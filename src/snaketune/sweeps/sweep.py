@@ -140,7 +140,7 @@ class Sweep:
 
     def undrawn(self) -> list[int]:
         """Return the numbers still to draw, as far as the rules and the space allow."""
-        numbers = self.tuner.drawing.undrawn(self._time_for_a_decision())
+        numbers = self.tuner.drawing.undrawn(self.clock.elapsed())
         self.expected = len(self.outcomes) + len(numbers)
         return numbers
 
@@ -152,7 +152,9 @@ class Sweep:
             self.say(f"Warning: the added setting {values} is dropped: {problem}")
             self.tree.requests.send(Request("undo", request=request))
             self.apply_requests()
-        return self.tuner.drawing.next_draw(self._time_for_a_decision())
+        if self.config.search.stop.gpu_hours:
+            self.fresh_view()  # that budget counts the seconds of running jobs too
+        return self.tuner.drawing.next_draw(self.clock.elapsed())
 
     def add_draw(self, draw: Draw | None) -> None:
         """Store what a chooser has returned, which may be no draw, and tell the Tuner."""
@@ -160,9 +162,3 @@ class Sweep:
             self.tree.add(draw, self.config.params_format)
             self.refresh(self.trial(draw))
         self.tuner.on_draw(draw)
-
-    def _time_for_a_decision(self) -> float:
-        """Return the time, with the running jobs read again if a budget counts their seconds."""
-        if self.config.search.stop.gpu_hours:
-            self.fresh_view()
-        return self.clock.elapsed()

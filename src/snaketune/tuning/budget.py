@@ -38,7 +38,7 @@ class Budget:
         added = self._added.values()
         seedless = len(self._ranking.seedless) - sum(setting.is_seedless for setting in added)
         if search.trials is None:
-            total = seedless + self.config.total
+            total = seedless + self._ranking.extra_seeds + self.config.total
         else:
             settings = -(-max(search.trials - seedless, 0) // search.repeats)
             total = seedless + settings * search.repeats

@@ -27,10 +27,15 @@ class _Runner:
 
     def __init__(self) -> None:
         self._races: dict[Rival, Race] = {}
+        self._cases: Cases = ()
         self._counted = 0
         self.is_beaten = False
 
     def run(self, cases: Cases, rivals: Mapping[int, Rival]) -> dict[int, Race]:
+        """Count the new cases, and return the races by the rival's number."""
+        if cases is not self._cases:  # a new attempt has a list of its own, and starts afresh
+            self._cases = cases
+            self._races = {}
         races = {}
         for number, rival in rivals.items():
             race = races[number] = self._races.get(rival) or Race(rival)

@@ -147,6 +147,8 @@ class Ranking:
         self.lacking_repeats: dict[Setting, None] = {}
         """Those in today's space."""
         self.seedless: list[Setting] = []
+        self.extra_seeds = 0
+        """How many trials the settings in today's space have beyond `repeats`."""
         self.has_means = self._repeats > 1
         """Whether any setting is ranked by a mean, as some are after `repeats` is taken out."""
 
@@ -176,7 +178,10 @@ class Ranking:
     def update(self, outcome: Outcome) -> Setting:
         setting = self.setting_of(outcome)
         losses_before = setting.losses if setting.can_be_best else ()
+        repeats_before = setting.repeats
         setting.add(outcome)
+        if setting.in_space:
+            self.extra_seeds += setting.repeats - repeats_before
         if setting.repeats > 1:
             self.has_means = True
         if len(setting.trials) < setting.repeats and setting.in_space:
