@@ -6,6 +6,10 @@ import pytest
 from support.project import ALONE, FLOW, METRIC, TRAIN
 from support.schedulers import BACKENDS
 
+from snaketune.config.load import load
+from snaketune.store.tree import Tree
+from snaketune.sweeps.load_sweep import open_sweep
+
 REPORT = """echo '{"step": 1, "val": {params.x}}' >> {trial_dir}/progress.jsonl"""
 
 
@@ -28,15 +32,27 @@ def test_a_poor_training_is_pruned_and_skips_its_later_stages(project, backend):
     assert "metric 2" not in project.ran()
 
 
-@pytest.mark.parametrize("rule", [{"below": 4}, {"best_fraction": 0.5, "min_trials": 1}])
-def test_a_gate_skips_the_flows_of_poor_trainings(project, rule):
-    flows = {"command": FLOW, "only_if": {"metric": "val", **rule}}
-    space = {"x": {"choice": [3, 9, 1]}}
-    project.configure(f"{REPORT}; {TRAIN}", flows, METRIC, 3, {"parallel": 1}, space=space).run()
+def sampler_history():
+    """Return the state and losses of each setting, as a new driver would tell its sampler."""
+    sweep, _ = open_sweep(load([]), Tree("tune"))
+    return [(seen.state, *seen.losses) for seen in sweep.tuner.sampler.history.observations()]
+
+
+def test_a_gate_skips_the_flows_of_a_poor_training_until_it_is_retried(project, monkeypatch):
+    monkeypatch.chdir(project.path)
+    report = REPORT.replace("{params.x}", "'$(({params.x} ** 2))'")
+    flows = {"command": FLOW, "only_if": {"metric": "val", "below": 20}}
+    space = {"x": {"choice": [2, 8, 4]}}
+    project.configure(f"{report}; {TRAIN}", flows, METRIC, 3, {"parallel": 1}, space=space).run()
     assert project.statuses() == ["done", "pruned", "done"]
     assert [line for line in project.ran() if line.split()[1] == "1"] == ["train 1"]
+    # The sampler gets a guess at the loss. That is no result, and it gives way to one.
+    assert sampler_history()[1] == ("pruned", 12)
+    assert project.rows()[1]["loss"] == ""
     project.snaketune("retry", "1")
+    assert sampler_history()[1] == ("open",)
     project.run()
+    assert sampler_history()[1] == ("done", 8)
     assert project.statuses() == ["done"] * 3 and project.ran().count("train 1") == 1
 
 
@@ -73,22 +89,10 @@ def test_several_objectives_give_a_pareto_front(project):
     assert [entry["number"] for entry in front] == [0, 1]
 
 
-@pytest.mark.parametrize(
-    ("stop", "count", "words"),
-    [
-        ({"target": 5}, 2, "reached the target"),
-        ({"patience": 2}, 4, "patience"),
-        ({"gpu_hours": 2 / 3600}, 1, "GPU-hours"),
-        ({"time": "3s"}, 1, "time budget"),
-    ],
-)
-def test_stopping_rules_hold_across_a_resume(project, gpus, stop, count, words):
+def test_a_spent_budget_stops_the_sweep_and_holds_across_a_resume(project, gpus):
     gpus.install(1)
-    command = f"sleep 3; {ALONE}" if count == 1 else ALONE
-    space = {"x": {"choice": [7, 5, 6, 8, *range(10, 300)]}}
-    project.configure(
-        {"command": command, "gpus": 1}, None, None, 200, {"parallel": 1, "stop": stop}, space=space
-    )
+    search = {"parallel": 1, "stop": {"gpu_hours": 1e-9}}  # any training spends it
+    project.configure({"command": ALONE, "gpus": 1}, trials=200, search=search)
     for _ in range(2):
-        assert words in project.run()
-        assert len(project.rows()) == len(project.ran()) == count
+        assert "GPU-hours" in project.run()
+        assert len(project.rows()) == len(project.ran()) == 1

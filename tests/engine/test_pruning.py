@@ -118,6 +118,24 @@ def test_a_gate_without_a_mode_opens_if_the_results_go_the_other_way(tmp_path, s
     assert said(cluster, "the finished trials show the opposite") == (sign < 0)
 
 
+def test_a_trial_outside_the_best_fraction_goes_on_when_it_is_retried(tmp_path):
+    gate = {"metric": "val", "best_fraction": 0.5, "min_trials": 1}
+    stages = {"train": {"command": "true"}, "flows": {"function": "a:b", "only_if": gate}}
+    cluster = cluster_of(tmp_path, None, [3, 9, 1], stages=stages)
+
+    def stages_submitted():
+        tasks = [tasks[0] for tasks in cluster.scheduler.jobs.values()]
+        return [task.stage for task in tasks if cluster.params(task)["x"] == 9]
+
+    assert train(cluster, lambda x, _: x, 1) == [9]
+    assert stages_submitted() == ["train"]
+    cluster.send("retry", [1])
+    cluster.restart()
+    train(cluster, lambda x, _: x, 1)
+    assert cluster.statuses() == ["done"] * 3
+    assert stages_submitted() == ["train", "flows"]
+
+
 def test_old_trainings_are_read_seldom_and_queued_ones_never(tmp_path, monkeypatch):
     reads, update = [], ProgressReader.update
     monkeypatch.setattr(ProgressReader, "update", lambda own: reads.append(own) or update(own))
