@@ -4,10 +4,10 @@ import os
 import re
 import socket
 import subprocess
-import time
 from itertools import pairwise
 from pathlib import Path
 
+import psutil
 import pytest
 from support.project import BIN, BLOCK, FLOW, METRIC, RESULT, TRAIN
 from support.schedulers import CLUSTERS
@@ -303,10 +303,16 @@ def test_a_scheduler_command_that_hangs_is_given_up(project, monkeypatch, backen
 
 def test_a_late_results_file_is_waited_for(project):
     """A file that another process writes after the command has ended stands in for NFS."""
-    driver = project.configure("touch ended", trials=1, file_timeout="5m").start()
+    driver = project.configure("echo $$ > pid; touch ended", trials=1, file_timeout="5m").start()
     project.wait_for("ended")
+    command = int((project / "pid").read_text())
+    until(lambda: not psutil.pid_exists(command))
+    # The runner sleeps after each look for the file, and each sleep is a context switch.
+    runner = psutil.Process(project.record(0, "train.1.start-0")["pid"])
+    before = runner.num_ctx_switches().voluntary
+    until(lambda: runner.num_ctx_switches().voluntary >= before + 10)
+    assert not project.record(0, "train.1.end")
     late = project.trial(0) / "results.json"
-    time.sleep(1)
     late.with_suffix(".new").write_text('{"loss": 1}')
     late.with_suffix(".new").rename(late)
     project.finish(driver)

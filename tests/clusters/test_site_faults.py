@@ -82,7 +82,11 @@ def test_a_node_that_fails_everything_is_set_aside(project):
 
 def test_a_gpu_that_fails_everything_is_set_aside(project, gpus):
     bad, *_ = gpus.install(3)
-    train = {"command": f"[ $CUDA_VISIBLE_DEVICES != {bad} ] && sleep 0.3 && {RESULT}", "gpus": 1}
+    fail = f"[ $CUDA_VISIBLE_DEVICES != {bad} ] || {{ echo >> failures; exit 1; }}"
+    # The good cards stay busy until the bad one has failed often enough to be suspected.
+    wait = "until [ $(wc -l < failures) -ge 3 ]; do sleep 0.05; done"
+    train = {"command": f"{fail}; {wait}; {RESULT}", "gpus": 1}
+    project.write("failures", "")
     project.configure(train, trials=20, search={"parallel": 3})
     assert f"{bad} is set aside" in project.run("--cores", "3")
     assert project.statuses() == ["done"] * 20

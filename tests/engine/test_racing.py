@@ -93,11 +93,15 @@ def test_a_key_that_the_results_lack_is_pointed_out_and_prunes_nothing(tmp_path)
 
 
 SOLVER = """
-import json, os, time
+import itertools, json, os, time
 x = json.load(open(os.environ["TRIAL_DIR"] + "/params.json"))["x"]
+calls = itertools.count()
 
 def solve(case):
-    time.sleep(0.1 * (x in (1, 2)))
+    if x in (1, 2) and next(calls) > 80:
+        # A loser gives its evidence at once, and would then need minutes to finish. It must not
+        # stand still, since a shard reports only when a flow ends.
+        time.sleep(1)
     return {"out": {"cost": case % 7 + x / (x != 2)}}
 """
 PACKED = "seq 2000 > {trial_dir}/cases"

@@ -31,15 +31,13 @@ def test_a_map_longer_than_the_array_limit():
 
 
 @slurm
-def test_max_workers_limits_the_jobs_in_flight():
-    def alone(_):
-        os.mkdir("turn")
-        time.sleep(0.3)
-        os.rmdir("turn")
-        return True
-
+def test_max_workers_limits_the_jobs_in_flight(stand_in):
+    """Each submission notes how many calls have run by then."""
+    os.mkdir("ran")
+    stand_in("sbatch", f'ls ran | wc -l >> seen; exec {shutil.which("sbatch")} "$@"')
     with SlurmExecutor(max_workers=1) as executor:
-        assert all(executor.map(alone, range(3)))
+        assert list(executor.map(os.mkdir, ["ran/a", "ran/b", "ran/c"])) == [None] * 3
+    assert Path("seen").read_text().split() == ["0", "1", "2"]
 
 
 @slurm

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.project import ALONE, BLOCK, Project
+from support.waiting import until
 
 INCLUDE = "import snaketune\ninclude: snaketune.snakefile()\nSWEEP = [rules.collect.output]\n"
 RULES = """
@@ -139,6 +140,6 @@ def test_a_killed_driver_needs_no_unlock_and_a_failed_rule_spares_the_sweep(proj
     (project / "c.txt").unlink()
     project.write("fail", "")
     driver = project.start("--cores", "4", "--rerun-incomplete")
-    project.wait_for("own")
+    until(lambda: "Error in rule c" in project.log())
     project.write("go", "")
     assert driver.wait() == 1 and project.statuses() == ["done"] * 3
