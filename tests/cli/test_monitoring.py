@@ -220,8 +220,8 @@ def test_repeats_show_their_mean_and_spread(project):
             sweep.add({"x": x, "seed": seed}, {"loss": loss, "speed": 5 - x}, end)
     best, status = project.snaketune("best"), project.snaketune("status")
     assert "trials 3, 4, 5, loss 1.5 ± 0.71 (mean ± standard deviation of 2 of 3 seeds)" in best
-    assert "0, 1, 2  6 ± 5.2     5 ± 0  0" in best.partition("Pareto front")[2]
-    assert "3, 4, 5  1.5 ± 0.71  4 ± 0  1" in status
+    assert "0, 1, 2 6 ± 5.2 5 ± 0 0" in " ".join(best.partition("Pareto front")[2].split())
+    assert "3, 4, 5  1.5 ± 0.71 (1 of 3 failed)  4 ± 0  1" in status
     assert "has ended. No more trials are drawn: loss has reached the target of 2" in status
 
 

@@ -14,6 +14,7 @@ from snaketune.report.phrases import (
     brief,
     caveat_on_best,
     listed,
+    mean_and_spread,
     measured,
     shortened,
     tally,
@@ -32,11 +33,13 @@ def show_best(view: View, as_json: bool) -> None:
         return
     screen = console()
     objective = view.config.objective[0]
-    head = f"Best: {trials_of(best)}, {objective.metric} {measured(best, objective.metric)}"
+    head = f"Best: {trials_of(best)}, {objective.metric} {mean_and_spread(best, objective.metric)}"
     if best.repeats > 1:
         head += f" (mean ± standard deviation of {len(best.succeeded)} of {best.repeats} seeds)"
+    if best.remark:
+        head += f"; {best.remark}"
     params = [(name, spell(value)) for name, value in flatten(best.params).items()]
-    metrics = [(name, measured(best, name)) for name in best.metrics]
+    metrics = [(name, mean_and_spread(best, name)) for name in best.metrics]
     lines = [line(head, "bold green")]
     lines += [line(remark, "yellow") for remark in breaking_seeds(best, view.config.constraints)]
     lines += section("Parameters", table(params, header=False))
@@ -65,7 +68,8 @@ def settings_table(
     names = [name for name in used if name in searched or differs(name)]
     rows = [["trials" if config.search.repeats > 1 else "trial", *metrics, *names]]
     for setting, params in zip(settings, all_params, strict=True):
-        scores = [measured(setting, metric) for metric in metrics]
+        scores = [mean_and_spread(setting, metric) for metric in metrics]
+        scores[0] = measured(setting, metrics[0])
         values = [shortened(brief(params[name]), 30) if name in params else "-" for name in names]
         rows.append([listed(setting.numbers, 5), *scores, *values])
     return table(rows, max_width=max_width)

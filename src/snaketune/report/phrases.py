@@ -48,14 +48,16 @@ def listed(names: Sequence[object], most: int = 8) -> str:
 
 
 def measured(setting: Setting, metric: str) -> str:
-    """Format a setting's value of a metric: with repeats, the mean and the standard deviation."""
-    text = brief(setting.metrics[metric], 6)
+    """Return `mean_and_spread`, with how many repeats failed if any did."""
+    text = mean_and_spread(setting, metric)
+    return f"{text} ({setting.remark})" if setting.remark else text
+
+
+def mean_and_spread(setting: Setting, metric: str) -> str:
+    """Return the metric's value; with repeats, its mean and its standard deviation."""
     spread = setting.spread.get(metric)
-    if spread is not None:
-        text += f" ± {spread:.2g}"
-    if setting.remark:
-        text += f" ({setting.remark})"
-    return text
+    text = brief(setting.metrics[metric], 6)
+    return text if spread is None else f"{text} ± {spread:.2g}"
 
 
 def breaking_seeds(setting: Setting, constraints: Sequence[Constraint]) -> list[str]:
