@@ -30,7 +30,9 @@ from snaketune.model.resources import Resources, Status
 KILL_AFTER = 15
 """The seconds from a task's cancellation to its SIGKILL."""
 
-# In these scripts, $at is the start of the names of one task's files.
+# A job has two files: TOKEN.sh runs its command, and TOKEN.run is the supervisor. Each task adds
+# TOKEN.TASK.id when it is queued, and then .pid, .exit and .cancelled. In these scripts, $at is the
+# path up to TOKEN.TASK. `_prepare` may set $clean to a command that empties the environment.
 _SUPERVISE = """\
 job=${0%.run} at=${0%.run}.$1
 # Not HUP: a closed window ends the command only if it ends this script.
@@ -84,7 +86,10 @@ visit() {
 
 
 class SupervisedBackend(Backend):
-    """A job on another host starts from that host's environment, not from the submitter's."""
+    """A backend that queues a supervisor for each task, and learns of it from its files.
+
+    A job on another host starts from that host's environment, not from the submitter's.
+    """
 
     shortest_poll = 0.2
     runs_commands = True
@@ -117,6 +122,10 @@ class SupervisedBackend(Backend):
             self._python(resources.gpus)
 
     def submit(self, job: Job, again: bool = False) -> Handle:
+        """Write the job's two scripts on the host, and queue a supervisor for each task.
+
+        Each step is skipped if its file exists, so `again` needs nothing more.
+        """
         self.check(job.resources)
         job, preamble = self._prepare(job)
         logs = shlex.join(map(str, dict.fromkeys((job.stdout, job.stderr))))
@@ -182,6 +191,7 @@ class SupervisedBackend(Backend):
 
 
 def _status(state: str) -> Status:
+    """Return the status for a word that `_REPORT` prints: a state, or an exit code."""
     if state.isdigit():
         return exited(int(state))
     return {

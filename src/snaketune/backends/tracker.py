@@ -32,7 +32,9 @@ class _Question(NamedTuple):
 
 
 class Tracker:
-    """Call `step` often, from one thread. The scheduler's commands run in others.
+    """Submits, polls and cancels the jobs of every backend.
+
+    Call `step` often, from one thread. The scheduler's commands run in others.
 
     An `eager` one also asks about young jobs, where mistakes show.
     """

@@ -31,7 +31,9 @@ _ELSEWHERE = TaskEnd("interrupted", "moved", "the project was moved or copied")
 
 
 class LiveAttempt:
-    """Its end is noticed in the records. The scheduler is asked only for what they miss.
+    """An attempt that has not ended: submits or adopts its job, and sees that it gets an end.
+
+    The end is noticed in the records. The scheduler is asked only for what they miss.
 
     `kinds`, throughout, are the kinds of record that the attempt has, as last listed.
     """
@@ -42,7 +44,7 @@ class LiveAttempt:
         self.files = files
         self.job = job
         self.adopted = adopted
-        """An earlier driver opened it."""
+        """Whether an earlier driver opened it."""
         self.has_started = False
 
         self._tracker = context.tracker
@@ -63,7 +65,7 @@ class LiveAttempt:
         self._halt: Verdict | None = None
         self._is_handed_to_tracker = bool(job.ids)
         self._is_ending = False
-        """Its end is near, so it is looked at often."""
+        """Whether its end is near, so that it is looked at often."""
         self._wrote_the_end = False
         self._has_ended = False
         self._why_pending = ""
@@ -119,6 +121,7 @@ class LiveAttempt:
         self._tracker.drop(self._tracked)
 
     def _as_job(self, priority: int) -> Job:
+        """Return the job record in the form that a backend takes."""
         folder = self.files.folder
         job = self.job
         return Job(
@@ -137,6 +140,7 @@ class LiveAttempt:
     # Acting on the job.
 
     def _act(self, kinds: set[str]) -> None:
+        """Submit the job, or pass on a halt, and then act on what is known of its tasks."""
         if self._whereabouts is Whereabouts.COPIED:
             return self._conclude([_ELSEWHERE])
         if self._whereabouts is Whereabouts.MOVED:
@@ -186,19 +190,24 @@ class LiveAttempt:
     def _needs_cancelling(self, kinds: set[str]) -> bool:
         """Return whether a halted job is to be cancelled now, rather than left to its runners.
 
-        A scheduler would send a second signal, and cut the stage's `kill_grace` short.
+        Runners that are still at work stop by themselves when they see the halt. A scheduler would
+        send a second signal, and cut the stage's `kill_grace` short.
         """
         if not self.job.resources.capabilities.has_scheduler or self.job.is_native:
             return True
         if TaskRecord.START.tasks_in(kinds) <= TaskRecord.PART.tasks_in(kinds):
-            return True
+            return True  # every runner that started has ended
         return self._is_grace_over()
 
     def _is_grace_over(self) -> bool:
         return self._age("halt") > _HALT_GRACE + self.job.resources.kill_grace
 
     def _end_moved_job(self) -> None:
-        """Cancel a job that knows only the old path, before its successor starts beside it."""
+        """Cancel a job that was submitted before the project was moved.
+
+        The attempt ends only once the job is gone or its grace is over, so that the next attempt
+        does not run beside it.
+        """
         self.abandon()
         self._tracked.has_news = False
         self._is_ending = True
@@ -209,6 +218,7 @@ class LiveAttempt:
             self._conclude([_ELSEWHERE])
 
     def _halt_as_refused(self, words: str) -> None:
+        """Halt a job that the scheduler will not run. `words` say why it will not."""
         if self.job.hardware.more_memory:
             reason = f"out of memory, and more was refused. {words}"
             self.halt(Verdict("failed", OUT_OF_MEMORY, reason))
@@ -218,6 +228,7 @@ class LiveAttempt:
     # Reading what the backend says of its tasks.
 
     def _observe(self, statuses: list[Status], kinds: set[str]) -> None:
+        """End the attempt if every task has ended. Otherwise see to the tasks that still wait."""
         if any(status.state not in ("queued", "running") for status in statuses):
             # A job writes its record and then ends, so look again after hearing of its end.
             kinds.update(self.files.kinds())
@@ -232,7 +243,7 @@ class LiveAttempt:
         held = next((status for status in statuses if status.state == "held"), None)
 
         if all(ends) and held and not self._tracked.cancelled:
-            # It stays in the queue, and could be released beside its retry.
+            # A held job stays in the queue, and could be released beside its retry.
             self.files.write("halt", by_status(held, self.job).verdict, replace=False)
             self._tracker.cancel(self._tracked)
         elif all(ends):
@@ -240,6 +251,7 @@ class LiveAttempt:
         elif not halt:
             self._watch_the_queue(statuses, kinds)
         elif not any(status.state in ("running", "unknown") for status in statuses):
+            # It is halted, and no runner is there to obey.
             self._tracker.cancel(self._tracked)
 
     def _task_end(
@@ -255,7 +267,7 @@ class LiveAttempt:
         lock = self.files.lock(task)
         is_out_of_sight = status.state == "unknown" or status.cause == "lost"
         if is_out_of_sight and lock.holder(surely=True):
-            return None
+            return None  # the scheduler has lost it, but its runner is not known to be dead
 
         # The runner has written its record, which may take a while to show here.
         has_recorded = status.cause == "completed" or (status.cause == "lost" and lock.read())

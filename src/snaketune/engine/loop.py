@@ -53,7 +53,10 @@ _POLL_WHILE_CANCELLING = 0.5
 
 
 class Engine:
-    """It keeps nothing that the records lack, so a new one goes on where a killed one stopped."""
+    """Drives a sweep, one `tick` at a time.
+
+    It keeps nothing that the records lack, so a new one goes on where a killed one stopped.
+    """
 
     def __init__(
         self,

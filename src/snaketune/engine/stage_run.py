@@ -29,7 +29,10 @@ _MOST_BAD_NODES = 2
 
 
 class StageRun:
-    """It carries out what `next_action` says. A private stage is a run with one user."""
+    """One stage in one folder, taken through its attempts by doing what `next_action` says.
+
+    A stage that is not shared is a run with one user.
+    """
 
     def __init__(self, stored: StoredStages, stage: str, sweep: Sweep, may_start: bool) -> None:
         self.stored = stored

@@ -37,10 +37,13 @@ EXIT_UNRECORDED = 74
 
 
 class Draw(NamedTuple):
+    """A trial's number and parameters. A shared run has one too: see `SharedRun`."""
+
     number: int
     hash: str
     params: Params
     origin: str
+    """What chose the parameters, such as a sampler's name, "repeat" or "import"."""
 
 
 class Values(NamedTuple):
@@ -79,6 +82,8 @@ class Claim(NamedTuple):
 
 
 class Wait(NamedTuple):
+    """Why an attempt's job has not started yet."""
+
     reason: str
 
 

@@ -7,7 +7,7 @@ from snaketune.model.capabilities import DEFAULT_BACKEND, Capabilities, capabili
 
 
 class Resources(NamedTuple):
-    """For one task. Sizes are bytes and times are seconds."""
+    """What one task asks of its backend. Sizes are bytes and times are seconds."""
 
     backend: str = DEFAULT_BACKEND
     cpus: int = 1

@@ -22,7 +22,7 @@ def count_settings(config: Config, most: int) -> int:
 
 
 def new_proposer(config: Config, earlier: Sequence[Sequence[Observation]] = ()) -> Proposer:
-    """Return a proposer that knows of no trial yet."""
+    """Return a proposer that knows of no trial yet. `earlier` holds other sweeps' results."""
     search = config.search
     budget = config.total // search.repeats
     shared = [_axes_deciding(config, names) for names in config.stages.shared.values()]
@@ -39,7 +39,11 @@ def new_proposer(config: Config, earlier: Sequence[Sequence[Observation]] = ()) 
 
 
 def _axes_deciding(config: Config, names: list[str]) -> frozenset[str]:
-    """Return the labels of the axes in these parameters, and of the choices above them."""
+    """Return the labels of the axes that decide the values of the parameters in `names`.
+
+    Those are the axes within the parameters, and the choices that the parameters lie under. An axis
+    that is zipped with another is named by the one that leads.
+    """
     space = config.search_space
     return frozenset(
         space.zipped.get(axis.label, axis.label)
@@ -60,7 +64,7 @@ class Direction(NamedTuple):
 
     metric: str
     sign: int
-    """Turns the metric into a loss."""
+    """1 if lower is better and -1 if higher is, so that the metric times the sign is a loss."""
     assumed: bool
     """Whether the sign is a guess, since neither a `mode` nor an objective gives it."""
 

@@ -32,7 +32,10 @@ class _Failure(NamedTuple):
 
 
 class NodeHealth:
-    """It is told of each attempt's end, in order, and judges a node for each stage by itself."""
+    """Judges whether a node is at fault, for each stage by itself.
+
+    It is told of each attempt's end, in order.
+    """
 
     def __init__(self) -> None:
         self.set_aside: dict[str, str] = {}

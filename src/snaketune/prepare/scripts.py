@@ -22,7 +22,9 @@ RUNNER = (sys.executable, "-IS", LAUNCHER)
 _WORD_LISTS = ("flags", "overrides")
 """The placeholders that stand for several words, and so become bash arrays."""
 
-# The shell variable of each placeholder whose value only the job knows.
+# The shell variable of each placeholder whose value only the job knows. The prefix _st_ keeps our
+# variables apart from the user's. _st_first and _st_second are the first two fields of a flow's
+# request: a range's start and end, or else the input's path or a submit file's script, and "".
 _SET_AT_RUN_TIME = {
     "python": "SNAKETUNE_PYTHON",
     "trial_dir": "TRIAL_DIR",
@@ -34,7 +36,8 @@ _SET_AT_RUN_TIME = {
     "output": "_st_output",
 }
 
-# These are shell functions, which only an interactive shell's start-up files define.
+# By a pattern to look for in `setup`, the bash that defines that command. These commands are shell
+# functions, which only an interactive shell's start-up files define.
 _HOOKS = {
     r"\bconda\b": 'declare -F conda >/dev/null || eval "$("${CONDA_EXE:-conda}" shell.bash hook)"',
     r"\bmicromamba\b": 'eval "$("${MAMBA_EXE:-micromamba}" shell hook --shell bash)"',
@@ -59,7 +62,7 @@ done"""
 
 
 class ScriptFolders(NamedTuple):
-    """Absolute paths. With a snapshot, `project` is the copy."""
+    """The absolute paths that a script may name. With a snapshot, `project` is the copy."""
 
     trial: str
     project: str
@@ -73,7 +76,11 @@ def stage_script(
     folders: ScriptFolders,
     environment: Environment | None = None,
 ) -> str:
-    """Return the script, in which each placeholder has become a reference to a shell variable."""
+    """Return the script, in which each placeholder has become a reference to a shell variable.
+
+    It assigns those variables, runs `setup`, and then runs the command. For a fan-out, a worker
+    that takes one flow after another stands in the command's place.
+    """
     spec = config.stages.by_name[stage]
     values = command_values(config, stage, draw, attempt, folders)
     param_names = (*config.search_space.names, *flatten(spec.extra_params))
@@ -107,6 +114,7 @@ def stage_script(
             f'exec "$SNAKETUNE_PYTHON" {shlex.join([LAUNCHER, "function_worker", spec.function])}'
         )
     elif isinstance(spec, Flows):
+        # Without a command, the flows are a submit file's jobs, and each brings its own script.
         body = _EACH_FLOW % (body or 'eval "$_st_first"')
     if setup:
         before += _setup_lines(setup)

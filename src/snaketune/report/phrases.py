@@ -14,7 +14,7 @@ _NONE_FEASIBLE = "No trial meets the constraints, so there is no best. Loosen th
 
 
 def brief(value: Any, digits: int = 4) -> str:
-    """Format a value for reading: floats are rounded, and all else is spelt as it is."""
+    """Format a value for reading: floats are rounded, text stays, and all else is JSON."""
     if not isinstance(value, float):
         return spell(value)
     if 10**digits <= abs(value) < 1e9:

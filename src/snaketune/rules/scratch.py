@@ -1,4 +1,7 @@
-"""The scratch folder of one run of the driver, and what jobs under other executors find there."""
+"""The scratch folder of one run of the driver, and what jobs under other executors find there.
+
+Throughout, `run` is the name that `new_run` gives to one run of the driver, and no stage run.
+"""
 
 import math
 import os
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 
 ROOT = ".snakemake/snaketune"
 VARIABLE = "SNAKETUNE_RUN"
+"""The environment variable that gives jobs the path of the run's `Handover` record."""
 _MOST_SHARDS_AT_ONCE = 8
 
 
@@ -35,7 +39,10 @@ def sweep_key(run: str) -> str:
 
 
 def marker(run: str, step: str, number: int | str) -> str:
-    """Return the path of the empty file that is the output of a step's job."""
+    """Return the path of the empty file that is the output of a step's job.
+
+    A step is one of snaketune's rules, such as `suggest` or a stage's.
+    """
     return f"{ROOT}/{run}/{step}/{number}"
 
 
@@ -56,6 +63,7 @@ def clear_others(run: str) -> None:
 
 
 def hand_over(run: str, handover: Handover) -> None:
+    """Write what the jobs of another executor need from the driver, such as its config."""
     records.make_folder(f"{ROOT}/{run}")
     records.write(run_file(run), handover, sync=False)
 

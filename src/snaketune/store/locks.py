@@ -59,7 +59,7 @@ class Lock:
         return holder._replace(seen=stat.st_mtime) if holder and stat else None
 
     def holder(self, surely: bool = False) -> Holder | None:
-        """Return the lock's holder, if it is alive."""
+        """Return the lock's holder, unless it is dead. With `surely`, unless it is surely dead."""
         holder = self.read()
         return holder if holder and self.is_alive(holder, surely) else None
 

@@ -1,6 +1,8 @@
 """tune/shared/STAGE/KEY/: one run of a stage, for all the trials that agree on what it uses.
 
-Its folder is laid out as a trial's. A trial's record of it is a copy of its end.
+Its folder is laid out as a trial's. A trial that uses the run gets links to its files, and a copy
+of its end. In that copy, `stands_for.shared` is the run's key, and `stands_for.source` is the
+run's `mark` at the time. If the mark has changed since, the trial's files are out of date.
 """
 
 import os
@@ -21,7 +23,8 @@ from snaketune.store.trial import StoredTrial
 class SharedRun(StoredStages):
     """One run of a shared stage.
 
-    Its `draw` holds its key, the parameters that it uses, and the first trial that needed it.
+    Its `draw` holds its key (`hash`), the parameters that it uses, the first trial that needed it
+    (`number`), and a random id that tells it from a deleted run with the same key (`origin`).
     """
 
     def __init__(self, draw: Draw, folder: TrialFolder, stage: str, earlier: Sequence[str]) -> None:
@@ -40,7 +43,10 @@ class SharedRun(StoredStages):
 
 
 def _unclaimed_ends(run: SharedRun, stage: str, before: int) -> list[End]:
-    """Return the ends that led up to attempt `before`, and whose cost no trial has counted."""
+    """Return the ends that led up to attempt `before`, and whose cost no trial has counted.
+
+    A trial that counts an attempt's cost writes a claim, which covers the attempts before it too.
+    """
     ends: list[End] = []
     for attempt in run.state.attempts[stage]:
         if attempt.number >= before:
@@ -54,12 +60,15 @@ def _unclaimed_ends(run: SharedRun, stage: str, before: int) -> list[End]:
 
 
 class SharedRuns:
+    """Finds and makes a sweep's shared runs, and hands their files and ends to trials."""
+
     def __init__(self, tree: Tree, config: Config) -> None:
         self._tree = tree
         self._config = config
         self._stages = list(config.stages.by_name)
 
     def find(self, stage: str, key: str) -> SharedRun | None:
+        """Return the stage's run with this key, or None if it has not been made."""
         folder = self._tree.shared_folder(stage, key)
         draw = records.read_if_whole(f"{folder.records}/draw.json", Draw)
         earlier = self._stages[: self._stages.index(stage)] if stage in self._stages else []
@@ -79,6 +88,7 @@ class SharedRuns:
         return keys_of(trial.state, self._config.stages).get(position.stage)
 
     def awaited_by(self, trial: StoredTrial) -> SharedRun | None:
+        """Return the shared run that the trial needs next, if it needs one and that exists."""
         key = self.key_awaited_by(trial)
         return self.find(trial.state.position.stage, key) if key else None
 
@@ -94,7 +104,10 @@ class SharedRuns:
         return activity
 
     def running_on_older_files(self, trial: StoredTrial, key: str) -> SharedRun | None:
-        """Return the run that `trial` waits for, if its job builds on what has been redone."""
+        """Return the run that `trial` waits for, if it has a live job with outdated inputs.
+
+        They are outdated if an earlier stage has been redone since that job started.
+        """
         position = trial.state.position
         run = self.find(position.stage, key) if position.done else None
         if not run or not any(attempt.stage == run.stage for attempt in run.state.live):
@@ -106,7 +119,11 @@ class SharedRuns:
         return None if is_current else run
 
     def prepare(self, trial: StoredTrial, key: str) -> SharedRun:
-        """Return the run that `trial` waits for, made if need be, with the trial's inputs."""
+        """Return the run that `trial` waits for, and make its folder if there is none.
+
+        The run gets the ends and the files of the trial's earlier stages. If it has built on other
+        attempts of those stages, what it wrote is first moved aside.
+        """
         position = trial.state.position
         stages = self._config.stages
         run = self.find(position.stage, key)
@@ -123,14 +140,18 @@ class SharedRuns:
                 continue
             if known or stage == earlier_stages[0]:
                 self._clear(run, position.stage)
-            if stage == earlier_stages[-1]:
+            if stage == earlier_stages[-1]:  # its folder has the files of those before it too
                 self._mirror(stage, end.stands_for.shared, run.folder)
             times = end.times._replace(submitted=None, started=None)
             run.copy_end(stage, end._replace(times=times))
         return run
 
     def use(self, run: SharedRun, trial: StoredTrial) -> None:
-        """Give the trial the run's files, and then its end."""
+        """Link the files of a run that has ended into the trial's folder, and copy its end there.
+
+        The files of a run that succeeded are made read-only first. The first trial to write the
+        run's claim is the one that counts its cost.
+        """
         stage = trial.state.position.stage
         position = run.state.position
         last = position.done.get(stage) or position.ends[-1]
@@ -139,34 +160,46 @@ class SharedRuns:
         files = run.folder.attempt(stage, last.attempt)
         claim = Claim(trial.draw.number, trial.state.next_number(stage))
         if last.outcome == "done" and "claim" not in files.kinds():
-            if not records.stat(files.kept(links.SEALING_DONE)):  # or its runner has
+            if not records.stat(files.kept(links.SEALING_DONE)):  # else the runner has sealed it
                 links.seal(run.folder.path, stage)
         files.write("claim", claim, replace=False)
-        only = "" if last.outcome == "done" else f"{stage}."
-        self._mirror(stage, run.key, trial.folder, only)
+        # If the run did not succeed, the trial gets only the files named STAGE.*, such as logs.
+        prefix = "" if last.outcome == "done" else f"{stage}."
+        self._mirror(stage, run.key, trial.folder, prefix)
         earlier = _unclaimed_ends(run, stage, before=last.attempt)
         is_first = files.read_if_whole("claim", Claim) == claim
         trial.copy_end(stage, as_used(last, earlier, run.key, run.mark, is_first))
 
     def stop_sharing(self, trial: StoredTrial) -> None:
-        """Before a trial's own job, take out the files of shared runs that no longer stand."""
+        """Before a trial runs a job of its own, unlink the shared runs that it no longer builds on.
+
+        Those are the runs that it once used for stages that are now to be run again. The folder is
+        cleared and the done stages are linked anew, so this needs all of those to be shared.
+        """
         position = trial.state.position
-        void = (a.end for a in trial.state.every_attempt if a.stage not in position.done)
+        undone = (a.end for a in trial.state.every_attempt if a.stage not in position.done)
         standing = [(stage, end.stands_for.shared) for stage, end in position.done.items()]
-        if any(end and end.stands_for.shared for end in void) and all(key for _, key in standing):
+        if any(end and end.stands_for.shared for end in undone) and all(key for _, key in standing):
             self._clear(trial, position.stage)
             if standing:
                 self._mirror(*standing[-1], trial.folder)
 
     def asking(self, trial: StoredTrial, stage: str) -> str:
-        """Return the `source` by which a trial's retry or redo is also one of its shared run."""
+        """Return the mark of the trial's shared run of `stage`, or "" if no such run has started.
+
+        The caller puts it in the trial's retry or redo record, as `source`. That asks for the
+        shared run to be retried or redone as well, which `reopen_for` then does.
+        """
         key = keys_of(trial.state, self._config.stages).get(stage)
         run = self.find(stage, key) if key else None
         has_run = run and run.state.attempts[stage]
         return run.mark if run and has_run else ""
 
     def reopen_for(self, trial: StoredTrial, now: float) -> None:
-        """Retry or redo the run as the trial's last record asks, unless another's has done so."""
+        """Retry or redo the trial's shared run, if the trial's last record asks for that.
+
+        Many trials may ask. The first changes the run's mark, so that the others do nothing.
+        """
         position = trial.state.position
         if not position.ends or not position.ends[-1].stands_for.source:
             return
@@ -201,15 +234,15 @@ class SharedRuns:
                     return stage
         return None
 
-    def _mirror(self, stage: str, key: str, target: TrialFolder, only: str = "") -> None:
-        """Link a run's files into `target`: all, or those whose names start with `only`."""
-        if not only:  # the run holds all that still stands of the runs before it
+    def _mirror(self, stage: str, key: str, target: TrialFolder, prefix: str = "") -> None:
+        """Link a run's files into `target`: all, or those whose names start with `prefix`."""
+        if not prefix:  # the run holds all that still stands of the runs before it
             links.unlink_shared(target.path, self._tree.shared)
         private = [
             name for name in self._config.stages.fan_outs if name not in self._config.stages.shared
         ]
         own_folders = [] if target.is_shared else private
-        links.mirror(self._tree.shared_folder(stage, key).path, target.path, own_folders, only)
+        links.mirror(self._tree.shared_folder(stage, key).path, target.path, own_folders, prefix)
 
     def _clear(self, trial: StoredStages, stage: str) -> None:
         """Remove the folder's links, and move aside all that stages have written there."""

@@ -15,7 +15,16 @@ from typing import Any
 
 
 def main(plan: Mapping[str, Any], argv: Sequence[str]) -> int:
-    """Run `argv` and return its exit code as a shell would. `plan` is an `Item.transfer`."""
+    """Run `argv` and return its exit code as a shell would.
+
+    `plan` is an `Item.transfer` from items.py, which holds these commands of the submit file:
+
+    - `inputs`: transfer_input_files.
+    - `outputs`: transfer_output_files, or None for each new or changed file at the top.
+    - `remaps`: transfer_output_remaps, as a target for each name.
+    - `keep_paths`: preserve_relative_paths.
+    - `in_place`: whether should_transfer_files is IF_NEEDED, and not YES.
+    """
     signal.signal(signal.SIGTERM, lambda *_: None)  # the job gets it too, and then we clean up
     with tempfile.TemporaryDirectory(prefix="snaketune-") as scratch:
         for path in plan["inputs"]:
@@ -47,6 +56,7 @@ def _name_after_transfer(path: str, keep_paths: bool) -> str:
 
 
 def _file_stamps(scratch: str) -> dict[str, tuple[int, int]]:
+    """Return the size and modification time of each file at the top of the folder."""
     files = (entry for entry in os.scandir(scratch) if entry.is_file(follow_symlinks=False))
     return {file.name: (file.stat().st_size, file.stat().st_mtime_ns) for file in files}
 

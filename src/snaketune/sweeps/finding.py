@@ -1,4 +1,7 @@
-"""Finds the sweep that a command means by a folder or a config file."""
+"""Finds the sweep that a command means by a folder or a config file.
+
+A module here is a Snakemake `module`, by which a user's Snakefile holds a sweep.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -38,17 +41,17 @@ def find_sweep(
             "Go to one, or make one with 'snaketune init DIR'."
         )
     try:
-        raw, locations = load.read(config_files)
+        raw, key_locations = load.read(config_files)
     except SnaketuneError:
         # A config that is being edited must not keep anyone from seeing or stopping the sweep.
         raw = {}
-        locations = {}
+        key_locations = {}
         if not Tree(path / "tune").saved_config():
             raise
     tree = Tree(tune_dir_of(path, raw))
     if saved := tree.saved_config():
         return load.validate(saved, {}), saved, tree
-    return load.validate(raw, locations), raw, tree
+    return load.validate(raw, key_locations), raw, tree
 
 
 def only_module(project: Path) -> SweepLocation | None:
@@ -74,6 +77,7 @@ def config_files_of(project: Path) -> list[Path]:
 
 
 def _describe(location: SweepLocation) -> str:
+    """Return a line with the option that selects this sweep, and its name and size."""
     tree = Tree(location.tune_dir)
     saved = tree.saved_config()
     state = "no trials yet"

@@ -22,7 +22,10 @@ from snaketune.tuning.steering import Steering
 
 
 class Tuner:
-    """It hears events and answers with values. It opens no file and reads no clock."""
+    """Decides which settings to try, which to stop, and which is the best.
+
+    It hears events and answers with values. It opens no file and reads no clock.
+    """
 
     def __init__(
         self,

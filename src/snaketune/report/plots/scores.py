@@ -16,13 +16,18 @@ from snaketune.tuning.ranking import Setting
 
 
 class Scores:
-    """One objective over the settings that have a result, in the order of their draws."""
+    """One objective over the settings that have a result, in the order of their draws.
+
+    `index` is the objective's place in the config. The lists and arrays have an entry for each
+    setting, and `trials` has the number of the trial that stands for it.
+    """
 
     def __init__(self, view: View, index: int, best: Setting) -> None:
         objective = view.config.objective[index]
         self.metric = objective.metric
         self.sign = objective.sign
         self.unit = unit_of(view)
+        """The word for one result: "trial", or with repeats "setting"."""
         self.settings = [setting for setting in view.ranking.settings if setting.losses]
         self.trials = [setting.first.number for setting in self.settings]
         self.values = floats(self.sign * setting.losses[index] for setting in self.settings)
