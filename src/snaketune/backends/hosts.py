@@ -18,6 +18,8 @@ _EXIT_SSH_FAILED = 255
 
 @dataclass(frozen=True)
 class Host:
+    """The machine that ssh reaches as `server`, or this one if that is None."""
+
     server: str | None = None
 
     def __str__(self) -> str:

@@ -9,6 +9,8 @@ _REASON = "it failed in a place that is set aside"
 
 
 class BadNodes:
+    """The step of the engine that acts on what `NodeHealth` finds."""
+
     def __init__(self, sweep: Sweep, work: Work) -> None:
         self._sweep = sweep
         self._work = work
@@ -17,7 +19,7 @@ class BadNodes:
         """A failed trial may yet run again, if the scheduler says that another node is left."""
 
     def look(self) -> bool:
-        """Return whether a trial was reopened."""
+        """Set bad nodes aside, reopen the trials that failed there, and return whether any was."""
         health = self._sweep.node_health
         has_reopened = False
         self.awaits_answer = False

@@ -14,7 +14,10 @@ _REST = 20
 
 
 class Cleaner:
-    """A step of the engine. It works a little at a time, since a trial may have many files."""
+    """The step of the engine that carries out the config's `clean`.
+
+    It works a little at a time, since a trial may have many files.
+    """
 
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
@@ -28,7 +31,7 @@ class Cleaner:
         self._at_work: tuple[int, Iterator[None]] | None = None
 
     def begin(self) -> None:
-        """Call it once forced trials are open again. Until then they look as if they had ended."""
+        """Start cleaning. Forced trials must be open again by now, or they would look ended."""
         if self._rule:
             check_patterns(self._rule.delete)
             self._has_begun = True
@@ -42,6 +45,7 @@ class Cleaner:
         return self._has_begun and bool(self._at_work or self._waiting or has_news)
 
     def look(self) -> None:
+        """Choose the trials to clean if more have ended, and delete files for a moment."""
         if not self._rule or not self.is_busy:
             return
         sweep = self._sweep
@@ -64,6 +68,7 @@ class Cleaner:
             self._at_work = number, self._deletions(number)
         number, deletions = self._at_work
         try:
+            # Each deletion yields None, so `next` is true only once there is none left.
             if self._sweep.outcomes[number].is_open or next(deletions, "all gone"):
                 self._at_work = None
         except (OSError, SnaketuneError) as error:

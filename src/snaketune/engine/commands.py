@@ -12,7 +12,10 @@ _KILL = Verdict("pruned", KILLED, "killed with 'snaketune kill'")
 
 
 def obey(sweep: Sweep, work: Work) -> None:
-    """A request is answered once it has taken effect, so a new driver does the rest."""
+    """Carry out the unanswered requests.
+
+    A request is answered only once it has taken effect, so a new driver does the rest.
+    """
     requests = sweep.tree.requests
     dying: set[int] = set()
     for number in requests.unanswered:
@@ -36,6 +39,7 @@ def obey(sweep: Sweep, work: Work) -> None:
 
 
 def _retry(sweep: Sweep, work: Work, outcomes: list[Outcome]) -> list[str]:
+    """Reopen these trials and those that go with them, and return the lines of the answer."""
     lines = []
     named = {outcome.number for outcome in outcomes}
     for outcome in outcomes:
@@ -66,6 +70,7 @@ def _after_a_kill(outcome: Outcome) -> str:
 
 
 def _effect(sweep: Sweep, work: Work, request: Request) -> list[str]:
+    """Return the answer to a request that steers the search, such as `pause` or `set`."""
     lines = [prospect(request, sweep.steering.paused, work.is_live)]
     if request.kind == "pause" and work.is_live:
         lines.append(f"In flight, and going on: {counted(len(work.in_flight), 'trial')}.")

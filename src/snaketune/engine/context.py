@@ -46,6 +46,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Context:
+    """What is fixed for one run of the driver, and handed to every trial and stage run."""
+
     config: Config
     tracker: Tracker
     say: Callable[[str], None]
@@ -71,11 +73,13 @@ class Context:
 
     @property
     def file_timeout(self) -> float:
+        """How many seconds a file that a job wrote may take to show here."""
         uses_cluster = any(needs.capabilities.is_cluster for needs in self.resources.values())
         remote = self.inside_job or self.delegate or uses_cluster
         return self.config.file_timeout or (FILE_DELAY if remote else _LOCAL_FILE_DELAY)
 
     def job_setting(self, stage: str) -> JobSetting:
+        """Return what `prepare` needs to make a job of this stage. It is no setting of a search."""
         needs = self.resources[stage]
         return JobSetting(
             resources=needs,
@@ -106,12 +110,16 @@ class Context:
         return bool(needs.gpus and self.tracker.backends[needs.backend].gpus)
 
     def ignores_gpus(self, stage: str) -> bool:
+        """Return whether the stage asks for GPUs on this machine, which has none to lease."""
         needs = self.resources[stage]
         here = not needs.capabilities.is_cluster and not self.inside_job
         return bool(needs.gpus) and here and not self.leases_gpus(stage)
 
     def warn_of_long_waits(self) -> bool:
-        """Return False, and say nothing, while a scheduler has yet to answer."""
+        """Warn of each stage whose jobs will wait in the queue, and return True.
+
+        While a scheduler has yet to answer, say nothing and return False.
+        """
         stages = {} if self.delegate else self.resources
         doubts = {stage: self.tracker.why_pending(needs) for stage, needs in stages.items()}
         if None in doubts.values():

@@ -19,12 +19,16 @@ _MOST_SPARE_READERS = 500
 
 @dataclass(slots=True)
 class _Watch:
+    """When a running training began, when its curve is next read, and by which reader."""
+
     began: float
     due: float
     reader: ProgressReader | None = None
 
 
 class CurveFeed:
+    """The feed that gives the Tuner learning curves, and stops the trainings that it prunes."""
+
     def __init__(self, sweep: Sweep) -> None:
         self.due = 0.0
         self._sweep = sweep
@@ -34,6 +38,7 @@ class CurveFeed:
         self._has_complained = False
 
     def look(self, runs: StageRuns) -> None:
+        """Read for a moment: first the ended curves that the Tuner wants, then running ones."""
         clock = self._sweep.clock
         now = clock.elapsed()
         self.due = now + SHORTEST_PAUSE

@@ -10,6 +10,8 @@ from snaketune.sweeps.sweep import Sweep
 
 
 class Drawing(Enum):
+    """The state of the Drawer."""
+
     OVER = auto()
     READY = auto()
     CHOOSING = auto()
@@ -19,6 +21,8 @@ class Drawing(Enum):
 
 
 class Drawer:
+    """The part of the engine that gets one draw at a time, without waiting for the sampler."""
+
     def __init__(self, sweep: Sweep) -> None:
         self.state = Drawing.OVER
         self._sweep = sweep

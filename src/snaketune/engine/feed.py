@@ -9,6 +9,8 @@ _LONGEST_PAUSE = 30.0
 
 
 class Feed(Protocol):
+    """A reader of running jobs' output, which the engine calls whenever it is due."""
+
     due: float
     """When it next needs `look`."""
 
@@ -16,5 +18,8 @@ class Feed(Protocol):
 
 
 def pause_after(age: float) -> float:
-    """Short jobs need a prompt look. Long ones spare the file server."""
+    """Return the seconds until the next look at a job of this age.
+
+    Short jobs need a prompt look. Long ones spare the file server.
+    """
     return min(max(age / 8, SHORTEST_PAUSE), _LONGEST_PAUSE)

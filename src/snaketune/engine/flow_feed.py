@@ -13,6 +13,8 @@ _REST = 10
 
 
 class FlowFeed:
+    """The feed that gives the Tuner one stage's flows, and stops the runs that lose a race."""
+
     def __init__(self, sweep: Sweep, stage: str) -> None:
         self.due = 0.0
         self._sweep = sweep
@@ -23,6 +25,7 @@ class FlowFeed:
         """The one that is being read."""
 
     def look(self, runs: StageRuns) -> None:
+        """Read the finished fan-outs that the Tuner wants, and once it has those, the running."""
         clock = self._sweep.clock
         began = clock.elapsed()
         self.due = began + SHORTEST_PAUSE
@@ -38,6 +41,7 @@ class FlowFeed:
             self.due = began + max(pause_after(age), _REST * (clock.elapsed() - began))
 
     def _has_read_the_finished(self) -> bool:
+        """Read on in the finished fan-outs that the Tuner wants, and return whether it has all."""
         tuner = self._sweep.tuner
         while outcome := tuner.wanted_flows(self._stage):
             if not self._finished or self._finished[0] != outcome:

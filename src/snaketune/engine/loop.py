@@ -83,6 +83,7 @@ class Engine:
         self._due["table"] = sweep.clock.elapsed() + _TABLE_SECONDS
 
     def tick(self) -> None:
+        """Take each step once. One that meets a passing file error is left for a later tick."""
         steps = (
             self._read_requests,
             self._hear_runners,
@@ -103,6 +104,7 @@ class Engine:
             self.work.phase = Phase.STANDING_BY
 
     def run(self, until: Callable[[], object]) -> None:
+        """Tick, and sleep until there is more to do, until `until` returns something true."""
         wake = self.context.tracker.wake
         while not until():
             wake.clear()
@@ -116,7 +118,7 @@ class Engine:
 
     @property
     def context(self) -> Context:
-        """It starts nothing, until `begin` is given a copy that names stages and resources."""
+        """The run's context. It names no stages before `begin`, so nothing starts until then."""
         return self.work.context
 
     def begin(self, context: Context, numbers: Iterable[int], draw: bool) -> None:
@@ -202,6 +204,7 @@ class Engine:
                 self.context.tracker.notify(token)
 
     def _carry_out_orders(self) -> None:
+        """Halt or reopen the trials that the Tuner names, for what has happened to others."""
         sweep = self.sweep
         if not self.work.is_live or self.context.inside_job:
             return
@@ -228,7 +231,10 @@ class Engine:
                 feed.look(self.work.runs)
 
     def _fill_a_slot(self) -> None:
-        """One a tick, so that the first job starts at once and no end waits for many draws."""
+        """Start a waiting trial, or else a new one, if a slot is free.
+
+        One a tick, so that the first job starts at once and no end waits for many draws.
+        """
         work = self.work
         if not work.has_a_free_slot:
             return
@@ -239,6 +245,7 @@ class Engine:
             work.advance_trial(work.take_up(draw.number))
 
     def _tidy_and_index(self) -> None:
+        """Tidy the trials that ended a while ago, and add them to the index."""
         due = math.inf if self.is_idle else self.sweep.clock.elapsed() - _TIDY_AFTER
         lines = []
         while self._untidy and self._untidy[0][0] <= due:
@@ -248,7 +255,7 @@ class Engine:
         self.sweep.tree.index.append(lines)
 
     def _write_the_table(self) -> None:
-        """Leave out the pickle, of which a week-long sweep would leave hundreds."""
+        """Rewrite the results now and then. It skips the pickle, or hundreds would pile up."""
         if not self._results or not self._table_is_stale or self.is_idle:
             return
         began = self.sweep.clock.elapsed()
@@ -259,7 +266,7 @@ class Engine:
             self._due["table"] += _TABLE_REST * (self.sweep.clock.elapsed() - began)
 
     def _warn_of_long_waits(self) -> None:
-        """Do it once, and only when the first jobs are out."""
+        """Warn of jobs that will wait in the queue: once, and only when the first are out."""
         if self.work.is_live and self._is_due("long waits", _LONGEST_PAUSE):
             if self.context.warn_of_long_waits():
                 self._due["long waits"] = math.inf
@@ -276,7 +283,7 @@ class Engine:
         """The config has changed or a trial was reopened, so there may be more to draw."""
         if self.work.is_live and self.context.may_draw:
             self._drawer.start()
-            self.sweep.undrawn()
+            self.sweep.undrawn()  # renews the expected count, and whether the space is exhausted
 
     def _advance_due(self, all_of_them: Iterable[T], advance: Callable[[T], None]) -> None:
         """Advance the longest overdue first, for as long as a step may take."""
@@ -289,7 +296,7 @@ class Engine:
                 return
 
     def _safely(self, step: Callable[[], None]) -> None:
-        """Each step can be cut short at any file, and taken again."""
+        """Take a step, and outlast a passing file error. Any step can be cut short and redone."""
         try:
             step()
         except (OSError, faults.CannotWrite) as error:
@@ -300,6 +307,7 @@ class Engine:
                 self.context.say(f"Warning: the file system fails, and is asked again: {error}")
 
     def _is_due(self, step: str, every: float) -> bool:
+        """Return whether the step is due, and if so, make it due again in `every` seconds."""
         now = self.sweep.clock.elapsed()
         if now < self._due[step]:
             return False

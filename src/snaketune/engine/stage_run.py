@@ -49,6 +49,7 @@ class StageRun:
         self._halt: Verdict | None = None
         self._is_halting = False
         self._is_stale = False
+        """Whether an error has cut a step short, so that the records must be read again."""
         self._bad_nodes: list[str] = []
         self._interruptions: Counter[str] = Counter()
         self._failed_delegations = 0
@@ -78,6 +79,7 @@ class StageRun:
         return self._attempt.job if self._attempt else None
 
     def advance(self, context: Context) -> None:
+        """Take actions until the run has to wait, or is over."""
         self._next_look = context.clock.elapsed() + LOOK_AGAIN
         try:
             if self._is_stale:
@@ -105,7 +107,10 @@ class StageRun:
         self._halt_job(why)
 
     def stop_early(self, why: Verdict) -> None:
-        """Leave a request, which the runner obeys under any backend and executor."""
+        """Halt a job that has started, on the Tuner's verdict, unless the user has retried it.
+
+        The runner obeys the halt under any backend and executor.
+        """
         records = self.stored.reread()
         if any(map(is_users_retry, records.position.ends)):
             return  # the user wants it run to its end
@@ -156,6 +161,7 @@ class StageRun:
         self._is_stale = False
 
     def _is_ready(self, context: Context) -> bool:
+        """Return whether a job may start now, and if so, claim its share of `--resources`."""
         has_inputs = self._has_waited(context) or inputs_have_arrived(self.stored, context.config)
         return has_inputs and context.limits.take(self, self.stage)
 
@@ -163,6 +169,7 @@ class StageRun:
         return context.clock.elapsed() - self._waiting_since > context.file_timeout
 
     def _submit(self, context: Context) -> None:
+        """Open a new attempt, which keeps off the bad nodes if others are left."""
         setting = context.job_setting(self.stage)
         health = self._sweep.node_health
         for avoided in (health.to_avoid(self.stage), health.set_aside):
@@ -204,6 +211,7 @@ class StageRun:
             self._is_halting = True
 
     def _job_has_ended(self, context: Context) -> bool:
+        """Advance the attempt, and return True once it has ended and been let go."""
         attempt = self._attempt
         assert attempt
         if not attempt.advance():
@@ -223,6 +231,7 @@ class StageRun:
         return True
 
     def _report(self, end: End, context: Context) -> None:
+        """Count the end for or against its node, and check the progress of a first success."""
         if context.inside_job or self.stage not in context.resources:
             return
         stored = self.stored

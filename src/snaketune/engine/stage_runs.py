@@ -11,6 +11,8 @@ UNNEEDED = Verdict("interrupted", "unneeded", "no trial needs it any more")
 
 
 class StageRuns:
+    """The stage runs under way, at most one for each folder and stage."""
+
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
         self._runs: dict[tuple[str, str], StageRun] = {}
@@ -26,6 +28,7 @@ class StageRuns:
         return self._runs.get((folder, stage))
 
     def take_up(self, stored: StoredStages, stage: str, may_start: bool) -> StageRun:
+        """Return the run of this stage in this folder, which is made if none is under way."""
         name = stored.folder.path, stage
         if name not in self._runs:
             self._runs[name] = StageRun(stored, stage, self._sweep, may_start)

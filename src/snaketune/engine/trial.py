@@ -14,6 +14,8 @@ from snaketune.sweeps.sweep import Sweep
 
 
 class LiveTrial:
+    """A trial that holds a slot. It joins a run of each stage in turn, and records the result."""
+
     def __init__(self, stored: StoredTrial, sweep: Sweep, runs: StageRuns) -> None:
         self.number = stored.draw.number
         self.is_over = False
@@ -31,11 +33,12 @@ class LiveTrial:
             sweep.refresh(stored, with_activity=False)
 
     def advance(self, context: Context) -> None:
+        """Take steps until the trial has to wait for a run, or is over."""
         self.due = context.clock.elapsed() + LOOK_AGAIN
         try:
             if self._is_stale:
                 self._stored.reread()
-                self._tell()
+                self._tell_the_sweep()
                 self._is_stale = False
             while not self.is_over and self._step(context):
                 pass
@@ -76,7 +79,7 @@ class LiveTrial:
             context.say(f"Trial {self.number} goes back to {stage}, whose shared run has changed.")
             stored.reopen(stage, "redo", context.clock.now())
             self._admitted_to = ""
-            self._tell()
+            self._tell_the_sweep()
         elif verdict := self._why_not_run(context):
             self._close(verdict, context)
         elif key := self._sweep.shared.key_awaited_by(stored):
@@ -96,6 +99,7 @@ class LiveTrial:
             run.halt(self.halted)
 
     def _has_left(self, run: StageRun, context: Context) -> bool:
+        """Leave the run if it is over, and return whether it was."""
         if not run.is_over:
             self.due = math.inf
             return False
@@ -103,7 +107,7 @@ class LiveTrial:
         if run.stored is self._stored and run.was_deleted:
             self._give_up(context)
         elif run.stored is self._stored:
-            self._tell()
+            self._tell_the_sweep()
         return True
 
     def _share(self, key: str, context: Context) -> None:
@@ -124,7 +128,7 @@ class LiveTrial:
             self.is_over = True  # the driver gives it to each trial
         else:
             shared.use(stored_run, self._stored)
-            self._tell()
+            self._tell_the_sweep()
 
     def _why_not_run(self, context: Context) -> Verdict | None:
         """Ask the Tuner, once, before a stage's first attempt."""
@@ -148,14 +152,16 @@ class LiveTrial:
 
     def _close(self, why: Verdict, context: Context) -> None:
         self._stored.close(self._stored.state.position.stage, why, context.clock.now())
-        self._tell()
+        self._tell_the_sweep()
 
     def _give_up(self, context: Context) -> None:
+        """Stop working on a trial whose folder was deleted."""
         path = self._stored.folder.path
         context.say(f"Warning: {path} was deleted. The next run starts trial {self.number} anew.")
         self._stored.reread()
-        self._tell()
+        self._tell_the_sweep()
         self.is_over = True
 
-    def _tell(self) -> None:
+    def _tell_the_sweep(self) -> None:
+        """Tell the sweep, and so the Tuner, that the trial's records have changed."""
         self._sweep.refresh(self._stored, with_activity=False)

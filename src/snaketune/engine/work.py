@@ -17,6 +17,8 @@ _STOPPED = Verdict("interrupted", "stopped", "the sweep was stopped")
 
 
 class Phase(Enum):
+    """Whether the engine starts jobs, ends them, or does neither."""
+
     STANDING_BY = auto()
     """Before `begin`, and once all is done. It obeys commands, and starts nothing."""
     LIVE = auto()
@@ -24,6 +26,8 @@ class Phase(Enum):
 
 
 class Work:
+    """All that the engine has under way: trials with a slot, trials without, and stage runs."""
+
     def __init__(self, sweep: Sweep, context: Context, on_end: Callable[[Outcome], None]) -> None:
         """`on_end` hears of each trial that leaves its slot."""
         self.context = context
@@ -64,6 +68,7 @@ class Work:
             self.runs.halt_shared(UNNEEDED)
 
     def take_up(self, number: int) -> LiveTrial:
+        """Return the trial in flight, and put it there if it is not, even with no slot free."""
         if number not in self.in_flight:
             stored = self._sweep.trial(self._sweep.outcomes[number].draw)
             self.in_flight[number] = LiveTrial(stored, self._sweep, self.runs)
@@ -87,6 +92,7 @@ class Work:
         self.runs.halt_shared(_STOPPED)
 
     def advance_trial(self, trial: LiveTrial) -> None:
+        """Advance a trial. If it is then over, free its slot and any shared run that it leaves."""
         trial.advance(self.context)
         if not trial.is_over:
             return
@@ -98,6 +104,7 @@ class Work:
         self._on_end(outcome)
 
     def advance_run(self, run: StageRun) -> None:
+        """Advance a stage run. If it is then over, wake the trials that wait for it."""
         run.advance(self.context)
         if not run.is_over:
             return

@@ -14,6 +14,7 @@ COMMON = (
     *("flags", "overrides", "cluster", "process"),
 )
 FLOW_ONLY = ("input", "output", "start", "end")
+"""The placeholders that only the command of a flow can use."""
 
 _Edit = tuple[int, int, str]
 """The start and the end of a piece of the command, and the text that replaces it."""
@@ -30,13 +31,17 @@ def names_in(command: str) -> list[str]:
 
 
 def check(command: str, allowed: Collection[str], parameters: Collection[str]) -> None:
-    """Raise ValueError for what looks like a placeholder and is none."""
+    """Raise ValueError for what looks like a placeholder and is none.
+
+    `allowed` are the placeholders that this command may use, and `parameters` the names in the
+    space. Braces that resemble neither are left to the command.
+    """
     templates = [match.span() for match in _PYTHON_TEMPLATE.finditer(command)]
-    for name, start, _, context in scan(command)[0]:
+    for name, start, _, quoting in scan(command)[0]:
         parameter = name.removeprefix("params.")
         if name in allowed or (name.startswith("params.") and parameter in parameters):
             continue
-        if context and any(left < start < right for left, right in templates):
+        if quoting and any(left < start < right for left, right in templates):
             continue
         if name.startswith("params."):
             hint = alternatives(parameter, parameters)
@@ -44,16 +49,17 @@ def check(command: str, allowed: Collection[str], parameters: Collection[str]) -
         if name in FLOW_ONLY:
             raise ValueError(f"{{{name}}} has no value in this command. Remove it.")
         known = [*allowed, *(f"params.{key}" for key in parameters)]
-        guess = nearest(name, known, cutoff=0.78) or _reordered(name, allowed)
-        # In single quotes, {lr} may well be awk or jq.
+        guess = nearest(name, known, cutoff=0.78) or _anagram_of(name, allowed)
+        # {lr} and {config.lr} mean {params.lr}, but in single quotes {lr} may be awk or jq.
         key = name.removeprefix("config.")
-        if key in parameters and (context != "'" or key != name):
+        if key in parameters and (quoting != "'" or key != name):
             guess = f"params.{key}"
         if guess:
             raise ValueError(f"{{{name}}} is not a placeholder. Did you mean {{{guess}}}?")
 
 
-def _reordered(name: str, allowed: Collection[str]) -> str | None:
+def _anagram_of(name: str, allowed: Collection[str]) -> str | None:
+    """Return the allowed name that has the same letters, in any order or case."""
     return next((known for known in allowed if sorted(known) == sorted(name.lower())), None)
 
 
@@ -61,9 +67,9 @@ def substitute(command: str, variable: Callable[[str], str | None]) -> str:
     """Replace each placeholder for which `variable` names a shell variable."""
     found, heredocs = scan(command)
     edits = []
-    for name, start, end, context in found:
+    for name, start, end, quoting in found:
         if shell_name := variable(name):
-            edits.append((start, end, _REFERENCES.get(context, '"%s"') % f"${{{shell_name}}}"))
+            edits.append((start, end, _REFERENCES.get(quoting, '"%s"') % f"${{{shell_name}}}"))
     for heredoc in heredocs:
         if inside := [edit for edit in edits if edit[0] in heredoc.body]:
             edits += _unquote(command, heredoc, inside)

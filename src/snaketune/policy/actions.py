@@ -71,6 +71,10 @@ class Situation(NamedTuple):
 
 
 def next_action(records: StageRecords, now: Situation) -> Action:
+    """Return what the driver does next for one stage run.
+
+    A job that it follows comes first, then one that it could adopt, and only then a new attempt.
+    """
     live = [attempt for attempt in records.live if attempt.stage == now.stage]
     if now.following:
         if now.is_halting:

@@ -40,6 +40,7 @@ class UserJobs:
         self._folder = Path(scratch.ROOT, "jobs").absolute()
         self._new: deque[tuple[Job, Ended]] = deque()
         self._open: dict[Tracked, Ended] = {}
+        """The jobs that the tracker has, and whose end has yet to be reported."""
         self._closed = False
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
@@ -89,6 +90,7 @@ class UserJobs:
         return self._closed
 
     def _report_ends(self) -> None:
+        """Call back for each job that has ended, by its exit file or else by its backend's word."""
         names = set(listing(str(self._folder))) if self._open else ()
         for tracked in list(self._open):
             status = next(iter(tracked.look_for_ends() or ()), None)
@@ -96,7 +98,8 @@ class UserJobs:
             if name in names:
                 status = exited(int((self._folder / name).read_text()))
             if status and status.state == "ended":
-                if status.exit_code is None:  # one that is held is still queued
+                # A job that the scheduler holds counts as ended, but is still in its queue.
+                if status.exit_code is None:
                     self._tracker.cancel(tracked)
                 self._tracker.drop(tracked)
                 tracked.backend.forget(tracked.job.handle())

@@ -5,6 +5,8 @@ best. If it is as likely to fall short of that as to exceed it, by any amount, t
 stake ever grows twenty times is at most one in twenty (Ville's inequality), however often anyone
 looks. A few huge wins on cases that were ordinary for the best break that, and nothing foretells
 them.
+
+A case is one flow with its loss, and the rival is a finished trial of the best setting.
 """
 
 import math
@@ -52,6 +54,7 @@ class Turns:
     def __init__(self, order: Iterable[str]) -> None:
         self._left = deque(order)
         self._is_awaited = False
+        """Whether the first flow has been waited for. If so, it keeps its turn even if queued."""
 
     def __bool__(self) -> bool:
         return bool(self._left)
@@ -59,7 +62,10 @@ class Turns:
     def take(
         self, loss_of: Callable[[str], float | None], queued: Collection[str]
     ) -> Iterator[tuple[str, float]]:
-        """Yield the next flows with their losses, up to the first that has no loss yet."""
+        """Yield the next flows with their losses, up to the first that has no loss yet.
+
+        `queued` names the flows whose shard has yet to start.
+        """
         for _ in range(len(self._left)):
             if self._left[0] in queued and not self._is_awaited:
                 self._left.rotate(-1)
@@ -110,6 +116,7 @@ class Race:
         return self._sum_of_differences / self.cases
 
     def add(self, name: str, loss: float) -> None:
+        """Settle the bet on one more flow of the trial, if the rival has that flow too."""
         rival = self._rival
         if name not in rival.losses:
             return
@@ -130,6 +137,7 @@ class Race:
 
     @property
     def is_lost(self) -> bool:
+        """Whether the trial is clearly worse, by more than hard flows may yet give it back."""
         if self.cases < _FEWEST_CASES or sum(self._wealth) < _GROWTH * len(_STAKES):
             return False
         # A mean often hangs on a few cases. A trial that loses most flows by a little may win

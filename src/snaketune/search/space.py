@@ -67,6 +67,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Space:
+    """A tree of parameters, which turns a sampler's point into a trial's parameters and back."""
+
     root: Group
     zipped: Mapping[str, str] = field(default_factory=dict)
     """For each axis that is paired with another, the label of the one that leads."""
@@ -119,8 +121,10 @@ class Space:
                     values[label] = self.paired(pick(leader), leader, label)
                 else:
                     unit = point[label] if label in point else axis.random(rng)
-                    kind = axis.distribution
-                    values[label] = unit if isinstance(kind, Choice) else kind.from_unit(unit)
+                    distribution = axis.distribution
+                    values[label] = (
+                        unit if isinstance(distribution, Choice) else distribution.from_unit(unit)
+                    )
             return values[label]
 
         params: Params = _build(self.root, "", pick)
@@ -134,6 +138,7 @@ class Space:
         point = _locate(self.root, "", params, strict=False)
         if point is None:
             return None
+        # Zipped values must share a row, and only their leader stays in the point.
         rows: dict[str, frozenset[int]] = {}
         for label, leader in self.zipped.items():
             possible = self.rows(label, self._value(label, point.pop(label)))
@@ -152,14 +157,14 @@ class Space:
 
         For a choice, `value` is an index.
         """
-        kind = self.all_axes[label].distribution
-        if isinstance(kind, Choice):
-            return kind.equal_to(int(value))
-        assert isinstance(kind, Range)
-        return frozenset([kind.index(value)])
+        distribution = self.all_axes[label].distribution
+        if isinstance(distribution, Choice):
+            return distribution.equal_to(int(value))
+        assert isinstance(distribution, Range)
+        return frozenset([distribution.index(value)])
 
     def is_told_apart_by(self, labels: set[str]) -> bool:
-        """Return whether any two settings differ on one of these axes."""
+        """Return whether the values on these axes alone identify a setting."""
         for axis in self.axes:
             followers = {label for label, leader in self.zipped.items() if leader == axis.label}
             group = {axis.label, *followers}
@@ -168,8 +173,8 @@ class Space:
         return True
 
     def repeats_a_value(self, label: str) -> bool:
-        kind = self.all_axes[label].distribution
-        return isinstance(kind, Choice) and bool(kind.twins)
+        distribution = self.all_axes[label].distribution
+        return isinstance(distribution, Choice) and bool(distribution.twins)
 
     def paired(self, value: float, source: str, target: str) -> float:
         """Return the value of axis `target` when `source`, which is zipped with it, has `value`."""
@@ -178,8 +183,9 @@ class Space:
         return self.all_axes[target].nth(index)
 
     def _value(self, label: str, position: float) -> float:
-        kind = self.all_axes[label].distribution
-        return kind.from_unit(position) if isinstance(kind, Range) else position
+        """Return the value at a point's coordinate. For a choice, both are the index."""
+        distribution = self.all_axes[label].distribution
+        return distribution.from_unit(position) if isinstance(distribution, Range) else position
 
 
 def member_label(label: str, key: str) -> str:
@@ -246,6 +252,7 @@ def _locate(node: Node, label: str, value: Any, strict: bool) -> Point | None:
 
 
 def _locate_option(node: Choice, label: str, value: Any, strict: bool) -> Point | None:
+    """Return the option that `value` comes from, and where it lies on that option's axes."""
     for index, option in enumerate(node.options):
         inner = _locate(option, option_label(label, index), value, strict=True)
         if inner is not None:

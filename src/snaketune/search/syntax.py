@@ -42,6 +42,7 @@ def parse_space(raw: Mapping[str, Any], zips: Sequence[Sequence[str]] = ()) -> S
 
 
 def _node(raw: Any, path: KeyPath, zipped: Container[str] = ()) -> Node:
+    """Parse one value of the space: a constant, a group of parameters, or a distribution."""
     if not isinstance(raw, dict) or not raw:
         _check_constant(raw, path)
         return Constant(raw)
@@ -74,6 +75,7 @@ def _group(raw: Mapping[str, Any], path: KeyPath, zipped: Container[str]) -> Gro
 
 
 def _refuse_misspelling(raw: Mapping[str, Any], path: KeyPath) -> None:
+    """Refuse a key that would pass for a parameter, but looks like a distribution's name."""
     keys = [key for key in raw if key != "type"]
     for key in keys:
         if not isinstance(raw[key], list):
@@ -238,6 +240,7 @@ def _zip_leaders(space: Space, zips: Sequence[Sequence[str]]) -> dict[str, str]:
 
 
 def _refuse_equal_rows(space: Space, names: Sequence[str], size: int) -> None:
+    """Refuse a `zip` that lists one combination twice. Row i holds each name's i-th value."""
     if not all(map(space.repeats_a_value, names)):
         return
     for row in range(size):

@@ -24,7 +24,7 @@ _MAX_LENGTH = 1_000_000
 
 _MACRO = re.compile(r"(?<!\$)\$(ENV|INT|F[a-z]*|)\(([^()]*)\)")
 _INTEGER_FORMAT = re.compile(r"[^%]*%[-+0 ]?\d{0,2}[dixXo][^%]*")
-_OF_THE_POOL = r"opsys\w*|arch|spool|condor(version|platform)|is(linux|windows)"
+_SET_BY_THE_POOL = r"opsys\w*|arch|spool|condor(version|platform)|is(linux|windows)"
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -41,7 +41,10 @@ def built_in_macros(file: str) -> dict[str, str]:
 
 
 def expand(text: str, macros: Mapping[str, str], folder: str) -> str:
-    """Fill in the macros. Raise ValueError for what only HTCondor can work out."""
+    """Fill in the macros. Raise ValueError for what only HTCondor can work out.
+
+    `macros` has its names in lower case. $Ff() takes a relative path to start at `folder`.
+    """
     text = _expand(text, macros, folder, 0)
     if AFTER_ITS_QUEUE in text:
         raise ValueError("it uses a variable of an earlier queue statement. Set it again")
@@ -49,12 +52,18 @@ def expand(text: str, macros: Mapping[str, str], folder: str) -> str:
 
 
 def _expand(text: str, macros: Mapping[str, str], folder: str, depth: int) -> str:
+    """Replace the innermost macros, pass after pass, until none is left."""
+
     def replace(match: re.Match[str]) -> str:
+        """Return the value of $(name:rest), $ENV(name:rest), $INT(name,rest) or $F...(name).
+
+        `rest` is the format for $INT, and a default for the first two.
+        """
         function, inside = match.groups()
         name, has_rest, rest = inside.partition("," if function == "INT" else ":")
         if function == "ENV":
             return os.environ.get(name, rest if has_rest else "UNDEFINED")
-        if name.lower() not in macros and re.fullmatch(_OF_THE_POOL, name.lower()):
+        if name.lower() not in macros and re.fullmatch(_SET_BY_THE_POOL, name.lower()):
             raise ValueError(f"only HTCondor itself knows {match[0]}. {ELSEWHERE}")
         if not function:
             return macros.get(name.lower()) or rest

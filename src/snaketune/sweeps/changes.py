@@ -99,9 +99,9 @@ class Changes:
 
     def see_versions(self, stage: str, versions: Iterable[Ran]) -> None:
         """Count a trial whose work in this stage comes from these versions, if one is outdated."""
-        unsaid = self._fingerprints.get(stage, "")
+        last_known = self._fingerprints.get(stage, "")
         for version in versions:
-            fingerprint = _completed(version.command, unsaid)
+            fingerprint = _completed(version.command, last_known)
             if not fingerprint:
                 continue
             if how := difference(fingerprint, self._config.fingerprints[stage]):
@@ -139,6 +139,7 @@ class Changes:
         return SavedConfig(raw, self._fingerprints, finished_before, files, origin.digest)
 
     def tell(self, sweep: Sweep, say: Callable[[str], None]) -> None:
+        """Warn of all that differs. Call it once every trial has been seen."""
         self._tell_of_the_objective(sweep, say)
         self._tell_of_stopped_trials(sweep, say)
         self._tell_of_edited_stages(say)
@@ -235,6 +236,7 @@ class Changes:
         return self._redone.get(number) in earlier
 
     def _is_put_back(self, trial: StageRecords) -> bool:
+        """Return whether the trial's open stage was removed from the config, and is back."""
         stage = trial.position.stage
         is_void = [end.outcome for end in trial.position.ends] == ["redo"]
         return is_void and bool(self._last) and stage in self._added_stages()
@@ -301,6 +303,7 @@ def _completed(fingerprint: str, other: str) -> str:
 
 
 def _commands(config: Config) -> Mapping[str, list[str]]:
+    """Return, by stage, the parts of its fingerprint that say what it runs."""
     return {stage: text.split(".")[:_COMMAND_PARTS] for stage, text in config.fingerprints.items()}
 
 

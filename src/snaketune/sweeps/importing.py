@@ -52,6 +52,7 @@ class _Destination:
         self._free_numbers = (number for number in count() if number not in taken)
 
     def new_draw(self, name: str, params: Params, origin: str) -> Draw:
+        """Give these parameters the lowest free number. `name` is that of the trial's folder."""
         draw = Draw(next(self._free_numbers), name, params, origin)
         return self.known.setdefault(identity(params), draw)
 
@@ -82,17 +83,19 @@ def import_trials(source: Path, loaded: Loaded, say: Callable[[str], None]) -> l
         raise SnaketuneError(f"{source} has no trials/*/params.json. Name a tune folder.")
     tree.take_lock()
     try:
-        sweep = _Destination(tree, config, say)
-        changes = Changes(loaded, tree, bool(sweep.scan.draws))
+        destination = _Destination(tree, config, say)
+        changes = Changes(loaded, tree, bool(destination.scan.draws))
         changes.refuse_another_sweep()
-        adopted = list(_from_table(table, sweep) if table else _from_folders(files, sweep))
+        adopted = list(
+            _from_table(table, destination) if table else _from_folders(files, destination)
+        )
         # A sweep that had trials keeps its saved config, so the next run sees what was edited.
-        if not sweep.scan.draws or not tree.saved():
+        if not destination.scan.draws or not tree.saved():
             tree.save_config(changes.to_save())
         misfits = [trial for trial in adopted if not config.fits(trial.draw.params)]
         if misfits:
             say(f"{len(misfits)} setting(s) lie outside the space, and will not inform the search.")
-        for stage, trials in sweep.other_stages.items():
+        for stage, trials in destination.other_stages.items():
             say(
                 f"Warning: {trials} of the trials ran {stage}, which this sweep does not have. "
                 "If it shaped their results, they are no match for this sweep's own."
@@ -141,10 +144,11 @@ def _read_params(file: Path, say: Callable[[str], None]) -> Params | None:
     return {name: value for name, value in params.items() if name != "hash"}
 
 
-def _from_table(table: Table, sweep: _Destination) -> Iterator[StageRecords]:
-    refuse_unimported(sweep.tree, sweep.scan, sweep.config)
+def _from_table(table: Table, destination: _Destination) -> Iterator[StageRecords]:
+    """Add a trial for each row that has ended and is new, and yield its records."""
+    refuse_unimported(destination.tree, destination.scan, destination.config)
     for note in table.notes:
-        sweep.say(note)
+        destination.say(note)
     passed_over: dict[str, list[int]] = {}
     # Of rows with one setting, one that has a result is worth the most.
     done = {identity(row.params) for row in table.rows if row.state == "done"}
@@ -152,20 +156,20 @@ def _from_table(table: Table, sweep: _Destination) -> Iterator[StageRecords]:
         key = identity(row.params)
         if row.state == "open" or not row.params:
             passed_over.setdefault("have not ended, or have no parameters", []).append(row.line)
-        elif key in sweep.known or (key in done and row.state != "done"):
+        elif key in destination.known or (key in done and row.state != "done"):
             passed_over.setdefault("repeat another trial's parameters", []).append(row.line)
         else:
-            yield _add_row(row, sweep)
+            yield _add_row(row, destination)
     for why, lines in passed_over.items():
         some = ", ".join(map(str, lines[:10]))
-        sweep.say(f"Passed over {len(lines)} row(s) that {why}: line {some}.")
+        destination.say(f"Passed over {len(lines)} row(s) that {why}: line {some}.")
 
 
-def _add_row(row: Row, sweep: _Destination) -> StageRecords:
+def _add_row(row: Row, destination: _Destination) -> StageRecords:
     """Make a trial with the records that the row stands for, and no files of a script."""
-    draw = sweep.new_draw(params_hash(row.params), row.params, FROM_A_TABLE)
-    stages = sweep.stages
-    with sweep.building(draw) as folder:
+    draw = destination.new_draw(params_hash(row.params), row.params, FROM_A_TABLE)
+    stages = destination.stages
+    with destination.building(draw) as folder:
         records.make_folder(folder.records)
         trial = StoredTrial(draw, folder, stages)
         for stage in stages:
@@ -177,58 +181,63 @@ def _add_row(row: Row, sweep: _Destination) -> StageRecords:
             # Without these files, the next run would take the stage to be deleted, and redo it.
             folder.raise_flag(stage)
             measured = Measured()
-            if stage == sweep.config.stages.results_stage:
+            if stage == destination.config.stages.results_stage:
                 records.write_file(f"{folder.path}/results.json", json.dumps(row.metrics).encode())
                 measured = Measured(*as_values(row.metrics))
             trial.close(stage, Verdict("done"), time.time(), measured=measured)
         cleaning.write_record(folder, cleaning.Cleaned(stages[0], attempt=1, deleted=[]))
-    sweep.tree.add(draw, sweep.config.params_format)
+    destination.tree.add(draw, destination.config.params_format)
     return trial.state
 
 
-def _from_folders(files: list[Path], sweep: _Destination) -> Iterator[StageRecords]:
+def _from_folders(files: list[Path], destination: _Destination) -> Iterator[StageRecords]:
+    """Take in the folder of each params.json that is new, oldest first, and yield its records."""
     saved = Tree(files[0].parents[2]).saved_config() or {}
     saved_stages = [name for name, keys in saved.get("stages", {}).items() if keys]
-    old_stages = saved_stages or list(sweep.stages)
-    if set(old_stages) <= set(sweep.stages):
-        old_stages.sort(key=sweep.stages.index)
+    old_stages = saved_stages or list(destination.stages)
+    if set(old_stages) <= set(destination.stages):
+        old_stages.sort(key=destination.stages.index)
     for file in sorted(files, key=lambda file: file.stat().st_mtime):
-        params = _read_params(file, sweep.say)
+        params = _read_params(file, destination.say)
         if params is None:
             continue
-        if twin := sweep.known.get(identity(params)):
-            if not file.parent.samefile(sweep.tree.folder(twin.hash).path):
-                sweep.say(f"Passed over {file.parent}: trial {twin.number} has its parameters.")
-        elif any(draw.hash == file.parent.name for draw in sweep.known.values()):
-            sweep.say(f"Passed over {file.parent}: another trial has its name. Rename it.")
+        if twin := destination.known.get(identity(params)):
+            if not file.parent.samefile(destination.tree.folder(twin.hash).path):
+                destination.say(
+                    f"Passed over {file.parent}: trial {twin.number} has its parameters."
+                )
+        elif any(draw.hash == file.parent.name for draw in destination.known.values()):
+            destination.say(f"Passed over {file.parent}: another trial has its name. Rename it.")
         else:
-            draw = sweep.new_draw(file.parent.name, params, "import")
+            draw = destination.new_draw(file.parent.name, params, "import")
             old = StoredTrial(draw, TrialFolder(str(file.parent)), old_stages).state
-            yield _adopt(file.parent, old, sweep)
+            yield _import_folder(file.parent, old, destination)
 
 
-def _adopt(source: Path, old: StageRecords, sweep: _Destination) -> StageRecords:
+def _import_folder(source: Path, old: StageRecords, destination: _Destination) -> StageRecords:
     """Take a trial's folder in, and give it new records in place of its `old` ones."""
     draw = old.draw
-    config = sweep.config
-    target = sweep.tree.folder(draw.hash)
+    config = destination.config
+    target = destination.tree.folder(draw.hash)
     if not (os.path.exists(target.path) and source.samefile(target.path)):
-        with sweep.building(draw) as scratch:
+        with destination.building(draw) as scratch:
             links.copy_whole(str(source), scratch.path)
     target.move_aside(["records"], "imported")
     records.make_folder(target.records)
-    trial = StoredTrial(draw, target, sweep.stages)
+    trial = StoredTrial(draw, target, destination.stages)
     position = _close_finished_stages(trial, old, config)
-    sweep.other_stages.update({attempt.stage for attempt in old.every_attempt} - {*sweep.stages})
+    destination.other_stages.update(
+        {attempt.stage for attempt in old.every_attempt} - {*destination.stages}
+    )
     if cleaned := cleaning.cleaned_record(target, old.position):
         cleaning.write_record(target, cleaned._replace(attempt=1))
-    sweep.tree.add(draw, config.params_format)
+    destination.tree.add(draw, config.params_format)
     for stage, flows in config.stages.fan_outs.items():
         file = Path(target.path, flows.submit_file or "")
         if stage in position.done or not file.is_file():
             continue
         if why := why_misdirected(file, target):
-            sweep.say(f"Warning: {why}. Until then, trial {draw.number} cannot run it.")
+            destination.say(f"Warning: {why}. Until then, trial {draw.number} cannot run it.")
     return trial.state
 
 
@@ -267,11 +276,11 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
             break
     position = trial.state.position
     if unfinished and position.state == "open":
-        _move_stale_marks_aside(folder, position.stage, unfinished)
+        _move_stale_files_aside(folder, position.stage, unfinished)
     return position
 
 
-def _move_stale_marks_aside(folder: TrialFolder, open_stage: str, old: Position) -> None:
+def _move_stale_files_aside(folder: TrialFolder, open_stage: str, old: Position) -> None:
     """Move aside the files that would make an unfinished trial look finished."""
     has_earlier_results = any(end.measured.metrics is not None for end in old.done.values())
     stale = [] if has_earlier_results else results_among(records.listing(folder.path))

@@ -138,6 +138,7 @@ def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
 
 
 def _record_redo(sweep: Sweep, trial: StoredTrial, start: Start) -> None:
+    """Write the end record that voids the stage's work, so that the trial runs it afresh."""
     stage = start.stage
     source = sweep.shared.asking(trial, stage) if start.forced else ""
     if stage not in sweep.outcomes[trial.draw.number].keys:

@@ -1,7 +1,7 @@
 """Finds the sweeps that a Snakefile holds as modules, without running it.
 
-A module mostly names its config file. The sweeps of one that computes its config, or has a prefix,
-are found by what they have left in the project.
+A Snakemake `module` mostly names its config file. The sweeps of one that computes its config, or
+has a `prefix`, are found by what they have left in the project.
 """
 
 import os
@@ -39,7 +39,11 @@ class SweepLocation(NamedTuple):
 
 
 def sweeps_of_modules(project: Path) -> list[SweepLocation]:
-    """Return all of a project's sweeps, or none if its Snakefile has no module of snaketune."""
+    """Return all of a project's sweeps, or none if its Snakefile has no module of snaketune.
+
+    It reads the config files that the Snakefile names. If those may not cover every sweep, it also
+    searches the project for tune folders.
+    """
     text = _snakefile_text(project)
     modules = [
         (indent, body)
@@ -49,12 +53,12 @@ def sweeps_of_modules(project: Path) -> list[SweepLocation]:
     if not modules:
         return []
     files = [load.DEFAULT_FILE] if re.search(f"include{_OURS}", text) else []
-    has_unknown = False
+    must_search = False
     for indent, body in modules:
         named = _NAMED_CONFIG.search(body)
         # An indented module stands in a loop or a condition.
         if indent or re.search(r"\bprefix:", body) or ("config:" in body and not named):
-            has_unknown = True
+            must_search = True
         else:
             files.append(Path(named[2]).expanduser() if named else load.DEFAULT_FILE)
     locations = []
@@ -63,8 +67,8 @@ def sweeps_of_modules(project: Path) -> list[SweepLocation]:
             raw_config = load.read([project / file]).data
             locations.append(SweepLocation(tune_dir_of(project, raw_config), project / file))
         except SnaketuneError:  # it is being edited
-            has_unknown = True
-    if has_unknown:
+            must_search = True
+    if must_search:
         locations += map(SweepLocation, _tune_dirs_in(project))
     distinct: dict[str, SweepLocation] = {}
     for location in locations:

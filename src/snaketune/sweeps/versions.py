@@ -12,6 +12,8 @@ from snaketune.store.trial import StoredTrial
 
 
 class Versions:
+    """Looks up what each trial's stages ran, and reads a shared run only once."""
+
     def __init__(self, shared: SharedRuns) -> None:
         self._shared = shared
         self._of_shared_runs: dict[tuple[str, str], list[Ran]] = {}

@@ -9,6 +9,8 @@ from snaketune.tuning.steering import ADDED, Steering, origin_of
 
 
 class Budget:
+    """The count of trials that the sweep is to have, and of what it still lacks."""
+
     def __init__(self, config: Config, outcomes: Mapping[int, Outcome], ranking: Ranking) -> None:
         self.config = config
         self.steering = Steering()
@@ -45,6 +47,7 @@ class Budget:
         return total + sum(setting.repeats for setting in added) + self._owed_to_added
 
     def free_numbers(self) -> Iterator[int]:
+        """Yield the trial numbers that the budget still has room for, lowest first."""
         while self._lowest_free in self._outcomes or self._lowest_free in self.lost:
             self._lowest_free += 1
         total = self.total
@@ -67,7 +70,7 @@ class Budget:
 
     @property
     def _owed_to_latest(self) -> int:
-        """The setting that is being drawn gets all its repeats."""
+        """How many repeats the setting of the latest draw still lacks. It gets all of them."""
         setting = self.next_to_complete()
         if not setting or setting.trials[-1].number != self.highest:
             return 0

@@ -41,11 +41,12 @@ class Contender(Generic[T]):
 
     @property
     def is_in_the_running(self) -> bool:
+        """Whether one of its settings has had no seed stopped."""
         return any(not setting.was_stopped for setting in self.settings)
 
 
 class Contenders(Generic[T]):
-    """Those of one stage."""
+    """The contenders of one stage, found by any of their trials."""
 
     def __init__(self, config: Config, ranking: Ranking, stage: str) -> None:
         self._config = config
@@ -102,6 +103,7 @@ class Bar:
         return [*worse, *better] if is_beaten else worse
 
     def _counts(self, setting: Setting) -> bool:
+        """Return whether a setting's good value may be held against others."""
         if setting.can_be_best:
             return True
         if self._must_have_finished or not setting.in_space or setting.state in ("done", "failed"):
@@ -112,7 +114,7 @@ class Bar:
 
 
 def mean_of(values: Mapping[Seed, float]) -> float:
-    """Divide first, since the losses of diverged trainings may be too large to add."""
+    """Return the mean. It divides first, since diverged losses may be too large to add."""
     return sum(value / len(values) for value in values.values())
 
 

@@ -34,6 +34,7 @@ class Progress(NamedTuple):
 
 
 def progress_of(rule: Prune, points: Sequence[tuple[float, float]]) -> Progress:
+    """Return a curve of (step, loss) points in the form that this pruning rule reads."""
     levels, forecasts = smoothed(points)
     if rule.algorithm != "auto":
         levels = curves.best_so_far(points)
@@ -55,7 +56,7 @@ def key_of(outcome: Outcome, stage: str) -> Key:
 
 
 class Curves:
-    """The thread that draws uses it too."""
+    """A cache of the trainings' curves, by stage and run. The thread that draws uses it too."""
 
     def __init__(self, config: Config, read: ReadCurve) -> None:
         self._config = config
@@ -64,7 +65,7 @@ class Curves:
         self._rule = config.search.prune or Prune()
         self._direction = pruning_direction(config)
         self._known: OrderedDict[tuple[str, Key], tuple[Progress, bool]] = OrderedDict()
-        """With whether the training had ended."""
+        """By stage and run, the curve, and whether the training had ended when it was read."""
         self.outlooks: dict[tuple[str, Key], LossCurve] = {}
         """The forecasts of the trainings under way, where pruning has found that they tell."""
 
@@ -75,6 +76,7 @@ class Curves:
         return self.has_passed(outcome, stage) or (outcome.stage == stage and not outcome.is_open)
 
     def record(self, outcome: Outcome, stage: str, reports: Reports) -> Progress:
+        """Keep the curve that these reports make, in place of any earlier one, and return it."""
         metric, sign, _ = self._direction
         points = [(step, sign * values[metric]) for step, values in reports if metric in values]
         progress = progress_of(self._rule, points)
@@ -102,6 +104,7 @@ class Curves:
                 self._known.pop((stage, key_of(before, stage)), None)
 
     def forecasts(self, outcome: Outcome, stage: str) -> LossCurve:
+        """Return the forecasts that the sampler may go by. An ended curve is read if need be."""
         if stage not in trainings_of(outcome, self._config):
             return ()
         if not self.has_ended(outcome, stage):

@@ -20,7 +20,10 @@ Chooser = Callable[[], Draw | None]
 
 
 class Drawing:
-    """A setting's missing repeats come first, then added settings, and then the sampler's."""
+    """The part of the Tuner that says whether a trial is drawn, and where it comes from.
+
+    A setting's missing repeats come first, then added settings, and then the sampler's.
+    """
 
     def __init__(
         self,
@@ -34,9 +37,9 @@ class Drawing:
         self._ranking = ranking
         self._sampler = sampler
         self.counts: Counter[str] = Counter()
-        """Of the trials, by status."""
+        """How many trials have each status."""
         self.first_numbers: list[int] = []
-        """Of the trials that this run starts with."""
+        """The numbers of the trials that this run starts with."""
         self.stop_reason: str | None = None
         """The rule of `search.stop` that held when a draw was last asked for."""
         self.is_exhausted = False
@@ -59,7 +62,10 @@ class Drawing:
         return self.has_more and (bool(self._budget.to_add) or not self.why_stop())
 
     def undrawn(self, now: float) -> list[int]:
-        """Return the numbers still to draw, as far as the rules and the space allow."""
+        """Return the numbers still to draw, as far as the rules and the space allow.
+
+        It also brings `is_exhausted` and `stop_reason` up to date.
+        """
         budget = self._budget
         numbers = list(budget.free_numbers())
         if not numbers:
@@ -126,6 +132,7 @@ class Drawing:
         return stopping.stop_reason(self._budget.config, self._ranking, outcomes, seconds)
 
     def _why_stop(self, now: float) -> str | None:
+        """Return `why_stop` with the time budget counted up to `now`, and keep the answer."""
         if self._budget.config.search.stop.time and not self._time_spent:
             self._time_spent = stopping.busy_seconds(self._outcomes.values()), now
         seconds, since = self._time_spent or (0, now)
@@ -146,6 +153,7 @@ class Drawing:
     def _chooser(
         self, number: int, propose: Callable[[], Proposal | None], seeds: Iterable[object] = ()
     ) -> Chooser:
+        """Return a chooser for the proposal. With repeats, it adds a seed not in `seeds`."""
         taken = list(seeds)
         has_seeds = self._budget.config.search.repeats > 1
 

@@ -23,6 +23,8 @@ _FINISHED = 40
 
 
 class Gating(Rule):
+    """The rule for one stage's gate, which judges a metric by fixed limits and by rank."""
+
     def __init__(
         self, config: Config, stage: str, gate: Gate, ranking: Ranking, warn: Callable[[str], None]
     ) -> None:
@@ -35,6 +37,7 @@ class Gating(Rule):
         self._contenders = Contenders[float](config, ranking, self._before)
         self._bar = Bar(config, self._direction)
         self._arrived: dict[Contender[float], None] = {}
+        """Those that have reached the gate, as an ordered set."""
         self._finished: dict[int, tuple[float, float]] = {}
         """By trial, what the gate saw and what the trial ended with, both as losses."""
         self._by_rank: dict[tuple[Key, float], str | None] = {}
@@ -78,6 +81,7 @@ class Gating(Rule):
         return Verdict("pruned", GATE, reason) if reason else None
 
     def _why_gated(self, outcome: Outcome) -> str | None:
+        """Return why the trial's setting may not pass, going by the mean of its seeds so far."""
         gate = self._gate
         value = outcome.gate_values[self._stage]
         if not math.isfinite(value):
@@ -121,6 +125,7 @@ class Gating(Rule):
         return f"is outside the best {share:.0%} of {len(others) + 1}"
 
     def _goes_the_other_way(self) -> bool:
+        """Return whether finished trials contradict the direction assumed, and warn if so."""
         latest = list(islice(reversed(self._finished.values()), _FINISHED))
         if not self._direction.assumed or len(latest) < 3 or agreement(latest) >= -1 / 3:
             return False

@@ -13,6 +13,8 @@ from snaketune.policy.outcomes import Outcome
 
 
 class HeldBack:
+    """Decides whether each trial that an added gate holds back counts as done or as pruned."""
+
     def __init__(self, config: Config) -> None:
         self.finished_before: Mapping[str, Collection[int]] = {}
         """By stage, the trials that had finished when it was added to the config."""

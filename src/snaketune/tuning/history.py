@@ -37,7 +37,10 @@ class _Entry(NamedTuple):
 
 
 class History:
-    """Nothing is worked out until a sampler asks. Only estimates are redone for every draw."""
+    """The observations that the sampler learns from, one for each setting.
+
+    Nothing is worked out until a sampler asks. Only estimates are redone for every draw.
+    """
 
     def __init__(self, config: Config, curve_of: Callable[[Outcome, str], LossCurve]) -> None:
         self._config = config
@@ -91,6 +94,7 @@ class History:
         }
 
     def _with_estimates(self, entries: Sequence[_Entry]) -> list[Observation]:
+        """Return the observations, with a loss estimated for unfinished settings where possible."""
         observations = [entry.observation for entry in entries]
         unfinished = self._unfinished_trials(entries)
         # One early value cannot tell where a trial would lie among several objectives.

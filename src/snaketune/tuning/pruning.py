@@ -19,6 +19,8 @@ _RECALLED_DONE = 40
 
 
 class Pruning(Rule):
+    """The rule that shows each curve to its stage's `Trainings`, and gives their verdict."""
+
     reads_curves = True
 
     def __init__(
@@ -94,6 +96,7 @@ class Pruning(Rule):
         return [(outcome.number, s) for s in stages if self._curves.has_ended(outcome, s)]
 
     def _recalled(self) -> list[Outcome]:
+        """Return the trials whose curves a new driver reads, so that it has peers to compare."""
         outcomes = self._outcomes.values()
         ended = [outcome for outcome in outcomes if not outcome.is_open]
         done = [outcome for outcome in ended if outcome.losses]

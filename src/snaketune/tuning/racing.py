@@ -22,7 +22,7 @@ class _Finished(NamedTuple):
     """None if its flows gave no numbers."""
 
 
-class _Runner:
+class _Entrant:
     """One running fan-out, with a race against each trial of the best setting."""
 
     def __init__(self) -> None:
@@ -48,6 +48,8 @@ class _Runner:
 
 
 class Racing(Rule):
+    """The rule that races one stage's running fan-outs against those of the best setting."""
+
     def __init__(
         self, config: Config, stage: str, key: str, ranking: Ranking, warn: Callable[[str], None]
     ) -> None:
@@ -56,8 +58,8 @@ class Racing(Rule):
         self._ranking = ranking
         self._warn = warn
         self._index = list(config.stages.by_name).index(stage)
-        self._contenders = Contenders[_Runner](config, ranking, stage)
-        self._racing: set[Contender[_Runner]] = set()
+        self._contenders = Contenders[_Entrant](config, ranking, stage)
+        self._racing: set[Contender[_Entrant]] = set()
         self._finished: dict[int, _Finished] = {}
         self._rivals: dict[int, Rival] = {}
         self._has_warned = False
@@ -79,7 +81,10 @@ class Racing(Rule):
             self._contenders.keep_only(self._racing)
 
     def wanted_flows(self, stage: str) -> Outcome | None:
-        """The rivals are the trials of the best setting that has flows to compare."""
+        """Name a rival whose flows have yet to be read, or settle the rivals and return None.
+
+        The rivals are the trials of the best setting that has flows to compare.
+        """
         if stage != self._stage:
             return None
         self._rivals = {}
@@ -100,6 +105,7 @@ class Racing(Rule):
         return None
 
     def on_flows(self, outcome: Outcome, stage: str, cases: Cases, total: int) -> Verdict | None:
+        """Keep a finished fan-out as a rival, or stop a running one once its seeds all lose."""
         if stage != self._stage:
             return None
         if outcome.passed > self._index:
@@ -107,8 +113,8 @@ class Racing(Rule):
             return None
         contender, seed = self._contenders.of(outcome)
         self._racing.add(contender)
-        runner = contender.runs.setdefault(seed, _Runner())
-        races = runner.run(cases, self._rivals)
+        entrant = contender.runs.setdefault(seed, _Entrant())
+        races = entrant.run(cases, self._rivals)
         trials = (trial for setting in contender.settings for trial in setting.trials)
         if any(trial.passed > self._index for trial in trials):
             return None  # a seed that ran to its end was not beaten

@@ -16,6 +16,8 @@ from snaketune.search.pareto import Losses, dominates, pareto_ranks
 
 @dataclass(eq=False, slots=True)
 class Setting:
+    """One choice of parameters, with its trials (one for each seed) and their joint result."""
+
     params: Params
     repeats: int
     in_space: bool = True
@@ -145,7 +147,7 @@ class Ranking:
         self.best: Setting | None = None
         """By the first objective; of equals, the earliest."""
         self.lacking_repeats: dict[Setting, None] = {}
-        """Those in today's space."""
+        """The settings in today's space that have seeds yet to be drawn, as an ordered set."""
         self.seedless: list[Setting] = []
         self.extra_seeds = 0
         """How many trials the settings in today's space have beyond `repeats`."""
@@ -158,6 +160,7 @@ class Ranking:
         return list(self._settings.values())
 
     def setting_of(self, outcome: Outcome) -> Setting:
+        """Return the setting that the trial belongs to, which is made if it is new."""
         params = outcome.draw.params
         # Runs with seeds stay one setting when `repeats` is taken out, or a lucky one would win.
         has_seed = "seed" in params and not self._seed_is_a_parameter
@@ -176,6 +179,7 @@ class Ranking:
         return setting
 
     def update(self, outcome: Outcome) -> Setting:
+        """Take in a new or changed trial, renew the best and the front, and return its setting."""
         setting = self.setting_of(outcome)
         losses_before = setting.losses if setting.can_be_best else ()
         repeats_before = setting.repeats

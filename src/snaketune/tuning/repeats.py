@@ -12,7 +12,10 @@ _RESUME = Verdict("retry", REPEAT_STOPPED, "the repeat that it was stopped with 
 
 
 class Repeats(Rule):
-    """Once a rule has stopped one seed the setting can have no mean, so the others need not run."""
+    """The rule that ends a setting's other seeds when one is stopped, and resumes them with it.
+
+    Once a rule has stopped one seed the setting can have no mean, so the others need not run.
+    """
 
     def __init__(self, ranking: Ranking) -> None:
         self._ranking = ranking

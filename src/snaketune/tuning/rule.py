@@ -11,14 +11,17 @@ Cases = Sequence[tuple[str, float]]
 
 
 class Order(NamedTuple):
-    """A trial is to end now, wherever it is. With the outcome `retry`, it is to go on again."""
+    """The Tuner's order to end a trial now, or with the outcome `retry`, to let it go on again."""
 
     number: int
     verdict: Verdict
 
 
 class Rule:
-    """A rule overrides the events that it needs. A verdict stops the run that it was told of."""
+    """The base class of the rules that stop trials early.
+
+    A rule overrides the events that it needs. A verdict stops the run that it was told of.
+    """
 
     notes: Sequence[str] = ()
     """What the user is told when a run begins."""

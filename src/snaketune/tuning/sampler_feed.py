@@ -17,6 +17,8 @@ ReadEarlier = Callable[[], Sequence[Sequence[Observation]]]
 
 
 class SamplerFeed:
+    """The Tuner's link to the sampler: it holds the history, and asks for proposals."""
+
     def __init__(
         self, config: Config, ranking: Ranking, curves: Curves, read_earlier: ReadEarlier
     ) -> None:
@@ -27,14 +29,17 @@ class SamplerFeed:
         self.is_slow = config.search.algorithm not in ("random", "grid")
 
     def reconfigure(self, config: Config) -> None:
-        """The number of trials, `parallel` or a stopping rule has changed."""
+        """Take a config in which the number of trials, `parallel` or a stopping rule differs."""
         self._config = config
         vars(self).pop("proposer", None)
 
     def chooser(
         self, number: int, given: tuple[str, Mapping[str, Any]] | None = None
     ) -> Callable[[], Proposal | None]:
-        """Any thread may call what this returns. `given` is an origin, and values to keep."""
+        """Return a function that proposes the setting of this trial. Any thread may call it.
+
+        For an added setting, `given` is its origin and the values that the user gave.
+        """
         proposer = self.proposer
         seen = self.history.snapshot() if self.is_slow and not given else list
 

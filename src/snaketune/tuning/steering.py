@@ -10,6 +10,8 @@ ADDED = "added-"
 
 
 class Steering(NamedTuple):
+    """The net effect of the user's `pause`, `add` and `set` requests."""
+
     paused: bool = False
     changes: Mapping[str, Any] = {}
     """The values from `snaketune set`, by dotted key within `search`."""

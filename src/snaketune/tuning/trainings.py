@@ -35,7 +35,7 @@ _MARGIN_SIGMAS = 1.0
 
 
 class Trainings:
-    """Those of one stage."""
+    """The curves of one stage's trainings, against which each running one is judged."""
 
     def __init__(self, config: Config, rule: Prune, ranking: Ranking, stage: str) -> None:
         self._rule = rule
@@ -47,11 +47,13 @@ class Trainings:
         """For each power of two, the latest contenders that have got to that step."""
         self._finished: dict[_Training, float] = {}
         self._trends: Counter[int] = Counter()
+        """How many curves have a loss that rises (1), falls (-1) or does neither (0)."""
         self._calibrations: dict[float, Calibration | None] = {}
         self._length = math.inf
         """How many steps a training has, going by those that have finished."""
 
     def see(self, outcome: Outcome, progress: Progress) -> None:
+        """Take in a training's curve so far, and its trial's loss if that has finished."""
         contender, seed = training = self._contenders.of(outcome)
         self._trends[contender.runs.get(seed, Progress()).trend] -= 1
         self._trends[progress.trend] += 1
@@ -68,6 +70,7 @@ class Trainings:
 
     @property
     def go_the_other_way(self) -> bool:
+        """Whether the losses of most curves rise, as if the direction were wrong."""
         return self._trends[1] >= 3 and self._trends[1] > 2 * self._trends[-1]
 
     def why_pruned(self, outcome: Outcome) -> str | None:
@@ -114,6 +117,8 @@ class Trainings:
         return agreement([(done.levels[-1][1], loss) for done, loss in self._results()]) > 0
 
     def _why_outranked(self, contender: Contender[Progress], step: float) -> str | None:
+        """Judge by rank among the peers at this step, as `median` and `asha` do."""
+
         def loss_of(progress: Progress) -> float | None:
             return curves.loss_at(progress.levels, step)
 
@@ -139,6 +144,8 @@ class Trainings:
         return f"{self._shown(losses, step)} is {standard} of {len(others) + 1} trainings"
 
     def _why_hopeless(self, contender: Contender[Progress], step: float) -> str | None:
+        """Judge as `auto` does: it is behind the best, and forecast to stay so even with luck."""
+
         def level_of(progress: Progress) -> float | None:
             return value_at(progress.levels, step)
 
@@ -181,10 +188,12 @@ class Trainings:
 
 
 def _power(step: float) -> int:
+    """Return the exponent of the highest power of two that the step has reached."""
     return math.frexp(max(step, 1))[1] - 1
 
 
 def _keep(latest: dict[K, T], key: K, value: T, most: int) -> None:
+    """Set the key, and drop the oldest one if there are then more than `most`."""
     latest[key] = value
     if len(latest) > most:
         del latest[next(iter(latest))]

@@ -64,6 +64,7 @@ class Tuner:
     # Events.
 
     def on_begin(self) -> None:
+        """A run begins, so tell the user the rules' notes."""
         for rule in self._rules:
             for note in rule.notes:
                 self.warn_once(note)
@@ -92,6 +93,7 @@ class Tuner:
             self._take_in(changed)
 
     def _take_in(self, outcome: Outcome) -> None:
+        """Store one outcome, and pass it on to each part and each rule."""
         before = self.outcomes.get(outcome.number)
         self.outcomes[outcome.number] = outcome
         setting = self.ranking.update(outcome)
@@ -176,6 +178,7 @@ class Tuner:
             self._say(text)
 
     def _verdict(self, outcome: Outcome, verdicts: Iterable[Verdict | None]) -> Verdict | None:
+        """Return the first of the rules' verdicts, unless the trial's setting is spared."""
         verdict = next(filter(None, verdicts), None)
         return verdict if verdict and not self._is_spared(outcome) else None
 

@@ -221,6 +221,7 @@ class Launcher:
         return [first, *rest]
 
     def _root(self) -> Path | None:
+        """Return `experiment_root` as an absolute path, or None if none was given."""
         if self.experiment_root is None:
             return None
         root = Path(self.experiment_root)
