@@ -12,7 +12,7 @@ from snaketune.config.load import from_mapping
 from snaketune.model.ends import TaskEnd, Verdict
 from snaketune.model.records import Draw
 from snaketune.model.resources import Resources
-from snaketune.prepare.job_records import JobSetting, open_attempt
+from snaketune.prepare.job_records import JobContext, open_attempt
 from snaketune.store import curves
 from snaketune.store.folder import TrialFolder
 from snaketune.store.trial import StoredTrial
@@ -44,7 +44,7 @@ class Trainings:
         self.trial = StoredTrial(Draw(0, "a", {"x": 1}, ""), self.folder, ["pretrain", "train"])
 
     def start(self):
-        setting = JobSetting(Resources(), None, str(self.project), None, {}, "", 1, 0, False, False)
+        setting = JobContext(Resources(), None, str(self.project), None, {}, "", 1, 0, False, False)
         self.job = open_attempt(self.trial, self.config, setting, 0)
         self.trial.reread()
 

@@ -156,7 +156,7 @@ class DriverChain:
             return self._is_signalled or time.monotonic() >= leaves_at
 
         lock = self._tree.driver_lock
-        self._tracker.wait(lambda: is_time_to_go() or not lock.holder(surely=True), pause=1)
+        self._tracker.wait(lambda: is_time_to_go() or not lock.holder(or_doubtful=True), pause=1)
         if is_time_to_go() or self._files.ending(self.key):
             return None
 

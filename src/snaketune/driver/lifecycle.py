@@ -10,7 +10,7 @@ from snaketune.engine.loop import Engine
 from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config
 from snaketune.model.records import Holder, Request
-from snaketune.report.phrases import prospect
+from snaketune.report.phrases import effect_of_request
 from snaketune.store.locks import second_look
 from snaketune.store.tree import Tree
 from snaketune.sweeps.sweep import Sweep
@@ -73,7 +73,7 @@ def send(view: View, request: Request, say: Callable[[str], None]) -> str:
             time.sleep(0.1)
         elif request.kind not in ("kill", "retry"):
             paused = steering_of(tree.requests.all, view.raw_config).paused
-            return prospect(request, paused, has_driver=False)
+            return effect_of_request(request, paused, has_driver=False)
         elif tree.driver_lock.acquire(brief=True):
             try:
                 with _engine(view, say) as engine:

@@ -266,7 +266,7 @@ class LiveAttempt:
 
         lock = self.files.lock(task)
         is_out_of_sight = status.state == "unknown" or status.cause == "lost"
-        if is_out_of_sight and lock.holder(surely=True):
+        if is_out_of_sight and lock.holder(or_doubtful=True):
             return None  # the scheduler has lost it, but its runner is not known to be dead
 
         # The runner has written its record, which may take a while to show here.

@@ -4,7 +4,7 @@ from snaketune.engine.work import Work
 from snaketune.model.ends import Verdict
 from snaketune.model.records import DAMAGED, KILLED, Request
 from snaketune.policy.outcomes import Outcome
-from snaketune.report.phrases import counted, prospect
+from snaketune.report.phrases import counted, effect_of_request
 from snaketune.sweeps.cleaning import refusal
 from snaketune.sweeps.sweep import Sweep
 
@@ -71,7 +71,7 @@ def _after_a_kill(outcome: Outcome) -> str:
 
 def _effect(sweep: Sweep, work: Work, request: Request) -> list[str]:
     """Return the answer to a request that steers the search, such as `pause` or `set`."""
-    lines = [prospect(request, sweep.steering.paused, work.is_live)]
+    lines = [effect_of_request(request, sweep.steering.paused, work.is_live)]
     if request.kind == "pause" and work.is_live:
         lines.append(f"In flight, and going on: {counted(len(work.in_flight), 'trial')}.")
     if "parallel" in request.values and work.slots < sweep.config.search.parallel:

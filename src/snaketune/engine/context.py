@@ -13,7 +13,7 @@ from snaketune.clock import Clock
 from snaketune.model.config import Config
 from snaketune.model.resources import Resources
 from snaketune.prepare.environments import Environment
-from snaketune.prepare.job_records import JobSetting
+from snaketune.prepare.job_records import JobContext
 
 T = TypeVar("T")
 _LOCAL_FILE_DELAY = 2.0
@@ -78,10 +78,10 @@ class Context:
         remote = self.inside_job or self.delegate or uses_cluster
         return self.config.file_timeout or (FILE_DELAY if remote else _LOCAL_FILE_DELAY)
 
-    def job_setting(self, stage: str) -> JobSetting:
+    def job_context(self, stage: str) -> JobContext:
         """Return what `prepare` needs to make a job of this stage. It is no setting of a search."""
         needs = self.resources[stage]
-        return JobSetting(
+        return JobContext(
             resources=needs,
             tracker=self.tracker,
             workdir=self.workdir,

@@ -9,7 +9,7 @@ from snaketune.report import console
 from snaketune.sweeps.sweep import Sweep
 
 
-class Drawing(Enum):
+class DrawState(Enum):
     """The state of the Drawer."""
 
     OVER = auto()
@@ -24,25 +24,25 @@ class Drawer:
     """The part of the engine that gets one draw at a time, without waiting for the sampler."""
 
     def __init__(self, sweep: Sweep) -> None:
-        self.state = Drawing.OVER
+        self.state = DrawState.OVER
         self._sweep = sweep
         self._choice: Future[Draw | None] = Future()
         self._has_warned = False
 
     @property
     def is_ready(self) -> bool:
-        return self.state is Drawing.READY and not self._sweep.steering.paused
+        return self.state is DrawState.READY and not self._sweep.steering.paused
 
     def start(self) -> None:
-        if self.state is not Drawing.CHOOSING:
-            self.state = Drawing.READY
+        if self.state is not DrawState.CHOOSING:
+            self.state = DrawState.READY
 
     def stop(self) -> None:
-        self.state = Drawing.OVER
+        self.state = DrawState.OVER
 
     def on_trial_end(self) -> None:
-        if self.state is Drawing.HELD:
-            self.state = Drawing.READY
+        if self.state is DrawState.HELD:
+            self.state = DrawState.READY
 
     def draw(self, context: Context, has_trials_in_flight: bool) -> Draw | None:
         """Return a new trial, if there is one now."""
@@ -50,24 +50,24 @@ class Drawer:
         drawing = self._sweep.tuner.drawing
         if sweep.steering.paused and drawing.could_go_on:
             return None
-        if self.state is Drawing.READY:
+        if self.state is DrawState.READY:
             self._ask(context, has_trials_in_flight)
-        if self.state is Drawing.CHOOSING and self._choice.done():
+        if self.state is DrawState.CHOOSING and self._choice.done():
             draw = self._choice.result()
             sweep.add_draw(draw)
-            self.state = Drawing.READY
+            self.state = DrawState.READY
             return draw
-        if self.state is Drawing.HELD and not (has_trials_in_flight and drawing.has_more):
-            self.state = Drawing.OVER
+        if self.state is DrawState.HELD and not (has_trials_in_flight and drawing.has_more):
+            self.state = DrawState.OVER
         return None
 
     def _ask(self, context: Context, has_trials_in_flight: bool) -> None:
         if choose := self._sweep.next_draw():
             self._choice = context.start_drawing(choose, self._sweep.tuner.sampler.is_slow)
-            self.state = Drawing.CHOOSING
+            self.state = DrawState.CHOOSING
             self._has_warned = False
             return
-        self.state = Drawing.HELD
+        self.state = DrawState.HELD
         # With none in flight the run ends, and its last words say it.
         if has_trials_in_flight and not self._has_warned:
             if warning := console.why_drawing_is_held(self._sweep):

@@ -17,7 +17,7 @@ from snaketune.engine.bad_nodes import BadNodes
 from snaketune.engine.cleaner import Cleaner
 from snaketune.engine.context import Context
 from snaketune.engine.curve_feed import CurveFeed
-from snaketune.engine.drawer import Drawer, Drawing
+from snaketune.engine.drawer import Drawer, DrawState
 from snaketune.engine.feed import Feed
 from snaketune.engine.flow_feed import FlowFeed
 from snaketune.engine.stage_run import StageRun
@@ -146,7 +146,7 @@ class Engine:
 
     def is_through(self, stage: str | None = None) -> bool:
         """Return whether every trial has passed this stage, or with no stage, has been drawn."""
-        if self._drawer.state is not Drawing.OVER or self._bad_nodes.awaits_answer:
+        if self._drawer.state is not DrawState.OVER or self._bad_nodes.awaits_answer:
             return False
         if stage is None:
             return True
@@ -156,7 +156,7 @@ class Engine:
 
     @property
     def is_idle(self) -> bool:
-        is_drawing = self._drawer.state is not Drawing.OVER
+        is_drawing = self._drawer.state is not DrawState.OVER
         is_busy = self._cleaner.is_busy or self._bad_nodes.awaits_answer
         return self.work.is_done and not is_drawing and not is_busy
 

@@ -170,7 +170,7 @@ class StageRun:
 
     def _submit(self, context: Context) -> None:
         """Open a new attempt, which keeps off the bad nodes if others are left."""
-        setting = context.job_setting(self.stage)
+        setting = context.job_context(self.stage)
         health = self._sweep.node_health
         for avoided in (health.to_avoid(self.stage), health.set_aside):
             needs = setting.resources._replace(avoid=[*avoided, *self._bad_nodes])

@@ -39,7 +39,7 @@ from snaketune.store.stages import StoredStages
 from snaketune.store.written import stamp_of, take_stock
 
 
-class JobSetting(NamedTuple):
+class JobContext(NamedTuple):
     """What the driver, and not the config, decides about one stage's jobs."""
 
     resources: Resources
@@ -73,7 +73,7 @@ def inputs_have_arrived(trial: StoredStages, config: Config) -> bool:
 
 
 def open_attempt(
-    trial: StoredStages, config: Config, setting: JobSetting, now: float
+    trial: StoredStages, config: Config, setting: JobContext, now: float
 ) -> JobRecord | None:
     """Get the folder ready and write the job record. Return it, or None if there is no job yet."""
     if setting.code is None:
@@ -112,7 +112,7 @@ def _ready_the_folder(trial: StoredStages, config: Config, say: Callable[[str], 
 
 
 def _new_job(
-    trial: StoredStages, config: Config, setting: JobSetting, this_try: Try, now: float
+    trial: StoredStages, config: Config, setting: JobContext, this_try: Try, now: float
 ) -> JobRecord:
     """Return what the job records of all kinds of stage have, and write its `{params_file}`."""
     position = trial.state.position

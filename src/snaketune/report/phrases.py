@@ -117,7 +117,7 @@ def caveat_on_best(ranking: Ranking, metric: str) -> str:
     return ""
 
 
-def prospect(request: Request, paused: bool, has_driver: bool) -> str:
+def effect_of_request(request: Request, paused: bool, has_driver: bool) -> str:
     """Say what a pause, unpause, add or set request leads to. Return "" for any other."""
     values = ", ".join(f"{key}={spell(value)}" for key, value in request.values.items())
     run = "The driver" if has_driver else "No driver is running. The next run"

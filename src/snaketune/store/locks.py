@@ -58,15 +58,15 @@ class Lock:
         stat = records.stat(self.path) if holder else None
         return holder._replace(seen=stat.st_mtime) if holder and stat else None
 
-    def holder(self, surely: bool = False) -> Holder | None:
-        """Return the lock's holder, unless it is dead. With `surely`, unless it is surely dead."""
+    def holder(self, or_doubtful: bool = False) -> Holder | None:
+        """Return the holder if it is alive. `or_doubtful` also returns one that may be dead."""
         holder = self.read()
-        return holder if holder and self.is_alive(holder, surely) else None
+        return holder if holder and self.is_alive(holder, or_doubtful) else None
 
-    def is_alive(self, holder: Holder, surely: bool = False) -> bool:
+    def is_alive(self, holder: Holder, or_doubtful: bool = False) -> bool:
         """Return whether the holder still runs.
 
-        Whoever acts on the answer asks `surely`: a holder on another host then counts as alive
+        Whoever acts on the answer asks `or_doubtful`: a holder on another host then counts as alive
         until it has been watched for a while. For those who only show the answer, a holder that
         looks dead is dead, and `second_look` can check that afterwards.
         """
@@ -88,7 +88,7 @@ class Lock:
             return quiet < STALE_SECONDS
         if quiet < _WATCH_SECONDS and age < _MOST_SKEW:
             _paths_to_watch.add(self.path)
-        return surely and quiet < 1.5 * _WATCH_SECONDS
+        return or_doubtful and quiet < 1.5 * _WATCH_SECONDS
 
     def has_beaten(self) -> bool:
         """Return whether this process has seen the heartbeat change."""
@@ -120,7 +120,7 @@ class Lock:
             if self._is_mine():  # a write that was reported as failed got through
                 return True
             # It exists, so one that cannot be seen yet is someone's.
-            if not records.stat(self.path) or self.holder(surely=True):
+            if not records.stat(self.path) or self.holder(or_doubtful=True):
                 return False
             return records.write(self.path, mine) and self._is_mine()
         finally:

@@ -184,7 +184,7 @@ class SharedRuns:
             if standing:
                 self._mirror(*standing[-1], trial.folder)
 
-    def asking(self, trial: StoredTrial, stage: str) -> str:
+    def source_to_reopen(self, trial: StoredTrial, stage: str) -> str:
         """Return the mark of the trial's shared run of `stage`, or "" if no such run has started.
 
         The caller puts it in the trial's retry or redo record, as `source`. That asks for the

@@ -140,7 +140,7 @@ def reopen(sweep: Sweep, plan: Plan, stages: Collection[str]) -> list[int]:
 def _record_redo(sweep: Sweep, trial: StoredTrial, start: Start) -> None:
     """Write the end record that voids the stage's work, so that the trial runs it afresh."""
     stage = start.stage
-    source = sweep.shared.asking(trial, stage) if start.forced else ""
+    source = sweep.shared.source_to_reopen(trial, stage) if start.forced else ""
     if stage not in sweep.outcomes[trial.draw.number].keys:
         trial.folder.note(stage, "to be redone: it was forced, or its file was deleted")
     mend_record(trial.folder, trial.state.position)

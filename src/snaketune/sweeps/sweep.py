@@ -110,7 +110,7 @@ class Sweep:
             if stage := self.shared.outdated_stage(trial):
                 trial.reopen(stage, "redo", now)
             elif trial.state.position.state != "open":
-                source = self.shared.asking(trial, asked.stage) if key else ""
+                source = self.shared.source_to_reopen(trial, asked.stage) if key else ""
                 trial.close(asked.stage, retry, now, source=source)
             self.tree.index.append([line_of(trial.state, 0)])
         for trial in trials:
