@@ -19,6 +19,7 @@ class Run:
     """A `snakemake` that came to its own end."""
 
     sweep: Sweep
+    arguments: tuple
     code: int
     output: str
     before: dict
@@ -29,7 +30,13 @@ class Run:
 
     @property
     def was_refused(self):
-        return bool(self.code) and not self.did_work and self.before == self.table
+        # A job that an earlier driver left may go on working.
+        was_idle = not self.did_work or bool(self.advised_stage)
+        return bool(self.code) and was_idle and self.before == self.table
+
+    @property
+    def advised_stage(self):
+        return observations.stage_to_go_back_to(self.output)
 
 
 @dataclass
@@ -82,6 +89,8 @@ class User:
         self.added = 0
         self.trials_set = 0
         self.drawn_in_a_pause = set()
+        self.audit_is_new = False
+        """Whether it was appended, and the stages before it have not been forced since."""
         self.has_killed = False
         self.has_cleaned = False
         self.has_tampered = False
@@ -92,6 +101,8 @@ class User:
         for name, *arguments in history:
             if event := getattr(self, name)(*arguments):
                 yield event
+            if isinstance(event, Run) and event.advised_stage:
+                yield (event := self.force(event.advised_stage))
             # After tampering, the user first tries the same command again.
             is_stuck = isinstance(event, Run) and event.was_refused and not self.has_tampered
             if is_stuck and self.may_be_refused:
@@ -115,6 +126,8 @@ class User:
         run = self.run(*self._forcing(stage))
         if stage == self.sweep.stages[0] and not run.was_refused:
             self.has_tampered = False
+        if stage != "audit" and not run.was_refused:
+            self.audit_is_new = False
         return run
 
     def run_until(self, stage):
@@ -185,6 +198,10 @@ class User:
 
     def edit(self, changes):
         if changes:
+            self.audit_is_new |= bool(changes.get("audit")) and not self.sweep.audit
+            if "extras" in changes and self.sweep.uses_omits == "seed":
+                # A seed that is yet to run cannot share a run that had other stages before it.
+                self.log.ask_again(lambda work: work.seed is None and work.is_from("train"))
             self.sweep = replace(self.sweep, **changes)
             self.versions.append(self.sweep)
             project.configure(self.folder, self.sweep)
@@ -358,10 +375,12 @@ class User:
         driver.wait()
         table, best = observations.read_results(self.results)
         did_work = len(self.log.read()) > events
-        return Run(sweep, driver.code, driver.output, before, table, best_before, best, did_work)
+        return Run(
+            sweep, arguments, driver.code, driver.output, before, table, best_before, best, did_work
+        )
 
     def _forcing(self, stage):
-        self.log.ask_again(lambda work: work.is_from(stage))
+        self.log.force(stage)
         self.finished.clear()
         return "--forcerun", stage
 

@@ -5,7 +5,7 @@ from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
-from properties.sweep import STAGES
+from properties.sweep import EXTRAS, STAGES
 
 # What a revised key adds to its stage's output. Neighbouring settings are 1,000 apart.
 STAMPS = {"command": 1, "setup": 2, "cwd": 4, "extra_params": 8, "flag_style": 16, "base": 32}
@@ -38,6 +38,10 @@ def stamp(sweep, stage):
     return sum(value for key, value in STAMPS.items() if f"{stage}.{key}" in sweep.revised)
 
 
+def extra(version, stage):
+    return EXTRAS[stage] + stamp(version[stage], stage) if stage in version[stage].extras else 0
+
+
 def metrics(sweep, trial, versions=None, until="audit"):
     """Return the trial's metrics, or None if it fails.
 
@@ -47,11 +51,11 @@ def metrics(sweep, trial, versions=None, until="audit"):
     stages = [stage for stage in sweep.stages if STAGES.index(stage) <= STAGES.index(until)]
     is_unlucky = trial.a == sweep.unlucky
 
-    data_stamp = 0
+    data_stamp = extra(version, "augment") + extra(version, "enrich")
     if "prepare" in stages:
         if version["prepare"].shared and sweep.uses_omits == "a":
             return None
-        data_stamp = stamp(version["prepare"], "prepare")
+        data_stamp += stamp(version["prepare"], "prepare")
 
     if "train" in version["train"].shared_stages and sweep.uses_omits == "seed":
         trial = trial._replace(seed=None)
@@ -69,6 +73,7 @@ def metrics(sweep, trial, versions=None, until="audit"):
                 return None
             cases.remove(1)
         weights += stamp(flows, "flows") + 10 * sum(cases) // len(cases)
+    weights += extra(version, "polish")
     if "score" in stages:
         read = found["loss"] if sweep.score_reads_results else weights
         found["loss"] = read + 50 + stamp(version["score"], "score")

@@ -91,7 +91,15 @@ def has_begun(output):
 
 def stages_told_of(output):
     """Return the stages that the driver says have results from an earlier version."""
-    return set(re.findall(r"(?m)^Warning: .*--forcerun (\w+)", output))
+    # The advice for a stage that is gone names the next one, which has not changed.
+    pattern = r"(?m)^Warning: (?:.* ran (\w+) before \w+, as the config|.*--forcerun (\w+))"
+    return {gone or edited for gone, edited in re.findall(pattern, output)}
+
+
+def stage_to_go_back_to(output):
+    """Return the stage to force, if the run was refused because stages have come or gone."""
+    found = re.search(r"would now go back to .*--forcerun (\w+)", output)
+    return found and found[1]
 
 
 def warns_of_extra_seeds(output):

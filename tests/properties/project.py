@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from properties import model
+from properties.sweep import EXTRAS
 
 SNAKEFILE = """\
 import snaketune
@@ -169,6 +170,8 @@ def _stage(sweep, name):
     )
     if name == "prepare":
         stage = {"command": f"{script} {parameters}"}
+    elif name in EXTRAS:
+        stage = {"command": f"{script} {EXTRAS[name]}"}
     elif name == "train":
         stage = {"command": f"{script} {parameters}"} | _training(sweep)
     elif name == "flows":
@@ -233,6 +236,8 @@ def _flows(sweep, script, revised):
 def _uses(sweep, name):
     if name == "prepare":
         return [] if sweep.uses_omits == "a" else ["a"]
+    if name in ("augment", "enrich"):
+        return ["a"]
     has_seed = sweep.repeats > 1 and sweep.uses_omits != "seed"
     return ["a", "b", "seed"] if has_seed else ["a", "b"]
 

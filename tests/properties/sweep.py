@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-STAGES = ("prepare", "train", "flows", "score", "audit")
+STAGES = ("prepare", "augment", "enrich", "train", "polish", "flows", "score", "audit")
+# The stages that an edit can put in or take out, and what each adds to the loss.
+EXTRAS = {"augment": 64, "enrich": 128, "polish": 256}
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,10 @@ class Sweep:
     stop: str = ""
     """A key of `search.stop`, or `failures` for the limits on those."""
 
-    # The stages. There is always `train`, and `flows` needs `score`.
+    # The stages. There is always `train`, and `flows` and `polish` need `score`.
     prepare: bool = False
+    extras: list[str] = field(default_factory=list)
+    """Those of `EXTRAS` that are in the config."""
     flows: str = ""
     """`files`, `packed`, `range`, `function` or `submit_file`."""
     score: str = ""
@@ -95,12 +99,17 @@ class Sweep:
 
     @property
     def stages(self):
-        present = (self.prepare, True, self.flows, self.score or self.flows, self.audit)
-        return [name for name, is_there in zip(STAGES, present, strict=True) if is_there]
+        present = dict.fromkeys(["train", *self.extras], True) | {
+            "prepare": self.prepare,
+            "flows": self.flows,
+            "score": self.score or self.flows,
+            "audit": self.audit,
+        }
+        return [name for name in STAGES if present.get(name)]
 
     @property
     def shared_stages(self):
-        return [name for name in self.stages[: self.shared] if name in STAGES[:3]]
+        return [name for name in self.stages[: self.shared] if name not in ("score", "audit")]
 
     @property
     def nan_stages(self):

@@ -14,6 +14,7 @@ from hypothesis import given
 from properties import faults, model, observations, project, strategies
 from properties.actions import Cleaning
 from properties.faults import Fault
+from properties.sweep import EXTRAS
 
 EXAMPLES = strategies.histories()
 HARMLESS = {*project.RESOURCES, "retries", "shards", "only_if", "race", "progress"}
@@ -47,7 +48,12 @@ def check(user, history):
 def wrong_exit(user, run):
     states = {row.status for trial, row in run.table.items() if model.in_space(run.sweep, trial)}
     last_words = run.output[-400:]
-    if run.code == 0:
+    if run.advised_stage:
+        if all(version.extras == run.sweep.extras for version in user.versions):
+            yield Fault("a sound run was refused or failed", last_words)
+        elif run.advised_stage in run.arguments or run.advised_stage not in run.sweep.stages:
+            yield Fault("the advice of a refusal does not help", last_words)
+    elif run.code == 0:
         if "done" not in states:
             yield Fault("exit 0 with no success in today's space", last_words)
     elif "done" in states:
@@ -60,29 +66,37 @@ def wrong_exit(user, run):
         yield Fault("best.json was removed by a run that ran nothing", last_words)
 
 
-def acceptable_metrics(user, run, trial):
-    """Yield today's metrics, and those of each earlier version that the user was told of."""
+def is_acceptable(user, run, trial, sweep):
+    """Whether the trial has the sweep's metrics, or earlier ones that the user was told of."""
     told = observations.stages_told_of(run.output)
+    ever = {stage for version in user.versions for stage in version.stages}
     if trial in user.from_a_table:  # a table does not say what made its numbers
-        told = set(run.sweep.stages)
-    told = sorted(told.intersection(run.sweep.stages))
-    earlier = [[version for version in user.versions if stage in version.stages] for stage in told]
-    # A finished trial keeps its results if it never gets to a stage that was appended since.
-    may_lack_audit = not user.versions[0].audit and (
-        run.sweep.audit_gate or trial in user.from_a_table
-    )
-    for sweep in [run.sweep, replace(run.sweep, audit="")] if may_lack_audit else [run.sweep]:
-        for versions in product(*earlier):
-            yield model.metrics(sweep, trial, dict(zip(told, versions, strict=True)))
+        told = ever
+    told = sorted(told & ever)
+    earlier = [[v for v in user.versions if stage in (*v.stages, *EXTRAS)] for stage in told]
+    choices = (dict(zip(told, versions, strict=True)) for versions in product(*earlier))
+    acceptable = filter(None, (model.metrics(sweep, trial, choice) for choice in choices))
+    return any(faults.are_close(run.table[trial].metrics, metrics) for metrics in acceptable)
+
+
+def may_be_held_back(user, run, trial):
+    """Whether the trial may have finished before a stage with a gate was appended."""
+    is_spared_by_a_force = not (user.versions[0].audit or model.in_space(run.sweep, trial))
+    return bool(run.sweep.audit_gate) and (user.audit_is_new or is_spared_by_a_force)
 
 
 def wrong_numbers(user, run):
-    for trial, row in run.table.items():
-        if row.status == "done":
-            acceptable = filter(None, acceptable_metrics(user, run, trial))
-            if not any(faults.are_close(row.metrics, metrics) for metrics in acceptable):
-                fresh = model.metrics(run.sweep, trial) or "a failure"
-                yield Fault("wrong number", f"{trial} has {row.metrics}, not {fresh}")
+    done = {trial for trial, row in run.table.items() if row.status == "done"}
+    right = {trial for trial in done if is_acceptable(user, run, trial, run.sweep)}
+    # A trial that is held back keeps its results, unless others are ranked by a later loss.
+    is_outranked = run.sweep.audit == "loss" and right - user.from_a_table
+    for trial in done - right:
+        may_lack_audit = (may_be_held_back(user, run, trial) and not is_outranked) or (
+            trial in user.from_a_table and not user.versions[0].audit
+        )
+        if not (may_lack_audit and is_acceptable(user, run, trial, replace(run.sweep, audit=""))):
+            fresh = model.metrics(run.sweep, trial) or "a failure"
+            yield Fault("wrong number", f"{trial} has {run.table[trial].metrics}, not {fresh}")
 
 
 def unmentioned_seeds(run):
@@ -116,7 +130,8 @@ def wrong_states(user, run):
             if not crashed and all(model.metrics(version, trial) for version in user.versions):
                 yield Fault("a sound trial failed", about)
         elif row.status == "pruned":
-            if trial in user.finished:
+            is_outranked = run.sweep.audit == "loss" and may_be_held_back(user, run, trial)
+            if trial in user.finished and not is_outranked:
                 yield Fault("a finished trial lost its result", about)
             elif not may_prune:
                 yield Fault("a trial was pruned by no rule", about)

@@ -32,6 +32,8 @@ class WorkLog:
         self.crashed = set()
         """Work that crashed on purpose, and has not been asked for since."""
         self._finished = set()
+        self._superseded = set()
+        """Work whose latest job began before a force, so that its end does not count."""
 
     def read(self):
         lines = self._path.read_text().split("\n")[:-1]
@@ -39,9 +41,11 @@ class WorkLog:
             event, stage, *numbers = line.split()
             work = Work(stage, *(None if word == "-" else int(word) for word in numbers))
             self.events.append((event, work))
-            if event == "crashed":
+            if event == "began":
+                self._superseded.discard(work)
+            elif event == "crashed":
                 self.crashed.add(work)
-            elif event == "finished":
+            elif event == "finished" and work not in self._superseded:
                 if work in self._finished:
                     self.repeated.append(work)
                 self._finished.add(work)
@@ -50,6 +54,10 @@ class WorkLog:
     def ask_again(self, is_asked):
         self.read()
         self._finished = {work for work in self._finished if not is_asked(work)}
+
+    def force(self, stage):
+        self.ask_again(lambda work: work.is_from(stage))
+        self._superseded |= {work for _, work in self.events if work.is_from(stage)}
 
     def allow_for_halts(self, done):
         """A job that is halted as its script exits runs again, unless something was built on it."""

@@ -61,6 +61,15 @@ spoil_loss() {
   ((is_unlucky)) && [[ $nan_stages == *$stage* ]] && loss=NaN
 }
 
+# add_extras STAGE...: adds to `weights` what these stages have left, even if they are gone.
+add_extras() {
+  local name amount
+  for name; do
+    contents amount "out/$name.extra"
+    weights=$((weights + amount))
+  done
+}
+
 # Sets `weights` to the flows' mean cost, or to what the checkpoint holds if there are no flows.
 read_weights() {
   local file line cost sum=0 count=0
@@ -77,6 +86,7 @@ read_weights() {
     contents line "$checkpoint"
     pick weights weights "$line"
   fi
+  add_extras polish
 }
 
 prepare() {
@@ -94,6 +104,16 @@ prepare() {
       done ;;
   esac
 }
+
+# extra AMOUNT
+extra() {
+  mkdir -p out
+  half_way
+  echo $(($1 + stamp)) > "out/$stage.extra"
+}
+augment() { extra "$@"; }
+enrich() { extra "$@"; }
+polish() { extra "$@"; }
 
 report_epoch() {
   local record="{\"step\": $step, \"loss\": $loss, \"val\": $loss, \"size\": $size}"
@@ -145,6 +165,7 @@ train() {
     lucky) noise=$((worse * (b == 2) * (seed == 1 ? 30000 : -9000))) ;;
   esac
   weights=$((50000 + data + 1000 * rank_b + noise + stamp + bonus + offset))
+  add_extras augment enrich
   size=$((100 - worse * 10 * (rank - 4) + 25 * (b == 2) + 6 * seed))
 
   mkdir -p logs out "${checkpoint%model*}."

@@ -1,7 +1,15 @@
 """Draws an edit of the config. Each kind returns the fields of the sweep that it changes."""
 
+from dataclasses import replace
+
 from properties.strategies.choices import chance, one_of, sometimes, weighted
-from properties.strategies.sweeps import SIZE_LIMITS, VALUES_OF_A, VALUES_OF_B, revisable
+from properties.strategies.sweeps import (
+    SIZE_LIMITS,
+    VALUES_OF_A,
+    VALUES_OF_B,
+    insertable,
+    revisable,
+)
 
 
 def revise(draw, sweep):
@@ -36,9 +44,23 @@ def raise_trials(draw, sweep):
 def _append_stage(draw, sweep):
     if sweep.audit:
         return revise(draw, sweep)
-    gate = draw(sometimes(40, "bound", "fraction"))
-    metric = draw(one_of("loss", "bytes"))
+    gate = draw(sometimes(60, "bound", "fraction"))
+    metric = draw(one_of("loss", "loss", "bytes"))
     return {"audit": metric, "audit_gate": gate, "audit_by_regex": draw(chance(25))}
+
+
+def move_stages(draw, sweep):
+    """Insert a stage, remove one, or put one under another name."""
+    toggled = {draw(one_of(*insertable(sweep), *sweep.extras))}
+    if len({"augment", "enrich"}.intersection(sweep.extras)) == 1 and draw(chance(35)):
+        toggled = {"augment", "enrich"}
+    moved = replace(sweep, extras=sorted(toggled ^ set(sweep.extras)))
+    # The others mostly stay shared or private, but none after a private stage can be shared.
+    still_shared = [name for name in sweep.shared_stages if name in moved.stages]
+    shared = moved.stages.index(still_shared[-1]) + 1 if still_shared else 0
+    if sweep.checkpoint != "runs":
+        shared = draw(sometimes(35, shared + 1, max(shared - 1, 0), otherwise=shared))
+    return {"extras": moved.extras, "shared": shared}
 
 
 def _change_reading(draw, sweep):
@@ -69,6 +91,7 @@ def any_edit(draw, sweep):
         revise: 3,
         _change_space: 6 if sweep.nan_from or sweep.always_fails else 2,
         change_objective: 2,
+        move_stages: 2,
         _append_stage: 2 if sweep.keep_top is None else 8,
         _change_repeats: 1,
         raise_trials: 1,

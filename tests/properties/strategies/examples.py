@@ -6,8 +6,14 @@ from hypothesis import strategies as st
 
 from properties import model
 from properties.strategies.choices import chance, one_of, sometimes, weighted
-from properties.strategies.edits import any_edit, change_objective, raise_trials, revise
-from properties.strategies.sweeps import revisable, sweeps
+from properties.strategies.edits import (
+    any_edit,
+    change_objective,
+    move_stages,
+    raise_trials,
+    revise,
+)
+from properties.strategies.sweeps import insertable, revisable, sweeps
 from properties.sweep import Sweep
 
 PLAIN = asdict(Sweep())
@@ -21,6 +27,21 @@ def _edit_and_force(draw, sweep):
     key = draw(one_of(*revisable(sweep)))
     edit = ["edit", {"revised": sorted({key} ^ set(sweep.revised))}]
     return [edit, ["force", draw(sometimes(25, *sweep.stages, otherwise=key.partition(".")[0]))]]
+
+
+def _move_stages(draw, sweep):
+    """Try the sweep with other stages, and perhaps go back to those that it had."""
+    moved = move_stages(draw, sweep)
+    more = raise_trials(draw, sweep) if draw(chance(40)) else {}
+    actions = [["edit", moved | more], _run_or_force(draw, replace(sweep, **moved))]
+    if draw(chance(50)):
+        back = {"extras": sweep.extras, "shared": sweep.shared}
+        actions += [["edit", back], _run_or_force(draw, sweep)]
+    return actions
+
+
+def _run_or_force(draw, sweep):
+    return ["force", draw(one_of(*sweep.stages))] if draw(chance(50)) else ["run"]
 
 
 def _force(draw, sweep):
@@ -129,6 +150,7 @@ def _sequels(sweep):
     return {
         _edit_and_run: 5,
         _edit_and_force: 3,
+        _move_stages: 4,
         _put_away: 3,
         _clean: 2,
         _force: 1,
@@ -150,7 +172,10 @@ def _example(sweep, history):
 @st.composite
 def histories(draw, sequels=(2, 3, 4)):
     """Draw a sweep, a first run, and what the user does next. It ends with a run."""
-    first = sweep = draw(sweeps(savings_percent=20, may_end_early=True))
+    sweep = draw(sweeps(savings_percent=20, may_end_early=True))
+    if draw(chance(35)):
+        sweep = replace(sweep, extras=[draw(one_of(*insertable(sweep)))])
+    first = sweep
     history = []
     for _ in range(1 + draw(one_of(*sequels))):
         choices = _sequels(sweep) if history else OPENINGS

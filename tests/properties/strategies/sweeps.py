@@ -159,6 +159,10 @@ def sweeps(draw, savings_percent, may_end_early):
     return _kept_small(sweep)
 
 
+def insertable(sweep):
+    return ["augment", "enrich", "polish"] if sweep.score else ["augment", "enrich"]
+
+
 def revisable(sweep):
     """Return the keys whose second value changes what a stage of this sweep computes."""
     stages = [name for name in sweep.stages if (name, sweep.flows) != ("flows", "submit_file")]
