@@ -238,3 +238,37 @@ def test_an_import_credits_no_stage_with_a_later_ones_result(tmp_path):
 def test_an_import_that_drops_one_stage_does_not_credit_another(tmp_path):
     cluster = imported_into(tmp_path, {"fit": STAGE, "confirm": STAGE})
     assert cluster.run() == ["done"] and stages_run(cluster) == ["confirm"]
+
+
+def test_a_stage_that_is_removed_while_the_next_runs_is_told_of_on_every_run(tmp_path):
+    cluster = FakeCluster(tmp_path, dict.fromkeys(["augment", "fit", "score"], STAGE), trials=1)
+    cluster.tick()
+    (task,) = cluster.scheduler.tasks("queued")
+    task.start()
+    task.finish(gives(loss=1))
+    cluster.tick(5)
+    for _ in range(2):
+        assert "ran augment before fit" in edited(cluster, {"fit": STAGE, "score": STAGE})
+        cluster.run()
+    assert "Warning" not in edited(cluster, dict.fromkeys(["augment", "fit", "score"], STAGE))
+    cluster.run()
+    assert stages_run(cluster) == ["augment", "fit", "score"]
+
+
+def test_a_stage_that_is_put_back_after_a_force_from_before_it_is_passed_over(tmp_path):
+    stages = dict.fromkeys(["prepare", "augment", "fit"], STAGE)
+    files_found(cluster := FakeCluster(tmp_path, stages, trials=1))
+    files_found(cluster, {"prepare": STAGE, "fit": STAGE}, ["prepare"])
+    assert files_found(cluster, stages) == {}
+    assert "began before augment was added" in " ".join(cluster.said)
+
+
+def test_a_shared_stage_that_is_forced_behind_an_inserted_one_finds_no_old_checkpoint(tmp_path):
+    files_found(cluster := FakeCluster(tmp_path, {"fit": SHARED, "score": STAGE}, trials=1))
+    stages = {"augment": SHARED, "fit": SHARED, "score": STAGE}
+    assert files_found(cluster, stages, ["fit"])["fit"] == []
+
+
+def test_the_word_of_a_removed_stage_outlasts_an_import(tmp_path):
+    cluster = imported_into(tmp_path, {"fit": STAGE})
+    assert "ran prepare before fit" in " ".join(cluster.said)

@@ -102,4 +102,5 @@ def _is_superseded(records: StageRecords, job: JobRecord) -> bool:
         return False
     position = records.position
     is_latest = all(attempt.number <= job.attempt for attempt in attempts)
-    return not (is_latest and position.stage == job.stage and position.upstream == job.upstream)
+    is_current = all(job.upstream.get(name, 0) == n for name, n in position.upstream.items())
+    return not (is_latest and is_current and position.stage == job.stage)

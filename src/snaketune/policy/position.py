@@ -114,7 +114,7 @@ def locate(stages: Sequence[str], attempts: Mapping[str, Sequence[Attempt]]) -> 
     current: list[Attempt] = []
     for stage in stages:
         current = _current_round(attempts.get(stage, ()), done)
-        if not attempts.get(stage) and _was_passed_over(stage, stages, attempts, done):
+        if not current and _was_passed_over(stage, stages, attempts, done):
             done[stage] = PASSED_OVER
             continue
         end = current[-1].end if current else None
@@ -146,10 +146,12 @@ def _was_passed_over(
     attempts: Mapping[str, Sequence[Attempt]],
     done: Mapping[str, End],
 ) -> bool:
-    """Return whether a later stage has run on the `done` stages as they stand."""
+    """Return whether a later stage has run without this one, on the `done` stages as they stand."""
     later = (
         attempt for name in stages[stages.index(stage) + 1 :] for attempt in attempts.get(name, ())
     )
+    if attempts.get(stage):  # it has run before, so only an end can show that it was left out
+        later = (a for a in later if a.end and a.end.upstream and not a.end.upstream.get(stage))
     return any(_builds_on(attempt, done) for attempt in later)
 
 

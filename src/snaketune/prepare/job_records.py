@@ -131,7 +131,7 @@ def _new_job(
     return JobRecord(
         stage=stage,
         attempt=trial.state.next_number(stage),
-        upstream=position.upstream,
+        upstream=trial.removed_stages | position.upstream,
         name=f"{config.name}-{stage}-{trial.label}",
         token=new_token(),
         place=path_digest_of(folder),

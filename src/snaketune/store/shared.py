@@ -178,7 +178,9 @@ class SharedRuns:
         """
         position = trial.state.position
         undone = (a.end for a in trial.state.every_attempt if a.stage not in position.done)
-        standing = [(stage, end.stands_for.shared) for stage, end in position.done.items()]
+        standing = [
+            (stage, end.stands_for.shared) for stage, end in position.done.items() if end.attempt
+        ]
         if any(end and end.stands_for.shared for end in undone) and all(key for _, key in standing):
             self._clear(trial, position.stage)
             if standing:

@@ -107,7 +107,9 @@ class StoredStages:
 
     def copy_end(self, stage: str, end: End, number: int | None = None) -> None:
         """Write `end` in place of attempt `number`, or else as a new attempt."""
-        upstream = {}
+        upstream = {s: n for s, n in (end.upstream or {}).items() if s not in self._stages}
+        if end.outcome == "retry":
+            upstream.update(self.removed_stages)
         for earlier_stage, attempt in self.state.position.upstream.items():
             if earlier_stage == stage:
                 break
@@ -116,6 +118,13 @@ class StoredStages:
         self.folder.attempt(stage, end.attempt).write("end", end, replace=bool(number))
         self._ends.pop((end.attempt, stage), None)
         self.reread()
+
+    @property
+    def removed_stages(self) -> dict[str, int]:
+        """The attempt of each stage that the config has lost, but whose files still stand here."""
+        attempts = self.state.attempts
+        ends = {stage: attempts[stage][-1].end for stage in attempts.keys() - {*self._stages}}
+        return {stage: end.attempt for stage, end in ends.items() if end and end.outcome == "done"}
 
     def is_deleted(self) -> bool:
         """Return whether its folder is gone. Only a listing that succeeds can say so."""

@@ -97,6 +97,11 @@ class Changes:
             if _has_no_record_of_its_files(trial, start.stage, self._config):
                 self._unknown_files[start.stage] += 1
 
+    def see_removed(self, number: int, stage: str, removed: Iterable[str]) -> None:
+        """Count a trial that goes on in this stage, which it began on the `removed` ones' files."""
+        for gone in removed:
+            self._built_on_gone[gone].setdefault(number, stage)
+
     def see_versions(self, stage: str, versions: Iterable[Ran]) -> None:
         """Count a trial whose work in this stage comes from these versions, if one is outdated."""
         last_known = self._fingerprints.get(stage, "")

@@ -313,6 +313,7 @@ def _imported(end: TaskEnd, old_end: End | None, attempts: list[Wrote] | None) -
         times=Times(ended=time.time()),
         where=Where(hostname()),
         measured=end.measured,
+        upstream=old_end.upstream if old_end else None,
         ran=old_end.ran if old_end else Ran(),
         wrote=Wrote(made) if attempts else None,
     )

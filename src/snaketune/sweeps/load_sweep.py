@@ -83,6 +83,8 @@ def open_sweep(
         elif say and (stamp := trial.tidy_for_index()):
             index_lines.append(line_of(trial.state, stamp))
         changes.see(trial.state, start, is_forced=bool(start and start.stage in forced))
+        if start and not start.redo and trial.state.position.has_own_job:
+            changes.see_removed(number, start.stage, trial.removed_stages)
         for stage, ran in versions.of(trial, start):
             changes.see_versions(stage, ran)
             used_inputs.update(_inputs_used(stage, ran))
