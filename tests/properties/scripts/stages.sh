@@ -175,7 +175,9 @@ train() {
     pick epoch epoch "$saved"
     pick weights weights "$saved"
   fi
-  [[ $results == project_csv ]] && printf 'loss,size\n%s,%s\n' $weights $size > "$project/last.csv"
+  loss=$weights
+  spoil_loss
+  [[ $results == project_csv ]] && printf 'loss,size\n%s,%s\n' $loss $size > "$project/last.csv"
   [[ $prepare_leaves == curve ]] && sleep "$epoch_seconds" "$epoch_seconds"
 
   gaps=(- 3 2 1 0)
