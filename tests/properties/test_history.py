@@ -56,7 +56,7 @@ def wrong_exit(user, run):
     elif run.code == 0:
         if "done" not in states:
             yield Fault("exit 0 with no success in today's space", last_words)
-    elif "done" in states:
+    elif model.means(run.sweep, observations.endings(run.table)):
         may_give_up = run.sweep.stop == "failures" and "failed" in states
         if not (may_give_up or user.has_tampered or (run.was_refused and user.may_be_refused)):
             yield Fault("a sound run was refused or failed", last_words)

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Sequence
 from snaketune.model.pipeline import Stages
 from snaketune.model.records import JobRecord
 from snaketune.model.stage_files import flag_of
-from snaketune.model.written import Stock
+from snaketune.model.written import Stock, Wrote
 from snaketune.policy.position import Attempt
 from snaketune.store import records, written
 from snaketune.store.folder import KEPT, AttemptFiles, results_among
@@ -40,7 +40,7 @@ def clear_the_way(trial: StoredStages, stages: Stages) -> str | None:
     void = _void_attempts(trial, built_on=ran[-1].number if ran else None)
     lost = _undo(trial, void, stages.fan_outs) if is_afresh or ran else []
     if is_afresh:
-        _clear_earlier_runs(trial, stages, is_redo)
+        lost += _clear_earlier_runs(trial, stages, is_redo)
     elif is_retry and stage not in stages.fan_outs:
         lost += _drop_results(trial, ran)
     return _warning(trial, lost) if lost else None
@@ -69,16 +69,26 @@ def last_job(trial: StoredStages, stage: str) -> JobRecord | None:
     return next(filter(None, jobs), None)
 
 
-def _clear_earlier_runs(trial: StoredStages, stages: Stages, is_redo: bool) -> None:
-    """Move aside the files that bear the open stage's name, and on a redo the later stages' too."""
+def _clear_earlier_runs(trial: StoredStages, stages: Stages, is_redo: bool) -> list[str]:
+    """Move aside the files that bear the open stage's name, and on a redo the later stages' too.
+
+    Return the earlier stages' files that cannot be restored, because an import lost the stock.
+    """
     folder = trial.folder
     stage = trial.state.position.stage
     names = list(stages.by_name)
     affected = names[names.index(stage) :] if is_redo else [stage]
     again = [name for name in affected if trial.state.attempts.get(name)]
     label = _label_in_previous(trial)
+    lost = []
     if _lacks_stock(trial, again):
-        folder.move_aside(_guess_what_they_left(trial, stages, again, is_redo), label)
+        imported = _imported_and_void(trial)
+        made = _made_before_an_import(trial, imported)
+        changed = {path for wrote in imported for path in wrote.replaced}
+        if trial.state.position.done:
+            lost = sorted(changed.difference(made))
+        guessed = _guess_what_they_left(trial, stages, again, is_redo)
+        folder.move_aside([*guessed, *made, *results_among(lost)], label)
     for name in again:
         is_fan_out = name in stages.fan_outs
         # A submit file's flows count on the folder that the stage before has made for them.
@@ -87,6 +97,7 @@ def _clear_earlier_runs(trial: StoredStages, stages: Stages, is_redo: bool) -> N
         folder.move_aside(folder.own_files(name, is_fan_out), label)
         if was_there:
             records.make_folder(results)
+    return lost
 
 
 def _void_attempts(trial: StoredStages, built_on: int | None) -> list[Attempt]:
@@ -258,18 +269,21 @@ def _guess_what_they_left(
     old = results_among(names) if set(again) - set(stages.fan_outs) else []
     if is_redo and (job := last_job(trial, stage)) and job.folders.found:
         old += [name for name in names if name not in (*job.folders.found, *KEPT)]
-    return [*_unclaimed(trial, old), *_made_before_an_import(trial, again)]
+    return _unclaimed(trial, old)
 
 
-def _made_before_an_import(trial: StoredStages, stages: Iterable[str]) -> list[str]:
-    """Return what these stages' imported ends say that they made, less what stands."""
+def _imported_and_void(trial: StoredStages) -> list[Wrote]:
+    """Return what the imported stages wrote that no longer stand, removed ones included."""
+    standing = {*trial.state.position.done, *trial.removed_stages}
+    ends = (a.end for a in trial.state.every_attempt if a.end and a.stage not in standing)
+    without_a_job = (end for end in ends if not (end.times.submitted or end.stands_for.shared))
+    return [end.wrote for end in without_a_job if end.wrote]
+
+
+def _made_before_an_import(trial: StoredStages, imported: Iterable[Wrote]) -> list[str]:
+    """Return what these say that they made, less what the standing stages made too."""
     standing = written.by_standing_stage(trial.state).values()
     kept = {path for attempts in standing for wrote in attempts for path in wrote.made}
-    ends = (attempt.end for stage in stages for attempt in trial.state.attempts[stage])
-    without_a_job = (
-        end for end in ends if end and not (end.times.submitted or end.stands_for.shared)
-    )
-    imported = (end.wrote for end in without_a_job if end.wrote)
     return [path for wrote in imported for path in wrote.made if path not in kept]
 
 

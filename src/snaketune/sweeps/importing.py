@@ -308,6 +308,7 @@ def _gave_later(old: StageRecords, stage: str) -> bool:
 def _imported(end: TaskEnd, old_end: End | None, attempts: list[Wrote] | None) -> End:
     """Return an end with no job, which still says what ran, and what a redo has to move aside."""
     made = sorted({path for attempt in attempts or () for path in attempt.made})
+    replaced = sorted({path for attempt in attempts or () for path in attempt.replaced} - {*made})
     return End(
         *end.verdict,
         times=Times(ended=time.time()),
@@ -315,5 +316,5 @@ def _imported(end: TaskEnd, old_end: End | None, attempts: list[Wrote] | None) -
         measured=end.measured,
         upstream=old_end.upstream if old_end else None,
         ran=old_end.ran if old_end else Ran(),
-        wrote=Wrote(made) if attempts else None,
+        wrote=Wrote(made, replaced=replaced) if attempts else None,
     )
