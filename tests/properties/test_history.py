@@ -173,6 +173,9 @@ def cleaned_the_best(cleaning):
 def dangling_links(user, run):
     for row in run.table.values():
         links = [path for path in user.folder_of(row).rglob("*") if path.is_symlink()]
+        if user.sweep.snapshot and user.sweep.prepare_leaves == "links":
+            # The script has copied a snapshot's link to the data, which names the old path.
+            links = [path for path in links if not path.resolve().match("data/corpus.txt")]
         if dangling := [path.name for path in links if not path.exists()]:
             yield Fault("links dangle", f"trial {row.number}: {dangling}")
             return
