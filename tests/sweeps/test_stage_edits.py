@@ -274,11 +274,13 @@ def test_the_word_of_a_removed_stage_outlasts_an_import(tmp_path):
     assert "ran prepare before fit" in " ".join(cluster.said)
 
 
-def test_a_force_after_an_import_undoes_a_removed_stage_and_tells_of_overwritten_results(tmp_path):
+def test_a_force_after_an_import_undoes_a_removed_stage_and_restores_overwritten_results(tmp_path):
     cluster = FakeCluster(tmp_path, dict.fromkeys(["fit", "polish", "score"], STAGE), trials=1)
     files_found(cluster)
     write_results(cluster)
     archive_all(cluster.tree)
     import_trials(tmp_path / "tune/old", from_mapping(cluster.raw), print)
     assert files_found(cluster, {"fit": STAGE, "score": STAGE}, ["score"]) == {"score": ["fit"]}
-    assert "has changed or removed results.json" in " ".join(cluster.said)
+    assert "Warning" not in " ".join(cluster.said)
+    (aside,) = tmp_path.glob("tune/trials/*/previous/score.*/results.json")
+    assert json.loads(aside.read_text()) == {"loss": 1}

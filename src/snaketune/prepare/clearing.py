@@ -9,7 +9,7 @@ job and all later ones.
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from snaketune.model.pipeline import Stages
 from snaketune.model.records import JobRecord
@@ -52,7 +52,7 @@ def keep_results(files: AttemptFiles, stock: Stock) -> None:
         size = stock.files[name][0]
         if size <= _MOST_COPIED_BYTES:
             with open(f"{files.folder.path}/{name}", "rb") as file:
-                records.write_file(_copy_of(files, name), file.read())
+                records.write_file(copy_of(files, name), file.read())
 
 
 def with_jobs(trial: StoredStages, attempts: Iterable[Attempt]) -> list[Attempt]:
@@ -83,12 +83,10 @@ def _clear_earlier_runs(trial: StoredStages, stages: Stages, is_redo: bool) -> l
     lost = []
     if _lacks_stock(trial, again):
         imported = _imported_and_void(trial)
-        made = _made_before_an_import(trial, imported)
-        changed = {path for wrote in imported for path in wrote.replaced}
+        made = _made_before_an_import(trial, imported.values())
+        folder.move_aside([*_guess_what_they_left(trial, stages, again, is_redo), *made], label)
         if trial.state.position.done:
-            lost = sorted(changed.difference(made))
-        guessed = _guess_what_they_left(trial, stages, again, is_redo)
-        folder.move_aside([*guessed, *made, *results_among(lost)], label)
+            lost = _restore_after_an_import(trial, imported, made)
     for name in again:
         is_fan_out = name in stages.fan_outs
         # A submit file's flows count on the folder that the stage before has made for them.
@@ -222,8 +220,8 @@ def _make_again(files: AttemptFiles, stock: Stock, name: str) -> bool:
         records.make_folder(path)
     elif stamp[0] == 0:  # its size
         records.write_file(path, b"")
-    elif "/" not in name and records.stat(_copy_of(files, name)):
-        shutil.copyfile(_copy_of(files, name), path)
+    elif "/" not in name and records.stat(copy_of(files, name)):
+        shutil.copyfile(copy_of(files, name), path)
     else:
         return False
     return True
@@ -272,12 +270,39 @@ def _guess_what_they_left(
     return _unclaimed(trial, old)
 
 
-def _imported_and_void(trial: StoredStages) -> list[Wrote]:
-    """Return what the imported stages wrote that no longer stand, removed ones included."""
-    standing = {*trial.state.position.done, *trial.removed_stages}
-    ends = (a.end for a in trial.state.every_attempt if a.end and a.stage not in standing)
-    without_a_job = (end for end in ends if not (end.times.submitted or end.stands_for.shared))
-    return [end.wrote for end in without_a_job if end.wrote]
+def _imported_and_void(trial: StoredStages) -> dict[str, Wrote]:
+    """Return what each imported stage wrote that is now undone, removed ones included, in order."""
+    upstream = trial.state.position.upstream
+    standing = {*upstream, *trial.removed_stages}
+    found = []
+    for stage, attempts in trial.state.attempts.items():
+        end = attempts[0].end if attempts and stage not in standing else None
+        if not end or not end.wrote or end.stands_for.shared or with_jobs(trial, attempts):
+            continue
+        built_on = end.upstream or {}
+        if all(built_on.get(name, 0) == number for name, number in upstream.items()):
+            found.append((len(built_on), stage, end.wrote))
+    return {stage: wrote for _, stage, wrote in sorted(found)}
+
+
+def _restore_after_an_import(
+    trial: StoredStages, imported: Mapping[str, Wrote], made: Collection[str]
+) -> list[str]:
+    """Put back the standing stages' results that these overwrote. Return what has no copy."""
+    folder = trial.folder
+    first_to_replace: dict[str, str] = {}
+    for stage, wrote in imported.items():
+        for name in set(wrote.replaced).difference(made):
+            first_to_replace.setdefault(name, stage)
+    lost = []
+    for name, stage in sorted(first_to_replace.items()):
+        copy = copy_of(folder.attempt(stage, 1), name)
+        if "/" not in name and records.stat(copy):
+            folder.move_aside([name], _label_in_previous(trial))
+            shutil.copyfile(copy, f"{folder.path}/{name}")
+        else:
+            lost.append(name)
+    return lost
 
 
 def _made_before_an_import(trial: StoredStages, imported: Iterable[Wrote]) -> list[str]:
@@ -293,7 +318,7 @@ def _unclaimed(trial: StoredStages, names: Iterable[str]) -> list[str]:
     return [name for name in names if not written.writers_of(name, by_stage)]
 
 
-def _copy_of(files: AttemptFiles, name: str) -> str:
+def copy_of(files: AttemptFiles, name: str) -> str:
     return files.kept(f"{name}.before")
 
 

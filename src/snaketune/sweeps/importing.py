@@ -20,6 +20,7 @@ from snaketune.model.stage_files import flag_of
 from snaketune.model.written import Wrote
 from snaketune.params import Params, identity, params_hash
 from snaketune.policy.position import Position, StageRecords
+from snaketune.prepare.clearing import copy_of
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.processes import hostname
 from snaketune.readers.metrics import as_values
@@ -222,8 +223,11 @@ def _import_folder(source: Path, old: StageRecords, destination: _Destination) -
     if not (os.path.exists(target.path) and source.samefile(target.path)):
         with destination.building(draw) as scratch:
             links.copy_whole(str(source), scratch.path)
+    copies = _copies_of_results(target, old)
     target.move_aside(["records"], "imported")
     records.make_folder(target.records)
+    for path, data in copies.items():
+        records.write_file(path, data)
     trial = StoredTrial(draw, target, destination.stages)
     position = _close_finished_stages(trial, old, config)
     destination.other_stages.update(
@@ -239,6 +243,24 @@ def _import_folder(source: Path, old: StageRecords, destination: _Destination) -
         if why := why_misdirected(file, target):
             destination.say(f"Warning: {why}. Until then, trial {draw.number} cannot run it.")
     return trial.state
+
+
+def _copies_of_results(folder: TrialFolder, old: StageRecords) -> dict[str, bytes]:
+    """Return the results files that each stage found, by their paths among the new records.
+
+    A redo of a stage that overwrote them needs them back.
+    """
+    copies = {}
+    for stage, last in old.position.done.items():
+        for attempt in reversed(old.attempts.get(stage, ())):
+            end = attempt.end
+            if not end or end.outcome == "redo" or end.upstream != last.upstream:
+                break
+            for name in results_among(end.wrote.replaced if end.wrote else ()):
+                copy = Path(copy_of(folder.attempt(stage, attempt.number), name))
+                if copy.exists():
+                    copies[copy_of(folder.attempt(stage, 1), name)] = copy.read_bytes()
+    return copies
 
 
 def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config) -> Position:
