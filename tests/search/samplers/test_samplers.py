@@ -233,3 +233,12 @@ def test_it_follows_the_violations_to_a_small_feasible_region(algorithm, trials)
         if violation < 0:
             return
     pytest.fail("nothing feasible was found")
+
+
+@pytest.mark.parametrize("algorithm", ["optuna-tpe", "cmaes", "auto"])
+def test_whole_numbers_serve_as_several_objectives(algorithm):
+    history = [
+        Observation({"x": n / 12, "y": n * 5 % 12 / 12}, "done", (n, n * 7 % 12)) for n in range(12)
+    ]
+    point = sampler_for(algorithm, objectives=2).suggest(history, 0)
+    assert all(0 <= value <= 1 for value in point.values())

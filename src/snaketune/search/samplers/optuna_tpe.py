@@ -81,7 +81,8 @@ def _distribution(axis: Axis) -> BaseDistribution:
 def _trial(seen: Observation, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
     return optuna.trial.create_trial(
         state=TrialState.COMPLETE if seen.losses else _WITHOUT_LOSSES[seen.state],
-        values=seen.losses or None,
+        # Optuna fails on several objectives that are all integers.
+        values=[float(loss) for loss in seen.losses] or None,
         params={label: seen.point[label] for label in distributions},
         distributions=distributions,
     )
