@@ -89,6 +89,7 @@ def test_trials_that_were_held_back_are_not_ranked_against_a_new_objective(tmp_p
     ):
         assert [outcome.status for outcome in view.outcomes] == ["done", "pruned", "pruned"]
         assert view.ranking.best.losses == (10,)
+    assert "trial 1 pruned" in [line for line in cluster.said if "] trial 1 " in line][-1]
     cluster.send("retry", [1])
     cluster.restart()
     assert cluster.run(script) == ["done", "done", "pruned"]

@@ -277,7 +277,9 @@ class Engine:
         if not outcome.is_open and not self.context.inside_job:
             self._untidy.append((self.sweep.clock.elapsed(), outcome.number))
             if self.work.is_live:
-                self.context.say(console.trial_line(outcome, self.sweep))
+                # Its result may have put those of others out of the ranking.
+                for number in [outcome.number, *self.sweep.tuner.held_back.take_newly_pruned()]:
+                    self.context.say(console.trial_line(self.sweep.outcomes[number], self.sweep))
 
     def _draw_again(self) -> None:
         """The config has changed or a trial was reopened, so there may be more to draw."""

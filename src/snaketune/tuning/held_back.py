@@ -23,6 +23,7 @@ class HeldBack:
         self._last_to_give = 0
         """The index of the last stage that has given an objective or a constraint's metric."""
         self._kept: dict[int, Outcome] = {}
+        self._newly_pruned: list[int] = []
 
     def keeps_its_result(self, outcome: Outcome) -> bool:
         """Return whether a trial that is stopped at its open stage is to count as done."""
@@ -36,9 +37,19 @@ class HeldBack:
             self._kept[outcome.number] = outcome
             return [self._as_it_counts(outcome)]
         if outcome.scored_by > self._last_to_give:
+            were_done = [n for n, kept in self._kept.items() if self._as_it_counts(kept).losses]
             self._last_to_give = outcome.scored_by
+            self._newly_pruned += [
+                n for n in were_done if not self._as_it_counts(self._kept[n]).losses
+            ]
             return [outcome, *map(self._as_it_counts, self._kept.values())]
         return [outcome]
+
+    def take_newly_pruned(self) -> list[int]:
+        """Return the trials that have turned from done to pruned since this was last asked."""
+        numbers = self._newly_pruned
+        self._newly_pruned = []
+        return numbers
 
     def _as_it_counts(self, outcome: Outcome) -> Outcome:
         stage = outcome.held_back_from

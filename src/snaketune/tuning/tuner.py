@@ -65,6 +65,7 @@ class Tuner:
 
     def on_begin(self) -> None:
         """A run begins, so tell the user the rules' notes."""
+        self.held_back.take_newly_pruned()  # those of earlier runs are no news
         for rule in self._rules:
             for note in rule.notes:
                 self.warn_once(note)
