@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any
 
 from snaketune.backends.backend import Backend, Handle, Job, Rejected, Unavailable
 from snaketune.backends.htcondor_commands import constraint, run
@@ -248,19 +249,18 @@ class Trip:
 
     def _note_node(self, task: int, node: str) -> None:
         """Put the node in the start record. condor_q calls a task running before one is named."""
-        if not node or self._nodes.get(task) == node:
-            return
-        lock = self._files.lock(task)
-        if (start := lock.read()) and start.node != node:
-            records.write(lock.path, start._replace(host=node, node=node, seen=0), sync=False)
-        self._nodes[task] = node
+        if node and self._nodes.get(task) != node:
+            self._amend_start(task, host=node, node=node)
+            self._nodes[task] = node
 
     def _note_stop(self, task: int, status: Status) -> None:
         """Let the start record say how long the task ran, and whether it waits again."""
-        lock = self._files.lock(task)
-        if start := lock.read():
-            has_left = status.state != "ended"
-            records.write(lock.path, start._replace(has_left=has_left, seen=0), sync=False)
+        self._amend_start(task, has_left=status.state != "ended")
         del self._beats[task]
         self._nodes.pop(task, None)
         self._trips.looks.drop(self._job.token, task)
+
+    def _amend_start(self, task: int, **fields: Any) -> None:
+        lock = self._files.lock(task)
+        if start := lock.read():
+            records.write(lock.path, start._replace(seen=0, **fields), sync=False)
