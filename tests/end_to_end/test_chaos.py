@@ -168,13 +168,17 @@ def runs_in_the_pool(start):
 
 
 def hurry_requeued(project, backend):
-    """SLURM makes a requeued job sit out two minutes."""
+    """SLURM makes a requeued job sit out two minutes, and kills one that starts within a second."""
     if backend == "slurm":
-        query = ["squeue", "--noheader", "--states=PD", "--format=%i|%r|%Z"]
-        for line in subprocess.run(query, capture_output=True, text=True).stdout.splitlines():
-            job, reason, folder = line.split("|", 2)
-            if reason == "BeginTime" and folder.startswith(str(project.path)):
-                update = ["scontrol", "update", f"JobId={job}", "StartTime=now"]
+        query = ["squeue", "--noheader", "--states=PD", "--format=%i|%r|%S|%Z"]
+        env = {**os.environ, "SLURM_TIME_FORMAT": "%s"}
+        for line in subprocess.run(
+            query, env=env, capture_output=True, text=True
+        ).stdout.splitlines():
+            job, reason, start, folder = line.split("|", 3)
+            is_far_off = reason == "BeginTime" and start.isdigit() and int(start) > time.time() + 5
+            if is_far_off and folder.startswith(str(project.path)):
+                update = ["scontrol", "update", f"JobId={job}", "StartTime=now+3"]
                 subprocess.run(update, capture_output=True)
 
 
