@@ -227,3 +227,12 @@ def test_the_notify_command_is_looked_for_and_not_run(project, monkeypatch, comm
     monkeypatch.chdir(project.configure(ALONE, notify=command).path)
     ((level, _, message),) = command_findings.notify(load([], []).config)
     assert f"{level}: {message}".startswith(finding)
+
+
+def test_several_config_files_and_overrides_are_taken_as_snakemake_takes_them(project):
+    project.configure(ALONE)
+    project.write("my extra.yml", "space: {extra: {choice: [from-the-file]}}")
+    files = ["--configfile", "config/config.yaml", "my extra.yml"]
+    overrides = ["--config", "name=renamed", "space={more: {choice: [from-the-line]}}"]
+    shown = project.snaketune("check", *files, *overrides)
+    assert "from-the-file" in shown and "from-the-line" in shown

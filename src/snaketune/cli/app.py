@@ -19,11 +19,13 @@ from snaketune.cli import (
     steering,
     submit,
 )
+from snaketune.cli.options import with_options_repeated
 from snaketune.errors import exiting_on_error
 from snaketune.store import records
 
 _PATIENCE_SECONDS = 20
 """How long a command waits out a passing fault of the file system."""
+_PASS_THEIR_WORDS_ON = ("submit", "tmux", "shard")
 
 app = typer.Typer(
     add_completion=False,
@@ -75,8 +77,11 @@ app.command()(launchers.shard)
 
 def run() -> None:
     records.patience = _PATIENCE_SECONDS
+    words = sys.argv[1:]
+    if words and words[0] not in _PASS_THEIR_WORDS_ON:
+        words = list(with_options_repeated(words))
     with exiting_on_error():
         try:
-            app(prog_name="snaketune")
+            app(words, prog_name="snaketune")
         except BrokenPipeError:  # piped into head
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -14,7 +14,7 @@ def check(
     ] = None,
     config: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="As given to snakemake; repeat it for each key."),
+        typer.Option(metavar="KEY=VALUE", help="As given to snakemake."),
     ] = None,
     directory: Annotated[
         Path, typer.Option("--directory", "-d", help="The project's folder.")
