@@ -4,7 +4,9 @@ import json
 import pickle
 import shutil
 
-from support.project import ALONE, BLOCK, FLOW, METRIC, REPO, RESULT, TRAIN
+from support.project import ALONE, BLOCK, FLOW, METRIC, REPO, RESULT, TRAIN, Project
+
+import snaketune
 
 
 def test_retry_reopens_at_the_stage_that_failed(project):
@@ -107,3 +109,17 @@ def test_a_tree_of_format_1_opens_whole(project):
         "flow 3 3.json",
         "metric 3",
     ]
+
+
+def test_an_import_keeps_the_curves_that_progress_has_read(project):
+    source = {"regex": r"step (?P<step>\d) loss (?P<loss>\d)"}
+    command = "echo step 1 loss 9; echo step 2 loss {params.x}"
+    train = {"command": command, "progress": source, "results": source}
+    project.configure(train).run()
+    curves = snaketune.load(project.path).curves
+    assert len(curves) == 4
+    for name in ("copy", "copy of the copy"):
+        other = Project(project.path.with_name(name)).configure(train)
+        other.snaketune("import", project / "tune")
+        assert snaketune.load(other.path).curves.equals(curves)
+        project = other

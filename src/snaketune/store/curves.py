@@ -108,6 +108,9 @@ class _StageReader(ProgressReader):
         jobs = self._jobs
         self._is_kept = False
         if not jobs:
+            copy = _imported_copy(folder, self._stage)
+            if os.path.basename(copy) in names and _last_number(names, self._stage, "end") == 1:
+                return [(Log(copy), PROGRESS_JSONL)]
             is_imported = self._source is PROGRESS_JSONL and _came_without_job(
                 folder, self._stage, every_name
             )
@@ -232,6 +235,15 @@ def keep(folder: TrialFolder, job: JobRecord, between: Callable[[], object]) -> 
     if curve := reader.update(True, between):
         records.write_file(_kept(folder, job), "".join(lines_of(curve)).encode())
     return reader.last
+
+
+def keep_imported(folder: TrialFolder, stage: str, curve: Curve) -> None:
+    """Store the curve of a stage that has ended in another sweep, and has no job record here."""
+    records.write_file(_imported_copy(folder, stage), "".join(lines_of(curve)).encode())
+
+
+def _imported_copy(folder: TrialFolder, stage: str) -> str:
+    return folder.attempt(stage, 0).kept("curve.jsonl")
 
 
 def lines_of(curve: Curve) -> list[str]:

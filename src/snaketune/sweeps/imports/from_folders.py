@@ -20,7 +20,7 @@ from snaketune.policy.position import Position, StageRecords
 from snaketune.prepare.clearing import copy_of
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.processes import hostname
-from snaketune.store import cleaning, links, records, written
+from snaketune.store import cleaning, curves, links, records, written
 from snaketune.store.folder import TrialFolder, results_among
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
@@ -95,6 +95,7 @@ def _import_folder(source: Path, old: StageRecords, destination: Destination) ->
         with destination.building(draw) as scratch:
             links.copy_whole(str(source), scratch.path)
     copies = _copies_of_results(target, old)
+    old_curves = _curves_in(TrialFolder(str(source)), draw, config)
     outdated = ["params.json", "params.yaml", "params.gin"] if source.name != draw.hash else []
     target.move_aside(["records", *outdated], "imported")
     records.make_folder(target.records)
@@ -103,6 +104,10 @@ def _import_folder(source: Path, old: StageRecords, destination: Destination) ->
     # Its ends are copied as they were. Today's cases count once they are read again.
     trial = StoredTrial(draw, target, dict.fromkeys(destination.stages))
     position = _close_finished_stages(trial, old, config)
+    new_curves = _curves_in(target, draw, config)
+    for stage, curve in old_curves.items():
+        if curve and curve != new_curves[stage]:  # the old records said where to find it
+            curves.keep_imported(target, stage, curve)
     destination.other_stages.update(
         {attempt.stage for attempt in old.every_attempt} - {*destination.stages}
     )
@@ -125,6 +130,15 @@ def _lost_with_a_shared_run(source: Path, old: Position) -> cleaning.Cleaned | N
         if key and links.lead_to_a_deleted_run(str(source), stage, key):
             return cleaning.Cleaned(stage, attempt=1, deleted=[f"the shared run of {stage}"])
     return None
+
+
+def _curves_in(folder: TrialFolder, draw: Draw, config: Config) -> dict[str, curves.Curve]:
+    """Return each stage's learning curve. Cases keep their own records, and so their curves."""
+    return {
+        name: curves.reader_of(folder, stage, draw).update(final=True)
+        for name, stage in config.stages.by_name.items()
+        if name not in config.stages.fan_outs and not stage.case_values
+    }
 
 
 def _copies_of_results(folder: TrialFolder, old: StageRecords) -> dict[str, bytes]:
