@@ -150,13 +150,7 @@ def test_a_submission_whose_answer_is_lost_is_not_repeated(project, monkeypatch,
     assert (project / "submissions").read_text() == "\n" and project.ran() == ["train 0"]
 
 
-@pytest.mark.parametrize("backend", CLUSTERS)
-def test_a_requeued_job_finds_its_checkpoint_and_uses_no_retry(project, backend):
-    command = f"""echo running; if [ -e {{trial_dir}}/checkpoint ]; then {RESULT}
-        else touch {{trial_dir}}/checkpoint; {BLOCK}; fi"""
-    driver = project.configure(command, trials=1).start(*project.profile(backend))
-    project.wait_for("started.0")
-    job = project.job_id(0)
+def requeue(backend, job):
     if backend == "slurm":
         scheduler("scontrol", "requeue", job)
         until(lambda: scheduler("squeue", "-h", "-o", "%T", "-j", job).strip() == "PENDING")
@@ -164,6 +158,29 @@ def test_a_requeued_job_finds_its_checkpoint_and_uses_no_retry(project, backend)
         scheduler("scontrol", "update", f"JobId={job}", "StartTime=now+3")
     else:
         scheduler("condor_vacate_job", job)
+
+
+@pytest.mark.parametrize("backend", CLUSTERS)
+@pytest.mark.parametrize("again", [r"printf '3,6\n' >>", r"printf 'step,loss\n3,6\n' >"])
+def test_the_best_step_is_taken_across_a_requeue(project, backend, again):
+    log = "{trial_dir}/log.csv"
+    command = rf"""if [ -e {log} ]; then {again} {log}
+        else printf 'step,loss\n1,7\n2,4\n3,1\n4,5\n' > {log}; {BLOCK}; fi"""
+    project.configure({"command": command, "results": {"csv": "log.csv", "take": "best"}}, trials=1)
+    driver = project.start(*project.profile(backend))
+    project.wait_for("started.0")
+    requeue(backend, project.job_id(0))
+    project.finish(driver)
+    assert project.best()["metrics"] == {"step": 2, "loss": 4} and attempts(project) == 1
+
+
+@pytest.mark.parametrize("backend", CLUSTERS)
+def test_a_requeued_job_finds_its_checkpoint_and_uses_no_retry(project, backend):
+    command = f"""echo running; if [ -e {{trial_dir}}/checkpoint ]; then {RESULT}
+        else touch {{trial_dir}}/checkpoint; {BLOCK}; fi"""
+    driver = project.configure(command, trials=1).start(*project.profile(backend))
+    project.wait_for("started.0")
+    requeue(backend, project.job_id(0))
     project.finish(driver)
     assert project.statuses() == ["done"] and attempts(project) == 1
     assert (project.trial(0) / "train.out").read_text() == "running\n" * 2

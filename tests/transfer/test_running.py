@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from support.project import BIN
+from support.project import BIN, Project
 from support.waiting import until
 
 import snaketune
@@ -33,6 +33,9 @@ def test_a_training_is_followed_and_pruned_while_it_runs(project, pool, box):
     assert not (project.trial(1) / "progress.jsonl").exists()
     assert float(project.rows()[1]["train_run_seconds"]) > 0
     assert len(snaketune.load(project.path).curves) == 2 * 6
+    other = Project(project.path.with_name("other")).configure(command, search=PRUNE)
+    other.snaketune("import", project / "tune")
+    assert len(snaketune.load(other.path).curves) == 2 * 6
     until(lambda: not in_the_queue(project.job_id(1)))
 
 
@@ -176,6 +179,49 @@ def test_a_script_may_ask_for_a_checkpoint_and_its_best_before_that_counts(proje
     project.run(*pool())
     assert project.best()["metrics"] == {"step": 2, "loss": 5}
     assert project.record(0, "train.2.job") is None
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        (">> log.csv", {"csv": "log.csv"}),
+        ("> log.csv", {"csv": "log.csv"}),
+        ("", {"regex": r"^(?P<step>\d),(?P<loss>\d)$"}),
+    ],
+)
+def test_a_step_that_is_trained_again_after_a_checkpoint_has_its_new_value(
+    project, pool, path, source
+):
+    header = "" if ">>" in path else r"step,loss\n"
+    starts = [
+        (r"step,loss\n1,7\n2,4\n3,1\n", 85),
+        (header + r"3,6\n4,2\n", 85),
+        (header + r"4,8\n", 1),
+        (header + r"5,9\n", 0),
+    ]
+    command = "cd {trial_dir}; echo >> starts; case $(wc -l < starts) in\n"
+    for number, (rows, code) in enumerate(starts, 1):
+        command += f"{number}) printf '{rows}' {path}; exit {code};;\n"
+    train = {"command": command + "esac", "results": {**source, "take": "best"}, "retries": 1}
+    project.configure(train, trials=1).run(*pool())
+    assert project.best()["metrics"] == {"step": 2, "loss": 4}
+
+
+def test_the_usage_counts_what_ran_before_a_checkpoint(project, pool):
+    project.write(
+        "fit.py",
+        "import os, sys, time\n"
+        "os.chdir(os.environ['TRIAL_DIR'])\n"
+        "if not os.path.exists('saved'):\n"
+        "    open('saved', 'w')\n"
+        "    held = b'x' * 200_000_000\n"
+        "    while time.process_time() < 1: pass\n"
+        "    sys.exit(85)\n",
+    )
+    project.configure(f"{{python}} fit.py || exit; {RESULT}", trials=1).run(*pool())
+    (row,) = project.rows()
+    assert float(row["train_peak_mem_mb"]) > 200
+    assert float(row["train_cpu_seconds"]) >= 1
 
 
 def test_the_timeout_counts_across_checkpoints(project, pool, box):

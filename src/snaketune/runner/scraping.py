@@ -7,8 +7,8 @@ from contextlib import suppress
 from snaketune.model.records import JobRecord, Values
 from snaketune.readers.final_metrics import Best, Last
 from snaketune.readers.growing import Reader
-from snaketune.readers.json_logs import JsonReader
 from snaketune.readers.metrics import BadResults, as_values
+from snaketune.runner import starts
 from snaketune.runner.watch import Watch
 from snaketune.store import records, source_files
 from snaketune.store.folder import TrialFolder
@@ -23,11 +23,11 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
     source = job.outputs.results
     kind = source_files.kind_of(job.outputs.results)
     takes_best = source.get("take") == "best"
-    jobs = source_files.jobs_so_far(folder, job)
+    so_far = _starts_so_far(folder, job) if takes_best else []
 
     def find() -> list[Log]:
         if takes_best and job.stock:
-            return source_files.parts_of(folder, jobs, source)
+            return source_files.parts_of(folder, [start.job for start in so_far], source)
         return source_files.logs_of(folder, job, source)
 
     if not watch.wait_for(find):
@@ -35,7 +35,7 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
     logs = find()
     readers = [source_files.reader_for(log, source) for log in logs]
     if takes_best:
-        values, unclear = _best_of(folder, jobs, logs, readers, watch.check).result()
+        values, unclear = _best_of(so_far, logs, readers, watch.check).result()
     elif kind in ("regex", "tensorboard", "wandb"):
         values, unclear = _last_values(readers, watch)
     else:
@@ -56,58 +56,55 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
 
 
 def keep_leaders(folder: TrialFolder, job: JobRecord) -> None:
-    """Store an unfinished attempt's best records for `take: best`. A retry may overwrite them."""
+    """Store an unfinished start's best records for `take: best`. The next may overwrite them."""
     source = job.outputs.results
-    logs = source_files.parts_of(folder, [job], source)
+    files = folder.attempt(job.stage, job.attempt)
+    logs = source_files.parts_of(folder, [starts.starts_of(files, job)[-1].job], source)
     if any(log.shared for log in logs) and job.folders.shares_project:
         return
     best = _new_best(job)
-    if job.travel:  # it may have been here before, at a checkpoint
-        _add_leaders(best, folder, job, is_appended=any(log.continues for log in logs))
     readers = [source_files.reader_for(log, source) for log in logs]
     with suppress(BadResults):  # what was read so far stands
         _feed(readers, best, lambda: None, final=False)
     if leaders := best.leaders():
-        lines = "".join(f"{json.dumps(record)}\n" for record in leaders)
-        records.write_file(_leaders_file(folder, job), lines.encode())
+        starts.keep(files, leaders)
 
 
-def _leaders_file(folder: TrialFolder, job: JobRecord) -> str:
-    return folder.attempt(job.stage, job.attempt).kept("best.jsonl")
+def _starts_so_far(folder: TrialFolder, job: JobRecord) -> list[starts.Start]:
+    """Return each start since the stage's last redo, numbered as if it were an attempt."""
+    every = [
+        start
+        for one in source_files.jobs_so_far(folder, job)
+        for start in starts.starts_of(folder.attempt(one.stage, one.attempt), one)
+    ]
+    return [
+        start._replace(job=start.job._replace(attempt=number))
+        for number, start in enumerate(every, 1)
+    ]
 
 
 def _best_of(
-    folder: TrialFolder,
-    jobs: Sequence[JobRecord],
+    so_far: Sequence[starts.Start],
     logs: Sequence[Log],
     readers: Sequence[Reader],
     between: Callable[[], object],
 ) -> Best:
     """Return the best of all that the stage has logged since its last redo."""
-    best = _new_best(jobs[-1])
+    best = _new_best(so_far[-1].job)
     is_appended = any(log.continues for log in logs)
-    for job in jobs:
+    for job, leaders in so_far:
         best.resume()
         its_readers = [
             reader
             for log, reader in zip(logs, readers, strict=True)
             if log.attempt in (job.attempt, 0)
         ]
-        if not its_readers or job.travel:  # one that travels starts again after each checkpoint
-            _add_leaders(best, folder, job, is_appended)
         _feed(its_readers, best, between)
+        for record in () if its_readers else leaders:
+            # Without a step, a log that was written anew shows a new start and no resume.
+            if is_appended or best.step_of(record) is not None:
+                best.add(record)
     return best
-
-
-def _add_leaders(best: Best, folder: TrialFolder, job: JobRecord, is_appended: bool) -> None:
-    """Give `best` what `keep_leaders` has stored for this job."""
-    leaders = JsonReader(_leaders_file(folder, job), 0, lines=True).read(final=True)
-    for record in leaders:
-        # Without a step, a log that was written anew shows a new start and no resume.
-        if is_appended or best.step_of(record) is not None:
-            best.add(record)
-    if leaders:
-        best.resume()
 
 
 def _new_best(job: JobRecord) -> Best:

@@ -21,6 +21,7 @@ from snaketune.model.records import (
     TIMEOUT,
     JobRecord,
 )
+from snaketune.model.usage import combined
 from snaketune.policy.symptoms import diagnose
 from snaketune.processes import hostname
 from snaketune.runner import machine
@@ -71,6 +72,7 @@ def _run(files: AttemptFiles, task: int) -> int:
     if spent is None:
         return 0
 
+    before_a_requeue = files.read_if_whole(TaskRecord.GUESS.of(task), TaskEnd)
     files.remove(TaskRecord.GUESS.of(task))
     started = time.time()
     began = time.monotonic()
@@ -92,10 +94,13 @@ def _run(files: AttemptFiles, task: int) -> int:
 
     seconds = time.monotonic() - began
     ended = started + seconds
+    usages = [(watch.meter.finish(), seconds)]
+    if before_a_requeue:
+        usages.append((before_a_requeue.usage, before_a_requeue.times.seconds))
     end = end._replace(
         times=Times(started, ended, seconds + spent),
         where=Where(hostname(), node, machine.leased_gpus(job.resources.gpus)),
-        usage=watch.meter.finish(),
+        usage=combined(usages),
     )
     if job.cases and not end.unsure:
         own_files.conclude(own_job, [end], ended)

@@ -167,6 +167,12 @@ def with_beginnings(folder: TrialFolder, job: JobRecord, first: JobRecord | None
     )
 
 
+def stamps_with_output(folder: TrialFolder, job: JobRecord) -> dict[str, Stamp]:
+    """Return the files that the job's numbers may be read from, and the sizes of its output."""
+    output = {f"{job.stage}.{stream}": [folder.log_size(job.stage, stream)] for stream in _STREAMS}
+    return {**output, **_stamps(folder, job)}
+
+
 def _stamps(folder: TrialFolder, job: JobRecord) -> dict[str, Stamp]:
     """Return the files that the job's numbers may be read from, as they are before it runs."""
     found: dict[str, Stamp] = {}

@@ -166,7 +166,7 @@ def _cases_in(files: AttemptFiles, stage: str) -> list[str]:
 
 def _records_needed(files: AttemptFiles, job: JobRecord) -> list[str]:
     """Return the job's record, and what says which attempt has written which part of a log."""
-    kinds = (".job.json", ".end.json", ".curve.jsonl", ".best.jsonl")
+    kinds = (".job.json", ".end.json", ".curve.jsonl", ".best.jsonl", ".restarts.jsonl")
     return [
         name
         for name in records.listing(files.folder.records)
