@@ -122,6 +122,7 @@ def test_an_image_that_cannot_start(project, pool):
         ({"input": "osdf:///a,b"}, {}, "a comma as %2C"),
         ({"input": ["osdf:///a/x", "osdf:///b/x"]}, {}, "both arrive as x"),
         ({"input": ["/etc/passwd", "/usr/bin/passwd"]}, {}, "both arrive as passwd"),
+        ({"input": "/usr/share/config"}, {}, "in the place of the project's config. Rename"),
         ({"input": "osdf:///a"}, {"transfer": False}, "only a pool can fetch its input"),
         ({}, {"checkpoint_interval": "1h"}, "Give the stage a 'timeout'"),
         ({}, {"transfer": "maybe"}, "transfer: got 'maybe'. Write true or false"),
@@ -156,3 +157,13 @@ def test_check_says_how_much_each_job_sends_and_warns_above_a_gigabyte(project, 
     assert "The pool fetches 1 URL. These stay behind: Snakefile, config, htcondor" in said
     assert "large, local-gpu, profiles, slurm, slurm-allocation warning" in said
     assert "The largest file is large. Pools ask for at most 1 GB" in said
+
+
+def test_cases_that_write_one_file_stop_the_sweep_and_their_log_is_joined(project, pool):
+    command = "echo {case} | tee -a {trial_dir}/../all.log >> {trial_dir}/../all.%s; " + RESULT
+    project.configure({"command": command % "out", "cases": ["a", "b"]}, trials=1).run(*pool())
+    assert sorted((project.trial(0) / "train/all.log").read_text().split()) == ["a", "b"]
+    project.configure({"command": command % "txt", "cases": ["a", "b"]}, trials=2)
+    output = project.run(*pool(), code=1)
+    assert "two cases wrote" in output and "all.txt" in output
+    assert "Have each case write below its own {trial_dir}" in output

@@ -121,11 +121,23 @@ def test_a_link_in_the_trials_folder_is_never_followed(trial):
 
 
 def test_a_task_can_write_only_its_own_records(trial):
-    names = ["fit.1.end.json", "fit.1.job.json", "fit.1.part-1.json", "draw.json", "a/b"]
+    names = ["fit.1.end.json", "fit.1.job.json", "fit.1.part-1.json", "draw.json", "fit.a/b"]
+    (trial.path / "records/draw.json").write_text("drawn")
     trial.receives(*((f"files/records/{name}", b"{}") for name in names))
     trial.land()
-    assert sorted(os.listdir(trial.path / "records")) == ["fit.1.job.json", "fit.1.part-0.json"]
+    there = sorted(os.listdir(trial.path / "records"))
+    assert there == ["draw.json", "fit.1.job.json", "fit.1.part-0.json"]
+    assert (trial.path / "records/draw.json").read_text() == "drawn"
     assert trial.files.job_if_whole().token == "token"
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a/b", "other.1.end.json"])
+def test_a_commands_own_file_among_the_records_is_refused_and_kept(trial, name):
+    trial.receives(("files/good", b"1"), (f"files/records/{name}", b"{}"))
+    end = trial.land()
+    assert end.outcome == "interrupted"
+    assert f"it wrote records/{name.partition('/')[0]}, but" in end.reason
+    assert list(trial.contents()) == ["old", "previous/fit.1/task-0.tar"]
 
 
 def test_a_parcel_that_is_cut_short_anywhere_leaves_nothing(trial):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import hosts
+from support.waiting import until
 
 pytestmark = pytest.mark.cluster("htcondor")
 
@@ -255,3 +256,15 @@ def test_command_repeats_cases_that_travelled_from_a_linked_folder(project, pool
     script = project.snaketune("command", "0")
     assert ".root/" not in script
     assert "loss 42" in project.command("bash", project.write("again.sh", script))
+
+
+def test_a_snapshot_freezes_a_script_that_is_also_an_input(project, pool, box):
+    project.write("src/fit.sh", "echo loss 1")
+    command = f"{box.tell('started')}; {box.wait()}; bash src/fit.sh"
+    train = {"command": command, "input": "src", "results": {"regex": r"loss (?P<loss>\d+)"}}
+    driver = project.configure(train, search={"parallel": 1}, snapshot=True).start(*pool())
+    until(lambda: box.heard)
+    project.write("src/fit.sh", "echo loss 200")
+    box.files["go"] = b""
+    project.finish(driver)
+    assert [row["loss"] for row in project.rows()] == ["1", "1"]

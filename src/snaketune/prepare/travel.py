@@ -86,14 +86,18 @@ def _why_no_transfer_of(spec: Stage) -> str | None:
 
 
 def _why_inputs_collide(spec: Stage) -> str | None:
-    """Return which input from elsewhere would arrive in the place of another."""
+    """Return which input from elsewhere would take the place of another, or of a file here."""
     project = os.getcwd()
+    fix = "Rename one, or name a link to it in the project's folder"
     places = {path: name_of_input(path, project).partition("/")[0] for path in spec.input}
     for path in (path for path in spec.input if is_from_elsewhere(path, project)):
         for other, place in places.items():
             if place == places[path] and os.path.realpath(other) != os.path.realpath(path):
-                fix = "Rename one, or name a link to it in the project's folder"
                 return f"its inputs {path} and {other} would both arrive as {place}. {fix}"
+        name = places[path]
+        is_another = os.path.exists(name) and os.path.realpath(name) != os.path.realpath(path)
+        if is_another and not is_url(path):  # the project may well have a copy of a URL's file
+            return f"its input {path} would arrive in the place of the project's {name}. {fix}"
     return None
 
 

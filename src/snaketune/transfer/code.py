@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from snaketune.errors import SnaketuneError
-from snaketune.model.travel import Code, name_of_input
+from snaketune.model.travel import Code, is_from_elsewhere, name_of_input
 from snaketune.store import snapshots
 from snaketune.store.paths import is_file, is_folder, is_link, is_there, retried
 from snaketune.transfer.links import real_path
@@ -83,7 +83,7 @@ def input_entries(code: Code) -> list[Entry]:
     """Return the files of the stage's `input`, with every link followed."""
     entries: list[Entry] = []
     for path in code.inputs:
-        source = os.path.join(code.project, path)
+        source = _source_of(code, path)
         if not is_there(source, follow=True):
             raise SnaketuneError(f"Its input {path} is not there. Make it, or mend 'input'.")
         entries += _followed(name_of_input(path, code.project), source, spared=code.outputs)
@@ -122,6 +122,15 @@ def may_be_missed(link: str) -> bool:
 
 def size_of(entries: Sequence[Entry]) -> int:
     return sum(entry.size for entry in entries)
+
+
+def _source_of(code: Code, path: str) -> str:
+    """Return where an input is read from: the snapshot, if that has it, as for the code."""
+    name = name_of_input(path, code.project)
+    is_in_the_project = not is_from_elsewhere(path, code.project) and ".." not in Path(name).parts
+    if is_in_the_project and is_there(f"{code.workdir}/{name}", follow=True):
+        return os.path.normpath(f"{code.workdir}/{name}")
+    return os.path.join(code.project, path)
 
 
 def _file(name: str, source: str) -> Entry:

@@ -22,10 +22,12 @@ from snaketune.store.parcels import FILES, SLIP, BadParcel, Slip, Unpacker
 from snaketune.store.paths import is_file, is_folder, is_link, is_there, retried
 from snaketune.transfer.failures import explained
 
-_MAY_DIFFER_BY_SHARD = (".lock", ".pyc")
-"""No result is read from such files, so the last shard's will do."""
+_MAY_DIFFER_BY_TASK = (".lock", ".pyc")
+"""No result is read from such files, so the last task's will do."""
 _LOG_SUFFIXES = (".log", ".out", ".err")
-"""What shards write to one such file is joined, as if they had appended to it in turn."""
+"""What shards or cases write to one such file is joined, as if they had appended to it in turn."""
+_APART_BY_FLOW = "Give each flow a file of its own, such as {output}"
+_APART_BY_CASE = "Have each case write below its own {trial_dir}"
 
 
 class Landing:
@@ -47,11 +49,13 @@ class Landing:
         """The last checkpoint of a task that was cancelled."""
         self._opening = f"{stem}.opening"
         self._accepted = f"{stem}.accepted"
+        self._tasks = "cases" if job.cases else "shards"
+        self._how_to_keep_apart = _APART_BY_CASE if job.cases else _APART_BY_FLOW
 
     def land(self) -> None:
         """Take the task's result if that has come, or else its checkpoint. It is safe to repeat."""
         if not records.stat(self._accepted) and not records.stat(self._files.path(self._part)):
-            self._finish_other_shards()
+            self._finish_other_tasks()
             try:
                 any(map(self._accept, (self._back, self.saved)))
             finally:
@@ -59,10 +63,10 @@ class Landing:
         if records.stat(self._accepted):
             self._move_in()
 
-    def _finish_other_shards(self) -> None:
+    def _finish_other_tasks(self) -> None:
         """Finish a landing that a killed driver has left, since this one must see its files."""
         pattern = rf"{self._job.token}\.(\d+)\.accepted"
-        for name in records.listing(self._files.folder.records) if self._job.flows else ():
+        for name in records.listing(self._files.folder.records) if self._job.tasks > 1 else ():
             if match := re.fullmatch(pattern, name):
                 Landing(self._files, self._job, int(match[1]), self._warn).land()
 
@@ -85,10 +89,13 @@ class Landing:
             return False
         if not slip:
             return False
+        if name := self._users_file_among_the_records():
+            problem = f"it wrote records/{name}, but that folder is snaketune's own"
+            return self._refuse(parcel, REJECTED, f"{problem}. Have it write to another")
         self._drop_foreign_records()
-        if clash := self._join_with_other_shards(slip):
-            fix = "Give each flow a file of its own, such as {output}"
-            reason = f"two shards wrote {clash}, and with 'transfer' each has its own copy. {fix}"
+        if clash := self._join_with_other_tasks(slip):
+            problem = f"two {self._tasks} wrote {clash}, and with 'transfer' each has its own copy"
+            reason = f"{problem}. {self._how_to_keep_apart}"
             return self._refuse(parcel, SHARED_RESULTS, reason)
         retried(os.rename, self._opening, self._accepted)
         return True
@@ -111,13 +118,21 @@ class Landing:
         self._files.write(self._part, end)
         return True
 
+    def _users_file_among_the_records(self) -> str | None:
+        """Return a name that the command has added there. No later job would get that file."""
+        known = records.listing(self._files.folder.records)
+        for name in records.listing(f"{self._opening}/{FILES}/records"):
+            if name not in known and not name.startswith((".", f"{self._job.stage}.")):
+                return name
+        return None
+
     def _drop_foreign_records(self) -> None:
         """Leave only the records that are this task's to write."""
         folder = f"{self._opening}/{FILES}/records"
         allowed = {
             *map(self._files.path, (self._part, TaskRecord.GUESS.of(self._task))),
             *(self._files.kept(f"shard-{self._task}.{kind}") for kind in LOGS),
-            *map(self._files.kept, ("curve.jsonl", "best.jsonl")),
+            *map(self._files.kept, ("curve.jsonl", "best.jsonl", "restarts.jsonl")),
         }
         for name in records.listing(folder):
             path = f"{folder}/{name}"
@@ -133,9 +148,9 @@ class Landing:
             _append(events, f"{folder}/{shard_log}")
             records.remove(events)
 
-    def _join_with_other_shards(self, slip: Slip) -> str | None:
-        """Join the logs that another shard has written too. Return a file that cannot be joined."""
-        for path in list(self._written_by_another_shard(slip)):
+    def _join_with_other_tasks(self, slip: Slip) -> str | None:
+        """Join the logs that another task has written too. Return a file that cannot be joined."""
+        for path in list(self._written_by_another_task(slip)):
             new = f"{self._opening}/{FILES}/{path}"
             old = f"{self._trial}/{path}"
             size_sent = next(iter(slip.replaced.get(path, ())), 0)
@@ -148,15 +163,19 @@ class Landing:
                 return old
         return None
 
-    def _written_by_another_shard(self, slip: Slip) -> Iterator[str]:
+    def _written_by_another_task(self, slip: Slip) -> Iterator[str]:
         """Yield the parcel's files that have changed in the trial's folder since it was sent."""
         opened = f"{self._opening}/{FILES}"
-        if not self._job.flows or self._job.tasks == 1 or not is_folder(opened):
+        if self._job.tasks == 1 or not is_folder(opened):
             return
+        its_own = ["records/", "previous/", f"{self._job.stage}/partial/"]
+        if self._job.cases:
+            case = self._files.folder_of(self._job, self._task)
+            its_own.append(f"{os.path.relpath(case.path, self._trial)}/")
         for path, status in parcels.entries_below(opened):
-            if not stat.S_ISREG(status.st_mode) or path.endswith(_MAY_DIFFER_BY_SHARD):
+            if not stat.S_ISREG(status.st_mode) or path.endswith(_MAY_DIFFER_BY_TASK):
                 continue
-            if path.startswith(("records/", "previous/", f"{self._job.stage}/partial/")):
+            if path.startswith(tuple(its_own)):
                 continue
             there = records.stat(f"{self._trial}/{path}")
             if there and [there.st_size, int(there.st_mtime)] != slip.replaced.get(path):
@@ -165,8 +184,8 @@ class Landing:
     def _tell_of_twins(self, path: str) -> None:
         stage = self._job.stage
         text = (
-            f"two shards of {stage} wrote the same to {path}. With 'transfer' each has its own "
-            "copy, and one is kept. If flows append to it, give each a file, such as {output}."
+            f"two {self._tasks} of {stage} wrote the same to {path}. With 'transfer' each has its "
+            f"own copy, so if they append to it, a part is lost. {self._how_to_keep_apart}."
         )
         self._tell("twins", text)
 
