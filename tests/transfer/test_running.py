@@ -224,6 +224,36 @@ def test_the_usage_counts_what_ran_before_a_checkpoint(project, pool):
     assert float(row["train_cpu_seconds"]) >= 1
 
 
+@pytest.mark.parametrize("layout", ["range", "packed"])
+def test_a_failed_flow_does_not_run_again_after_a_checkpoint(project, pool, box, layout):
+    flow = "{start}" if layout == "range" else "$(cat {input})"
+    # The second flow lasts until the first checkpoint.
+    wait = f"[ -e {{trial_dir}}/waited ] || {{ touch {{trial_dir}}/waited; {box.wait('never')}; }}"
+    command = f"n={flow}; {box.tell('$n')}; [ $n != 0 ] || exit 3; {wait}; echo 1 > {{output}}"
+    flows = {"range": 3} if layout == "range" else {"inputs": "in.jsonl"}
+    flows |= {"shards": 1, "max_failed": 1, "timeout": "10m", "command": command}
+    project.configure("seq 0 2 > {trial_dir}/in.jsonl", flows, RESULT, trials=1)
+    here = {"backend": "local"}
+    project.run(*pool(train=here, metric=here, flows={"checkpoint_interval": "5s"}))
+    assert box.heard.count("0") == 1 and box.heard.count("1") >= 2
+    counts = project.record(0, "flows.1.end")["flows"]
+    assert (counts["succeeded"], len(counts["failed"])) == (2, 1)
+
+
+def test_the_best_is_not_taken_from_a_job_whose_files_never_came_back(project, pool, box):
+    first = f"echo loss 1; {box.wait('never')}"
+    command = f"if [ -s {{trial_dir}}/train.out ]; then echo loss 5; else {first}; fi"
+    results = {"regex": r"loss (?P<loss>\d)", "take": "best"}
+    driver = project.configure({"command": command, "results": results}, trials=1).start(*pool())
+    until(lambda: any(log.read_text() for log in project.path.glob("tune/trials/*/train.out")))
+    project.snaketune("kill", "0")
+    driver.wait(60)
+    project.snaketune("retry", "0")
+    project.run(*pool())
+    assert (project.trial(0) / "train.out").read_text() == "loss 1\nloss 5\n"
+    assert project.best()["metrics"] == {"loss": 5}
+
+
 def test_the_timeout_counts_across_checkpoints(project, pool, box):
     project.configure({"command": resuming(box, box.wait("never")), "timeout": "3s"}, trials=1)
     project.run(*pool({"checkpoint_interval": "2s"}), code=1)

@@ -13,6 +13,8 @@ class TaskRecord(Enum):
     """The flows that have failed so far, for a race."""
     GUESS = "guess"
     """An end whose cause the scheduler may know better."""
+    PAUSE = "pause"
+    """How a task that travels stood at its last checkpoint. It never leaves the node's files."""
     PART = "part"
     """The task's end."""
 

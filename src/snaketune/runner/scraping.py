@@ -92,7 +92,10 @@ def _best_of(
     """Return the best of all that the stage has logged since its last redo."""
     best = _new_best(so_far[-1].job)
     is_appended = any(log.continues for log in logs)
-    for job, leaders in so_far:
+    for start in so_far:
+        if start is not so_far[-1] and _was_only_seen(start):
+            continue
+        job, leaders = start
         best.resume()
         its_readers = [
             reader
@@ -105,6 +108,11 @@ def _best_of(
             if is_appended or best.step_of(record) is not None:
                 best.add(record)
     return best
+
+
+def _was_only_seen(start: starts.Start) -> bool:
+    """Return whether the driver saw this start's output on a node, and never got its files."""
+    return bool(start.job.travel) and "regex" in start.job.outputs.results and not start.leaders
 
 
 def _new_best(job: JobRecord) -> Best:

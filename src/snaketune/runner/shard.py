@@ -43,12 +43,14 @@ def run_shard(
     todo = files.read_if_whole(TaskRecord.TODO.of(task), Todo)
     if todo is None:
         return TaskEnd("interrupted", LOST, f"{files.path(TaskRecord.TODO.of(task))} is damaged")
+    paused = files.read_if_whole(TaskRecord.PAUSE.of(task), TaskEnd)
+    failed = paused.failed_flows if paused else {}
     try:
         if todo.lines:
-            flows: FlowFiles | PackedFlows = PackedFlows(files.folder, job, todo.lines)
+            flows: FlowFiles | PackedFlows = PackedFlows(files.folder, job, todo.lines, failed)
         else:
-            flows = FlowFiles(files.folder, job, todo.flows)
-        return _Shard(files, task, flows, watch).run(job.script, env)
+            flows = FlowFiles(files.folder, job, todo.flows, failed)
+        return _Shard(files, task, flows, watch, failed).run(job.script, env)
     except OSError as error:
         if not (is_disk_full(error) or is_passing(error)):
             raise
@@ -60,7 +62,12 @@ class _Shard:
     """Follows a worker through the flows, and starts another after a flow that kills it."""
 
     def __init__(
-        self, files: AttemptFiles, task: int, flows: FlowFiles | PackedFlows, watch: Watch
+        self,
+        files: AttemptFiles,
+        task: int,
+        flows: FlowFiles | PackedFlows,
+        watch: Watch,
+        failed_before: Mapping[str, str],
     ) -> None:
         self._files = files
         self._task = task
@@ -69,7 +76,8 @@ class _Shard:
         self._current = 0
         """The index in `flows.left` of the flow that the next reply is about."""
         self._succeeded = flows.finished
-        self._failed: dict[str, str] = {}
+        self._failed_before = failed_before
+        self._failed = dict(failed_before)
         self._is_worker_ready = False
         self._worker_ended_cleanly = True
         self._replies = -1
@@ -93,7 +101,8 @@ class _Shard:
             result = stopped.end
             self._worker_ended_cleanly = False
             if result.outcome == "interrupted":
-                self._failed.clear()  # the signal may have been what failed them
+                # The signal may have been what failed the others.
+                self._failed = dict(self._failed_before)
             if result.cause in (TIMEOUT, SILENCE) and self._is_worker_ready and self._has_more:
                 self._fail(result.reason)
                 result = result._replace(blamed=True)

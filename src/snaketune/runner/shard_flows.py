@@ -4,7 +4,7 @@ import errno
 import json
 import os
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,9 +26,9 @@ class ShardFlows:
     """What the two layouts have in common. A `position` is an index into `left`."""
 
     left: Sequence[Any]
-    """The flows that had no result at the start."""
+    """The flows that had no result at the start, and had not failed before a checkpoint."""
     finished: int
-    """How many had one."""
+    """How many had a result."""
     one_at_a_time = False
     """Whether the worker gets each flow only once it has answered the last."""
 
@@ -57,7 +57,13 @@ class ShardFlows:
 class FlowFiles(ShardFlows):
     """Flows that have a file for each result. It is moved out of partial/ once it is whole."""
 
-    def __init__(self, folder: TrialFolder, job: JobRecord, scripts: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        folder: TrialFolder,
+        job: JobRecord,
+        scripts: Mapping[str, str],
+        failed: Collection[str],
+    ) -> None:
         super().__init__(folder, job)
         self._scripts = scripts
         self._form = self._counts.form
@@ -66,8 +72,8 @@ class FlowFiles(ShardFlows):
         )
         records.make_folder(self._kept)
         finished = set(records.listing(self._kept))  # by this job, before a requeue
-        self.left = [name for name in scripts if name not in finished]
-        self.finished = len(scripts) - len(self.left)
+        self.left = [name for name in scripts if name not in finished and name not in failed]
+        self.finished = len(finished.intersection(scripts))
 
     def have_arrived(self) -> bool:
         """Return whether this node sees the flows' inputs."""
@@ -126,7 +132,9 @@ class PackedFlows(ShardFlows):
     A function's worker appends its own results. A command gets two files for each flow.
     """
 
-    def __init__(self, folder: TrialFolder, job: JobRecord, lines: Mapping[str, Any]) -> None:
+    def __init__(
+        self, folder: TrialFolder, job: JobRecord, lines: Mapping[str, Any], failed: Collection[str]
+    ) -> None:
         from array import array
         from itertools import compress
 
@@ -138,14 +146,14 @@ class PackedFlows(ShardFlows):
         self.one_at_a_time = self._counts.form == "command"
         self._results = -1
         self._request_pipe = -1
-        self._failed: set[int] = set()
+        self._failed = set(map(int, failed))
         finished = self._take_over()
         indexes = packed.from_text(lines["indexes"])
         starts = packed.from_text(lines["starts"])
-        is_left = bytes(not finished[index] for index in indexes)
+        is_left = bytes(not finished[index] and index not in self._failed for index in indexes)
         self.left = array("Q", compress(indexes, is_left))
         self._starts = array("Q", compress(starts, is_left))
-        self.finished = len(indexes) - len(self.left)
+        self.finished = len(indexes) - len(self.left) - len(self._failed)
 
     def have_arrived(self) -> bool:
         folder, name = os.path.split(self._inputs)

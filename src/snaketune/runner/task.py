@@ -72,7 +72,7 @@ def _run(files: AttemptFiles, task: int) -> int:
     if spent is None:
         return 0
 
-    before_a_requeue = files.read_if_whole(TaskRecord.GUESS.of(task), TaskEnd)
+    earlier = _end_of_an_earlier_start(files, job, task)
     files.remove(TaskRecord.GUESS.of(task))
     started = time.time()
     began = time.monotonic()
@@ -95,8 +95,8 @@ def _run(files: AttemptFiles, task: int) -> int:
     seconds = time.monotonic() - began
     ended = started + seconds
     usages = [(watch.meter.finish(), seconds)]
-    if before_a_requeue:
-        usages.append((before_a_requeue.usage, before_a_requeue.times.seconds))
+    if earlier:
+        usages.append((earlier.usage, earlier.times.seconds))
     end = end._replace(
         times=Times(started, ended, seconds + spent),
         where=Where(hostname(), node, machine.leased_gpus(job.resources.gpus)),
@@ -109,6 +109,14 @@ def _run(files: AttemptFiles, task: int) -> int:
         lock.leave()  # the scheduler may start the task again, on any node
     files.notify_end(job)
     return _EXIT_UNSURE if end.unsure else 0
+
+
+def _end_of_an_earlier_start(files: AttemptFiles, job: JobRecord, task: int) -> TaskEnd | None:
+    """Return how the task stood when it was requeued, or when it paused for a checkpoint."""
+    guess = files.read_if_whole(TaskRecord.GUESS.of(task), TaskEnd)
+    if guess or not job.travel:
+        return guess
+    return files.read_if_whole(TaskRecord.PAUSE.of(task), TaskEnd)
 
 
 def _await_job_record(files: AttemptFiles) -> JobRecord | None:

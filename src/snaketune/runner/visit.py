@@ -14,7 +14,7 @@ from tarfile import TarError
 
 from snaketune import faults
 from snaketune.errors import SnaketuneError
-from snaketune.model.ends import TaskEnd, Verdict
+from snaketune.model.ends import TaskEnd
 from snaketune.model.record_kinds import TaskRecord
 from snaketune.model.records import DISK_FULL, EXIT_UNRECORDED, SHARED_RESULTS, JobRecord
 from snaketune.model.travel import EXIT_CHECKPOINT, EXIT_NO_SPACE, ROOT_MARK, JobFiles
@@ -27,7 +27,6 @@ _PATIENCE = 5.0
 _SHORTEST_LIMIT = 0.01
 _FIRST_LOOK = 0.5
 """A task that ends sooner costs no look at its files."""
-_PAUSED = Verdict("interrupted", "terminated", "it had paused for a checkpoint")
 
 
 def main(token: str, trial: str, stage: str, attempt: str) -> int:
@@ -75,9 +74,8 @@ class _Visit:
         if (end and end.cause == DISK_FULL) or (code == EXIT_UNRECORDED and self._is_full()):
             return EXIT_NO_SPACE
         pauses = bool(end and _asks_for_a_checkpoint(end, is_due=bool(until_checkpoint)))
-        if end and pauses:  # as after an eviction, the next start adds its usage to this
-            paused = TaskEnd(*_PAUSED, times=end.times, where=end.where, usage=end.usage)
-            self._files.write(TaskRecord.GUESS.of(self._task), paused)
+        if end and pauses:  # the next start goes on from its usage and its failed flows
+            self._files.write(TaskRecord.PAUSE.of(self._task), self._as_the_driver_knows(end))
         if pauses or (self._is_evicted and not end):
             self._files.remove(part)
             self._copy.pack(is_last=False)
