@@ -1,6 +1,7 @@
 """What can go wrong with a job that travels, and the fix that the user is given."""
 
 import os
+import subprocess
 
 import pytest
 from support.waiting import until
@@ -52,6 +53,28 @@ def test_a_path_that_an_earlier_job_stored(project, pool):
     assert "a path on the node of an earlier job" in stops(project, pool())
 
 
+def test_a_path_that_a_script_stored_before_an_eviction(project, pool, box):
+    first = f"touch ckpt; echo {{trial_dir}}/ckpt > last; {box.tell('saved')}; {box.wait('never')}"
+    command = f'cd {{trial_dir}}; if [ -e last ]; then cat "$(cat last)"; else {first}; fi'
+    driver = project.configure(command, trials=1).start(*pool())
+    until(lambda: box.heard)
+    subprocess.run(["condor_vacate_job", project.job_id(0)], check=True)
+    assert driver.wait(90) == 1
+    said = " ".join(project.log().split())
+    assert "a path on the node of an earlier job" in said and "No trial is marked failed" in said
+
+
+def test_a_link_to_a_file_that_stayed_behind(project, pool):
+    large = project.path.parent / "large.npy"
+    large.write_text("1")
+    stages = {"a": f"ln -s {large} {{trial_dir}}/data", "b": f"cat {{trial_dir}}/data && {RESULT}"}
+    arguments = pool(a={"backend": "local"})
+    said = stops(project.configure(stages=stages, trials=1), arguments)
+    assert f"data leads to {large.resolve()}, which was not sent" in said
+    stages["b"] = {"command": stages["b"], "input": str(large)}
+    project.configure(stages=stages, trials=1).run(*arguments)
+
+
 def test_a_url_that_cannot_be_fetched(project, pool, box):
     project.configure({"command": RESULT, "input": f"{box.url}/gone"}, trials=1)
     said = stops(project, pool())
@@ -86,8 +109,10 @@ def test_a_node_without_python_is_named(project, pool):
     assert "it needs python3, 3.9 or newer, and bare has none" in said
 
 
-def test_shards_that_write_one_file_stop_the_sweep_and_lose_nothing(project, pool):
-    flows = {"range": 2, "shards": 2, "command": "echo {start} >> {trial_dir}/all"}
+@pytest.mark.parametrize("folder", ["{trial_dir}", '"$(dirname {output})"'])
+def test_shards_that_write_one_file_stop_the_sweep_and_lose_nothing(project, pool, folder):
+    command = f"echo {{start}} | tee {{output}} >> {folder}/all"
+    flows = {"range": 2, "shards": 2, "command": command}
     project.configure("true", flows, RESULT, trials=1)
     assert "two shards wrote" in stops(project, pool())
     assert len(list(project.trial(0).glob("previous/flows.1/task-*.tar"))) == 1

@@ -140,6 +140,16 @@ def test_a_commands_own_file_among_the_records_is_refused_and_kept(trial, name):
     assert list(trial.contents()) == ["old", "previous/fit.1/task-0.tar"]
 
 
+def test_a_folder_that_the_task_has_unlocked_takes_its_changes(trial):
+    for name in ("gains", "loses"):
+        (trial.path / name).mkdir()
+        (trial.path / name / "old").write_text("0")
+        (trial.path / name).chmod(0o555)
+    trial.receives(("files/gains/new", b"1"), removed=["loses/old"])
+    assert trial.land().outcome == "done"
+    assert trial.contents() == {"old": b"old", "gains/old": b"0", "gains/new": b"1"}
+
+
 def test_a_parcel_that_is_cut_short_anywhere_leaves_nothing(trial):
     trial.receives(("files/new", b"n" * 2000), removed=["old"])
     whole = trial.back.read_bytes()

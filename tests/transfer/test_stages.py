@@ -258,6 +258,17 @@ def test_command_repeats_cases_that_travelled_from_a_linked_folder(project, pool
     assert "loss 42" in project.command("bash", project.write("again.sh", script))
 
 
+def test_a_retried_flow_replaces_what_its_first_try_left(project, pool):
+    command = (
+        "date +%N | tee {output} > {output}.note; "
+        "[ -e {trial_dir}/tried.{start} ] || { touch {trial_dir}/tried.{start}; exit 3; }"
+    )
+    flows = {"range": 2, "shards": 2, "retries": 1, "command": command}
+    project.configure("true", flows, "echo '{\"loss\": 1}' > {trial_dir}/results.json", trials=1)
+    assert "Warning" not in project.run(*pool())
+    assert len(list(project.trial(0).glob("flows/results/*.json"))) == 2
+
+
 def test_a_snapshot_freezes_a_script_that_is_also_an_input(project, pool, box):
     project.write("src/fit.sh", "echo loss 1")
     command = f"{box.tell('started')}; {box.wait()}; bash src/fit.sh"

@@ -199,6 +199,7 @@ def remove_paths(root: str, paths: Sequence[str]) -> None:
         target = f"{root}/{path}"
         if not is_inner_path(path) or leads_through_a_link(root, path):
             continue
+        _unlock(os.path.dirname(target))
         if not is_folder(target):
             if is_there(target):
                 records.remove(target)
@@ -215,6 +216,7 @@ def move_into(source: str, target: str, aside: str) -> None:
         new = f"{source}/{name}"
         old = f"{target}/{name}"
         if is_folder(new) and is_folder(old):
+            _unlock(old)
             move_into(new, old, f"{aside}/{name}")
             retried(os.rmdir, new)
             continue
@@ -224,6 +226,13 @@ def move_into(source: str, target: str, aside: str) -> None:
         elif is_folder(new):
             records.remove(old)
         retried(os.replace, new, old)
+
+
+def _unlock(folder: str) -> None:
+    """Let the owner write in a folder, as the task must have done to its copy."""
+    status = records.stat(folder)
+    if status and not status.st_mode & stat.S_IWUSR:
+        retried(os.chmod, folder, status.st_mode | stat.S_IWUSR)
 
 
 def entries_below(root: str, folder: str = "") -> Iterator[tuple[str, os.stat_result]]:

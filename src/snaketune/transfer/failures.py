@@ -9,7 +9,7 @@ from snaketune.model.records import DISK_FULL, FILE_SYSTEM, NOT_STARTED, REJECTE
 from snaketune.model.resources import Status
 from snaketune.model.travel import EXIT_NO_PYTHON, EXIT_NO_SPACE, ROOT_MARK
 from snaketune.store.folder import AttemptFiles, end_of_log
-from snaketune.transfer.code import is_sent
+from snaketune.transfer.code import all_entries, is_sent, place_on_the_node
 from snaketune.transfer.runner_zip import OLDEST_PYTHON
 
 _LINES_SEARCHED = 3
@@ -61,7 +61,7 @@ def explained(end: TaskEnd, files: AttemptFiles, job: JobRecord, task: int) -> T
     for line in lines:
         is_denied = bool(_DENIED.search(line))
         for path in _paths_in(line) if is_denied or _MISSING.search(line) else ():
-            if why := _why_missing(path, files, job, is_denied):
+            if why := _why_missing(path, files, job, end, is_denied):
                 reason = f"{why}. It said: {line.replace(ROOT_MARK, '').strip()[:300]}"
                 return end._replace(
                     outcome="interrupted", cause=REJECTED, reason=reason, failed_flows={}
@@ -77,7 +77,9 @@ def _paths_in(line: str) -> Iterator[str]:
     yield from (word.rstrip(":.,") for word in line.split()[1:] if "/" in word)
 
 
-def _why_missing(path: str, files: AttemptFiles, job: JobRecord, is_denied: bool) -> str | None:
+def _why_missing(
+    path: str, files: AttemptFiles, job: JobRecord, end: TaskEnd, is_denied: bool
+) -> str | None:
     """Return why the node lacks this path although the driver has it, with the fix."""
     assert job.travel
     code = job.travel.code
@@ -92,24 +94,43 @@ def _why_missing(path: str, files: AttemptFiles, job: JobRecord, is_denied: bool
 
     here = os.path.normpath(os.path.join(trial, job.cwd, plain))
     if here.startswith(f"{trial}/"):
-        is_of_this_job = plain == path or job.token in path or path.startswith(ROOT_MARK)
-        if not is_of_this_job and os.path.exists(here):
-            fix = "Have the stage that stores it write a path from $TRIAL_DIR"
+        if _is_of_an_earlier_start(path, job, end) and os.path.exists(here):
+            fix = "Have the script that stores it write a path from $TRIAL_DIR"
             return f"it was given {path}, a path on the node of an earlier job. {fix}"
-        if (
-            job.flows
-            and job.flows.packed
-            and here == os.path.normpath(f"{trial}/{job.flows.packed}")
-        ):
-            fix = "Have the stage before put what all flows read in another file"
-            return f"with 'transfer', a shard gets only its own lines of {job.flows.packed}. {fix}"
-        return None
+        return None if is_denied else _why_missing_from_the_trial(here, trial, job)
     if is_denied:  # so it is there, as a shared run's files are
         return None
     name = os.path.relpath(here, code.workdir)
     if name != "." and os.path.exists(f"{code.project}/{name}") and not is_sent(code, name):
         return f"{name} was not sent to its node. Add it to the stage's 'input'"
     return None
+
+
+def _is_of_an_earlier_start(path: str, job: JobRecord, end: TaskEnd) -> bool:
+    """Return whether the path is in the scratch folder of another job, or of an evicted start."""
+    root = _NODE_ROOT.match(path)
+    if not root or root[0] == ROOT_MARK:
+        return False
+    # The node has taken its own folder out of the end's reasons.
+    reasons = [end.reason, *end.failed_flows.values()]
+    return job.token not in path or any(root[0] in reason for reason in reasons)
+
+
+def _why_missing_from_the_trial(path: str, trial: str, job: JobRecord) -> str | None:
+    """Return why the node lacks a file that is in the trial's folder here."""
+    assert job.travel
+    code = job.travel.code
+    if job.flows and job.flows.packed and path == os.path.normpath(f"{trial}/{job.flows.packed}"):
+        fix = "Have the stage before put what all flows read in another file"
+        return f"with 'transfer', a shard gets only its own lines of {job.flows.packed}. {fix}"
+    target = os.path.realpath(path)
+    is_the_sweeps = any(target.startswith(f"{root}/") for root in (trial, *code.outputs))
+    if is_the_sweeps or not os.path.exists(target):
+        return None
+    if place_on_the_node(code, all_entries(code), target):
+        return None
+    problem = f"{os.path.relpath(path, trial)} leads to {target}, which was not sent to its node"
+    return f"{problem}. Add it to the stage's 'input'"
 
 
 def _why_input_moved(path: str, inputs: Sequence[str]) -> str | None:

@@ -168,7 +168,7 @@ class Landing:
         opened = f"{self._opening}/{FILES}"
         if self._job.tasks == 1 or not is_folder(opened):
             return
-        its_own = ["records/", "previous/", f"{self._job.stage}/partial/"]
+        its_own = ["records/", "previous/"]
         if self._job.cases:
             case = self._files.folder_of(self._job, self._task)
             its_own.append(f"{os.path.relpath(case.path, self._trial)}/")

@@ -142,7 +142,7 @@ def _left_out_of_common(files: AttemptFiles, job: JobRecord) -> Callable[[str], 
     if job.tasks > 1:
         paths.update(f"{stage}.{stream}" for stream in ("out", "err"))
     if job.flows:
-        paths.update(f"{stage}/{name}" for name in ("results", "partial", "finished"))
+        paths.update(f"{stage}/{name}" for name in ("results", "finished"))
         if job.flows.packed:
             paths.add(os.path.normpath(job.flows.packed))
         elif job.flows.form != "range":
