@@ -182,7 +182,7 @@ class User(Lab):
                 # A seed that is yet to run cannot share a run that had other stages before it.
                 self.log.ask_again(lambda work: work.seed is None and work.is_from("train"))
             if changes.keys() & {"extras", "audit"}:  # the best trial is no longer what it was
-                self.log.ask_again(lambda work: work.is_final)
+                self.log.outdate_finals()
             if "baseline" in changes:  # a trial that was stopped goes on if it is the baseline now
                 self._allow_for_halts()
             if set(changes.get("cases", self.sweep.cases)) != set(self.sweep.cases):

@@ -41,6 +41,8 @@ class WorkLog:
         self._finished = set()
         self._superseded = set()
         """Work whose latest job began before a force, so that its end does not count."""
+        self._outdated = set()
+        """Final work whose next end does not count, whether or not it has begun."""
 
     def read(self):
         lines = self._path.read_text().split("\n")[:-1]
@@ -52,6 +54,8 @@ class WorkLog:
                 self._superseded.discard(work)
             elif event == "crashed":
                 self.crashed.add(work)
+            elif event == "finished" and work in self._outdated:
+                self._outdated.remove(work)
             elif event == "finished" and work not in self._superseded:
                 if work in self._finished and work.seed != self.twin_seed:
                     self.repeated.append(work)
@@ -70,6 +74,14 @@ class WorkLog:
         """The jobs under way are no longer wanted, but may finish before they are cancelled."""
         latest = {work: event for event, work in self.read()}
         self._superseded |= {work for work, event in latest.items() if event != "finished"}
+
+    def outdate_finals(self):
+        """Each final run is due again. One that has a job goes on to its end first."""
+        self.ask_again(lambda work: work.is_final)
+        latest = {work: event for event, work in self.events if work.is_final}
+        for work in (work for work, event in latest.items() if event in ("began", "held")):
+            left = FINAL[FINAL.index(work.stage) :]
+            self._outdated |= {work._replace(stage=stage) for stage in left}
 
     def allow_for_halts(self, done):
         """A job that is halted as its script exits runs again, unless something was built on it."""
