@@ -205,6 +205,8 @@ class User(Lab):
         self.log.ask_again(
             lambda work: work.is_from(first) and not (work.stage in stand and work.piece in kept)
         )
+        diverged = set(rest) & set(self.sweep.nan_stages)  # those cases have no result to stand
+        self.log.ask_again(lambda work: work.stage in diverged and work.a == self.sweep.unlucky)
         if self.sweep.gates or self.sweep.race:  # later stages judge them anew
             self.finished.clear()
 

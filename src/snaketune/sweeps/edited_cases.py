@@ -77,7 +77,9 @@ class EditedCases:
         text = f"the new case(s) {names}. Their other cases stand."
         paired = self._paired(stage)
         if paired:
-            text += f" So do those of {', '.join(paired)}, where each builds on its namesake."
+            text += (
+                f" So do those of {', '.join(paired)} that build on a namesake and have a result."
+            )
         if after := stages.after([stage, *paired][-1]):
             text += f" From {after} on, the stages run again."
         return text
