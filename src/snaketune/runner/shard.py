@@ -80,6 +80,7 @@ class _Shard:
         self._failed = dict(failed_before)
         self._is_worker_ready = False
         self._worker_ended_cleanly = True
+        self._has_left_at_the_warning = False
         self._replies = -1
         self._pipe: tuple[int, ...] = ()
         self._unread = b""
@@ -104,7 +105,7 @@ class _Shard:
                 # The signal may have been what failed the others.
                 self._failed = dict(self._failed_before)
             if result.cause in (TIMEOUT, SILENCE) and self._is_worker_ready and self._has_more:
-                self._fail(result.reason)
+                self._blame(result.reason)
                 result = result._replace(blamed=True)
         self._watch.close()
         if not result.unsure:  # the file may be another run's by now
@@ -135,6 +136,7 @@ class _Shard:
             if not self._is_worker_ready or result.unsure or result.cause == OUT_OF_MEMORY:
                 return result
             self._fail(result.reason)  # it took the worker down with it
+            self._stop_if_a_flow_has_left()
         return TaskEnd("done")
 
     def _start_worker(self, script: str, env: Mapping[str, str]) -> None:
@@ -168,6 +170,7 @@ class _Shard:
             self._watch.check()
             before = self._current
             self._take_replies()
+            self._stop_if_a_flow_has_left()
             if self._flows.one_at_a_time and self._current > before:
                 self._flows.ask(self._current)
             now = time.monotonic()
@@ -201,6 +204,8 @@ class _Shard:
         if lines:
             self._watch.made_progress()
         for line in lines:
+            if self._has_left_at_the_warning:
+                return
             if not self._is_worker_ready:
                 self._is_worker_ready = True
             elif line == b"0":
@@ -222,6 +227,16 @@ class _Shard:
         self._succeeded += 1
 
     def _fail(self, reason: str) -> None:
+        if self._watch.warned:  # scripts answer the warning by saving and leaving
+            self._has_left_at_the_warning = True
+        else:
+            self._blame(reason)
+
+    def _stop_if_a_flow_has_left(self) -> None:
+        if self._has_left_at_the_warning:
+            raise Stopped(self._watch.end_at_deadline)
+
+    def _blame(self, reason: str) -> None:
         name = str(self._flows.left[self._current])
         self._failed[name] = reason
         self._files.folder.note(self._files.stage, f"flow {name} failed: {reason}")
