@@ -13,6 +13,7 @@ from support.project import BIN, BLOCK, FLOW, METRIC, RESULT, TRAIN
 from support.schedulers import CLUSTERS
 from support.waiting import until
 
+import snaketune
 from snaketune.backends import commands
 from snaketune.backends.backend import Handle, Unavailable
 from snaketune.backends.registry import all_backends
@@ -172,6 +173,33 @@ def test_the_best_step_is_taken_across_a_requeue(project, backend, again):
     requeue(backend, project.job_id(0))
     project.finish(driver)
     assert project.best()["metrics"] == {"step": 2, "loss": 4} and attempts(project) == 1
+
+
+@pytest.mark.parametrize("backend", CLUSTERS)
+def test_the_curve_has_the_new_values_of_steps_that_a_requeued_job_repeats(project, backend):
+    def logs(*points):
+        lines = "".join(rf'{{"step": {step}, "loss": {loss}}}\n' for step, loss in points)
+        return f"printf '{lines}' >> {{trial_dir}}/progress.jsonl"
+
+    first, then = logs((1, 7), (2, 4), (3, 1), (4, 1)), logs((2, 6), (3, 5))
+    command = f"if [ -e started.0 ]; then {then}; {RESULT}; else {first}; {BLOCK}; fi"
+    driver = project.configure(command, trials=1).start(*project.profile(backend))
+    project.wait_for("started.0")
+    requeue(backend, project.job_id(0))
+    project.finish(driver)
+    assert list(snaketune.load(project.path).curves["loss"]) == [7, 6, 5]
+
+
+@htcondor
+def test_a_log_in_the_project_counts_though_the_last_start_adds_nothing(project):
+    command = rf"[ -e log.csv ] || {{ printf 'step,loss\n1,7\n2,4\n' > log.csv; {BLOCK}; }}"
+    train = {"command": command, "results": {"csv": "log.csv", "take": "best"}}
+    project.configure(train, trials=1, search={"parallel": 1})
+    driver = project.start(*project.profile("htcondor"))
+    project.wait_for("started.0")
+    requeue("htcondor", project.job_id(0))
+    project.finish(driver)
+    assert project.best()["metrics"] == {"step": 2, "loss": 4}
 
 
 @pytest.mark.parametrize("backend", CLUSTERS)

@@ -61,3 +61,16 @@ def test_an_earlier_stages_rows_do_not_count(run_trial):
     path = ">> {trial_dir}/log.csv"
     last = {"command": rows(r"6\n7\n", path), "results": {"csv": "log.csv", "take": "best"}}
     assert run_trial(rows(r"loss\n1\n", path), metric=last).metrics == {"loss": 6}
+
+
+def test_half_a_number_at_the_end_of_an_earlier_runs_own_file_does_not_count(run_trial):
+    first = rows(r"epoch,loss\n1,0.9\n2,0.", "> {trial_dir}/v0.csv")
+    second = rows(r"epoch,loss\n3,0.5", "> {trial_dir}/v1.csv")
+    assert best(run_trial, first, second, csv="v*.csv") == {"epoch": 3, "loss": 0.5}
+
+
+def test_an_overwritten_log_counts_beside_a_file_that_was_not(run_trial):
+    path = "> {trial_dir}/val.csv"
+    first = rows(r"lr\n1\n", "> {trial_dir}/hparams.csv; ") + rows(r"epoch,loss\n1,1\n", path)
+    found = best(run_trial, first, rows(r"epoch,loss\n2,6\n", path), csv="*.csv")
+    assert found["loss"] == 1

@@ -75,6 +75,22 @@ def test_a_link_to_a_file_that_stayed_behind(project, pool):
     project.configure(stages=stages, trials=1).run(*arguments)
 
 
+def test_an_earlier_attempts_complaint_does_not_stop_the_sweep(project, pool):
+    command = "cat {trial_dir}/ckpt; touch {trial_dir}/ckpt; "
+    command += f"[ {{number}} = 1 ] || {{ echo diverged >&2; exit 3; }}; {RESULT}"
+    project.configure({"command": command, "retries": 1}).run(*pool())
+    assert project.statuses() == ["failed", "done"]
+
+
+def test_a_node_whose_python_cannot_read_the_results(project, pool):
+    writer = pytest.importorskip("tensorboard.summary").Writer(str(project / "made"))
+    writer.add_scalar("loss", 1, step=1)
+    writer.close()
+    train = {"command": "cp -r made {trial_dir}/logs", "results": {"tensorboard": "logs"}}
+    said = stops(project.configure(train, trials=1), pool())
+    assert "the Python that starts its job lacks tensorboard" in said
+
+
 def test_a_url_that_cannot_be_fetched(project, pool, box):
     project.configure({"command": RESULT, "input": f"{box.url}/gone"}, trials=1)
     said = stops(project, pool())
@@ -150,6 +166,11 @@ def test_an_image_that_cannot_start(project, pool):
         ({"input": "/usr/share/config"}, {}, "in the place of the project's config. Rename"),
         ({"input": "osdf:///a"}, {"transfer": False}, "only a pool can fetch its input"),
         ({}, {"checkpoint_interval": "1h"}, "Give the stage a 'timeout'"),
+        (
+            {"timeout": "9h", "silence_timeout": "2h"},
+            {"checkpoint_interval": "1h"},
+            "Make it shorter than 'checkpoint_interval'",
+        ),
         ({}, {"transfer": "maybe"}, "transfer: got 'maybe'. Write true or false"),
     ],
 )

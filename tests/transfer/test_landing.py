@@ -121,7 +121,7 @@ def test_a_link_in_the_trials_folder_is_never_followed(trial):
 
 
 def test_a_task_can_write_only_its_own_records(trial):
-    names = ["fit.1.end.json", "fit.1.job.json", "fit.1.part-1.json", "draw.json", "fit.a/b"]
+    names = ["fit.1.end.json", "fit.1.job.json", "fit.1.part-1.json", "draw.json", "fit.1.a/b"]
     (trial.path / "records/draw.json").write_text("drawn")
     trial.receives(*((f"files/records/{name}", b"{}") for name in names))
     trial.land()
@@ -131,7 +131,7 @@ def test_a_task_can_write_only_its_own_records(trial):
     assert trial.files.job_if_whole().token == "token"
 
 
-@pytest.mark.parametrize("name", ["a.tfrecord", "a/b", "other.1.end.json"])
+@pytest.mark.parametrize("name", ["fit.tfrecord", "a/b", "other.1.end.json"])
 def test_a_commands_own_file_among_the_records_is_refused_and_kept(trial, name):
     trial.receives(("files/good", b"1"), (f"files/records/{name}", b"{}"))
     end = trial.land()

@@ -203,8 +203,10 @@ def test_a_step_that_is_trained_again_after_a_checkpoint_has_its_new_value(
     for number, (rows, code) in enumerate(starts, 1):
         command += f"{number}) printf '{rows}' {path}; exit {code};;\n"
     train = {"command": command + "esac", "results": {**source, "take": "best"}, "retries": 1}
-    project.configure(train, trials=1).run(*pool())
+    project.configure({**train, "progress": source}, trials=1).run(*pool())
     assert project.best()["metrics"] == {"step": 2, "loss": 4}
+    if path != "> log.csv":
+        assert list(snaketune.load(project.path).curves["loss"]) == [7, 4, 6, 8, 9]
 
 
 def test_the_usage_counts_what_ran_before_a_checkpoint(project, pool):
@@ -252,6 +254,37 @@ def test_the_best_is_not_taken_from_a_job_whose_files_never_came_back(project, p
     project.run(*pool())
     assert (project.trial(0) / "train.out").read_text() == "loss 1\nloss 5\n"
     assert project.best()["metrics"] == {"loss": 5}
+
+
+def test_an_attempt_that_came_back_counts_though_its_line_has_no_end(project, pool):
+    command = "[ -s {trial_dir}/train.out ] || { printf 'loss 1 '; exit 3; }; echo; echo loss 5"
+    results = {"regex": r"loss (?P<loss>\d)", "take": "best"}
+    project.configure({"command": command, "retries": 1, "results": results}, trials=1)
+    project.run(*pool())
+    assert project.best()["metrics"] == {"loss": 1}
+
+
+@pytest.mark.parametrize("key", ["walltime", "checkpoint_interval"])
+def test_a_flow_that_saves_and_leaves_at_the_warning_goes_on(project, pool, key):
+    project.write(
+        "flow.py",
+        "import os, signal, sys, time\n"
+        "saved = os.environ['TRIAL_DIR'] + '/saved'\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: (open(saved, 'w'), sys.exit(0)))\n"
+        "os.path.exists(saved) or time.sleep(60)\n"
+        "open(sys.argv[1], 'w').write('1')\n",
+    )
+    flows = {
+        "range": 2,
+        "shards": 1,
+        "timeout": "10m",
+        "command": "{python} flow.py {output} {start}",
+    }
+    project.configure("true", flows, RESULT, trials=1)
+    here = {"backend": "local"}
+    project.run(*pool(train=here, metric=here, flows={"warn_signal": "USR1@2", key: "6s"}))
+    assert (project.trial(0) / "saved").exists()
+    assert len(list(project.trial(0).glob("flows/results/*"))) == 2
 
 
 def test_the_timeout_counts_across_checkpoints(project, pool, box):

@@ -70,6 +70,9 @@ def _why_not_with_transfer(spec: Stage, needs: Resources) -> str | None:
     if needs.checkpoint_interval and not needs.time_limit:
         risk = "a script that does not resume would start again for ever"
         return f"with 'checkpoint_interval', {risk}. Give the stage a 'timeout'"
+    if 0 < (needs.checkpoint_interval or 0) <= (needs.silence_timeout or 0):
+        fix = "Make it shorter than 'checkpoint_interval'"
+        return f"its 'silence_timeout' would never pass, since it begins anew at each start. {fix}"
     project = re.compile(rf"(?<![\w.:/-]){re.escape(os.getcwd())}(?![\w.-])")
     if any(map(project.search, _texts_of(spec))):
         fix = "Write {project_dir} in its place"

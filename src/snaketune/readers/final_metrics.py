@@ -137,6 +137,11 @@ class Best(Last):
         self._close_group()
         return [self._with_neighbours(leader) for leader in self._leaders]
 
+    def count(self) -> int:
+        """Return how many records have had the objective."""
+        self._close_group()
+        return self._measured
+
     def step_of(self, record: Mapping[str, Any]) -> float | None:
         steps = (record.get(name) for name in self._step_names)
         return next((step for step in steps if is_number(step)), None)

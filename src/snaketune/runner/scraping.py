@@ -8,9 +8,8 @@ from snaketune.model.records import JobRecord, Values
 from snaketune.readers.final_metrics import Best, Last
 from snaketune.readers.growing import Reader
 from snaketune.readers.metrics import BadResults, as_values
-from snaketune.runner import starts
 from snaketune.runner.watch import Watch
-from snaketune.store import records, source_files
+from snaketune.store import records, source_files, starts
 from snaketune.store.folder import TrialFolder
 from snaketune.store.source_files import Log
 
@@ -23,11 +22,11 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
     source = job.outputs.results
     kind = source_files.kind_of(job.outputs.results)
     takes_best = source.get("take") == "best"
-    so_far = _starts_so_far(folder, job) if takes_best else []
+    jobs = source_files.jobs_so_far(folder, job)
 
     def find() -> list[Log]:
         if takes_best and job.stock:
-            return source_files.parts_of(folder, [start.job for start in so_far], source)
+            return source_files.parts_of(folder, jobs, source)
         return source_files.logs_of(folder, job, source)
 
     if not watch.wait_for(find):
@@ -35,7 +34,7 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
     logs = find()
     readers = [source_files.reader_for(log, source) for log in logs]
     if takes_best:
-        values, unclear = _best_of(so_far, logs, readers, watch.check).result()
+        values, unclear = _best_of(folder, jobs, logs, readers, watch.check).result()
     elif kind in ("regex", "tensorboard", "wandb"):
         values, unclear = _last_values(readers, watch)
     else:
@@ -58,61 +57,56 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
 def keep_leaders(folder: TrialFolder, job: JobRecord) -> None:
     """Store an unfinished start's best records for `take: best`. The next may overwrite them."""
     source = job.outputs.results
-    files = folder.attempt(job.stage, job.attempt)
-    logs = source_files.parts_of(folder, [starts.starts_of(files, job)[-1].job], source)
+    latest = starts.starts_of(folder, [job])[-1]
+    logs = source_files.parts_of(folder, [job], source)
     if any(log.shared for log in logs) and job.folders.shares_project:
         return
     best = _new_best(job)
-    readers = [source_files.reader_for(log, source) for log in logs]
+    readers = [
+        source_files.reader_for(log, source) for log in logs if log.restart == latest.restart
+    ]
     with suppress(BadResults):  # what was read so far stands
         _feed(readers, best, lambda: None, final=False)
-    if leaders := best.leaders():
-        starts.keep(files, leaders)
-
-
-def _starts_so_far(folder: TrialFolder, job: JobRecord) -> list[starts.Start]:
-    """Return each start since the stage's last redo, numbered as if it were an attempt."""
-    every = [
-        start
-        for one in source_files.jobs_so_far(folder, job)
-        for start in starts.starts_of(folder.attempt(one.stage, one.attempt), one)
-    ]
-    return [
-        start._replace(job=start.job._replace(attempt=number))
-        for number, start in enumerate(every, 1)
-    ]
+    starts.keep_leaders(folder.attempt(job.stage, job.attempt), best.leaders())
 
 
 def _best_of(
-    so_far: Sequence[starts.Start],
+    folder: TrialFolder,
+    jobs: Sequence[JobRecord],
     logs: Sequence[Log],
     readers: Sequence[Reader],
     between: Callable[[], object],
 ) -> Best:
     """Return the best of all that the stage has logged since its last redo."""
-    best = _new_best(so_far[-1].job)
+    best = _new_best(jobs[-1])
     is_appended = any(log.continues for log in logs)
+    so_far = starts.starts_of(folder, jobs)
     for start in so_far:
-        if start is not so_far[-1] and _was_only_seen(start):
-            continue
-        job, leaders = start
+        leaders = starts.leaders_of(folder, start)
+        if leaders is None and start is not so_far[-1] and _is_seen_from_afar(start.job):
+            continue  # its files never came back
         best.resume()
-        its_readers = [
-            reader
-            for log, reader in zip(logs, readers, strict=True)
-            if log.attempt in (job.attempt, 0)
-        ]
-        _feed(its_readers, best, between)
-        for record in () if its_readers else leaders:
-            # Without a step, a log that was written anew shows a new start and no resume.
-            if is_appended or best.step_of(record) is not None:
-                best.add(record)
+        measured = best.count()
+        for log, reader in zip(logs, readers, strict=True):
+            if not log.attempt or log.run == (start.job.attempt, start.restart):
+                # The file of a run that was cut short may end in half a number.
+                is_whole = log.end is not None or log.run == logs[-1].run
+                _feed([reader], best, between, final=is_whole)
+        if leaders and best.count() == measured:  # a later run has written over its log
+            _add_leaders(best, leaders, is_appended)
     return best
 
 
-def _was_only_seen(start: starts.Start) -> bool:
-    """Return whether the driver saw this start's output on a node, and never got its files."""
-    return bool(start.job.travel) and "regex" in start.job.outputs.results and not start.leaders
+def _is_seen_from_afar(job: JobRecord) -> bool:
+    """Return whether the driver copies the job's numbers from its node before its files."""
+    return bool(job.travel) and "regex" in job.outputs.results
+
+
+def _add_leaders(best: Best, leaders: starts.Leaders, is_appended: bool) -> None:
+    for record in leaders:
+        # Without a step, a log that was written anew shows a new start and no resume.
+        if is_appended or best.step_of(record) is not None:
+            best.add(record)
 
 
 def _new_best(job: JobRecord) -> Best:

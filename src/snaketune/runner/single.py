@@ -25,8 +25,6 @@ def run_single(
         return TaskEnd("failed", "missing file", f"missing file: {missing}")
     # An interrupted attempt may have got as far as the flag.
     had_flag = folder.has_flag(stage)
-    if _takes_the_best(job) and not had_flag:
-        patiently(lambda: _keep_an_earlier_start(files, job))
     end = TaskEnd("done") if had_flag else _run_command(folder, job, watch, env)
     watch.command_ended()
     if end.outcome == "done" and (job.outputs.results or job.outputs.progress):
@@ -43,6 +41,14 @@ def run_single(
     return end
 
 
+def note_restart(files: AttemptFiles, job: JobRecord) -> None:
+    """Set apart what the attempt had logged before the scheduler started it again."""
+    from snaketune.store import source_files, starts
+
+    _keep_leaders(files.folder, job)  # its runner may have been killed before it could
+    starts.note_restart(files, source_files.stamps_with_output(files.folder, job))
+
+
 def _keep_for_a_retry(folder: TrialFolder, job: JobRecord) -> None:
     """Copy the numbers that the next attempt, or another trial, may write over."""
     if job.outputs.progress:
@@ -50,23 +56,14 @@ def _keep_for_a_retry(folder: TrialFolder, job: JobRecord) -> None:
 
         if curves.is_shared(folder, job):
             curves.keep(folder, job, lambda: None)
-    if _takes_the_best(job):
+    _keep_leaders(folder, job)
+
+
+def _keep_leaders(folder: TrialFolder, job: JobRecord) -> None:
+    if job.stock and job.outputs.results.get("take") == "best":
         from snaketune.runner.scraping import keep_leaders
 
         keep_leaders(folder, job)
-
-
-def _takes_the_best(job: JobRecord) -> bool:
-    return bool(job.stock) and job.outputs.results.get("take") == "best"
-
-
-def _keep_an_earlier_start(files: AttemptFiles, job: JobRecord) -> None:
-    """Set apart what this attempt logged before the scheduler started it again, if it did."""
-    from snaketune.runner.scraping import keep_leaders
-    from snaketune.runner.starts import begin_another
-
-    keep_leaders(files.folder, job)  # its runner may have been killed before it could
-    begin_another(files, job)
 
 
 def _missing_flow_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> str | None:

@@ -68,6 +68,7 @@ def _run(files: AttemptFiles, task: int) -> int:
         return 0
     lock = files.lock(task)
     node = node_of(job.resources.backend).name()
+    was_started = bool(records.stat(lock.path))
     spent = _take_lock(files, task, lock, node)
     if spent is None:
         return 0
@@ -88,6 +89,10 @@ def _run(files: AttemptFiles, task: int) -> int:
         from snaketune.runner.sealing import undo_sealing
 
         faults.patiently(partial(undo_sealing, files))
+    if was_started and job.stock and not job.flows and not job.cases:
+        from snaketune.runner.single import note_restart
+
+        faults.patiently(partial(note_restart, files, job))
     # A case runs as a single task would, in a folder and with records of its own.
     own_files, own_job = _open_case(files, job, task, watch) if job.cases else (files, job)
     end = _execute(files, job, task, watch, spent, own_files, own_job)

@@ -48,7 +48,7 @@ class CurveFile:
     @property
     def part(self) -> Part:
         is_one_of_several = self.log.attempt and "regex" not in self._source
-        run = self.log.attempt if is_one_of_several else self.log
+        run = self.log.run if is_one_of_several else self.log
         return Part(self.series, run, self.log.continues)
 
 

@@ -9,10 +9,11 @@ from snaketune.errors import nearest
 from snaketune.model.records import JobRecord
 from snaketune.model.source_kinds import KINDS, PROJECT_MARK, TRIAL_MARK, UNSHARE, UNSHARE_CASES
 from snaketune.model.stage_files import PROGRESS
-from snaketune.model.written import Stamp, Stock
+from snaketune.model.written import Stamp
 from snaketune.readers.growing import Reader
 from snaketune.store import records, wandb_runs
 from snaketune.store.folder import TrialFolder, results_among
+from snaketune.store.starts import Start, starts_of
 from snaketune.store.written import began_at, stamp_of
 
 Source = Mapping[str, Any]
@@ -43,6 +44,13 @@ class Log(NamedTuple):
     """Which attempt wrote this part, if the records say so."""
     continues: bool = False
     """Whether it was appended to what the same script wrote before."""
+    restart: int = 0
+    """How often that attempt had been started before."""
+
+    @property
+    def run(self) -> tuple[int, int]:
+        """Which run of the script wrote this part. Later runs sort later."""
+        return self.attempt, self.restart
 
 
 _Match = tuple[Log, os.stat_result]
@@ -117,16 +125,18 @@ def parts_of(folder: TrialFolder, jobs: Sequence[JobRecord], source: Source) -> 
     """Return what each of `jobs_so_far` wrote of the source's files, the earliest first."""
     if not jobs[-1].stock:
         return logs_of(folder, jobs[-1], source, earlier_tries=True)
+    starts = starts_of(folder, jobs)
     if "regex" in source:
-        return _printed(folder, jobs)
+        return _printed(folder, starts)
+    of_the_last_job = [start for start in starts if start.job is jobs[-1]]
     for matches in _matches(folder, jobs[-1], source):
         parts: list[Log] = []
         for log, status in matches:
             # Between two attempts, other trials may have written to a shared file.
-            writers = jobs[-1:] if log.shared else jobs
+            writers = of_the_last_job if log.shared else starts
             parts += _parts(log, _key(folder, log.path), status, writers)
         if parts:
-            return sorted(parts, key=lambda part: part.attempt)
+            return sorted(parts, key=lambda part: part.run)
     return []
 
 
@@ -136,13 +146,15 @@ def parts_of_progress(folder: TrialFolder, jobs: Sequence[JobRecord]) -> list[Lo
     status = records.stat(folder.progress)
     if not jobs or not jobs[-1].stock:
         return [log]
-    parts = list(_parts(log, PROGRESS, status, jobs))[::-1] if status else []
-    if parts and parts[-1].attempt == jobs[-1].attempt:
+    starts = starts_of(folder, jobs)
+    log_of_the_last = _of(starts[-1], log)
+    parts = list(_parts(log, PROGRESS, status, starts))[::-1] if status else []
+    if parts and parts[-1].run == log_of_the_last.run:
         return parts
     size = status.st_size if status else 0
     if parts:
         parts[-1] = parts[-1]._replace(end=size)
-    return [*parts, log._replace(start=size, attempt=jobs[-1].attempt, continues=size > 0)]
+    return [*parts, log_of_the_last._replace(start=size, continues=size > 0)]
 
 
 def with_beginnings(folder: TrialFolder, job: JobRecord, first: JobRecord | None) -> JobRecord:
@@ -298,11 +310,11 @@ def _wandb_logs(folder: TrialFolder, job: JobRecord) -> list[Log]:
     """Return the logs of the W&B runs in the trial's folder, and of the stage's runs elsewhere."""
     records.listing(folder.path)  # which makes NFS look again
     paths = [f"{folder.path}/{name}" for name in find(folder.path, wandb_runs.IN_A_FOLDER)]
-    jobs = jobs_so_far(folder, job)
+    starts = starts_of(folder, jobs_so_far(folder, job))
     cwd = os.path.join(folder.real_path, job.cwd)
     for stream in _STREAMS:
-        starts = [_size_before(each, f"{job.stage}.{stream}") for each in jobs]
-        paths += wandb_runs.announced(folder.log(job.stage, stream), starts, cwd)
+        offsets = [start.size_before(f"{job.stage}.{stream}") for start in starts]
+        paths += wandb_runs.announced(folder.log(job.stage, stream), offsets, cwd)
     return [Log(path) for path in paths]
 
 
@@ -339,41 +351,36 @@ def _oldest_first(folder: TrialFolder, logs: Sequence[Log], is_per_trial: bool) 
     return sorted(found.values(), key=lambda match: (match[1].st_mtime_ns, match[0].path))
 
 
-def _parts(log: Log, key: str, status: os.stat_result, jobs: Sequence[JobRecord]) -> Iterator[Log]:
-    """Yield each job's part of one file, the latest first, back to the one that wrote it anew."""
+def _parts(log: Log, key: str, status: os.stat_result, starts: Sequence[Start]) -> Iterator[Log]:
+    """Yield each start's part of one file, the latest first, back to the one that wrote it anew."""
     after: Stamp = [status.st_size, status.st_mtime_ns]
-    for job in reversed(jobs):
-        before = _stamp_before(job, key)
+    for start in reversed(starts):
+        before = start.stamp_before(key)
         if list(before[:2]) == list(after[:2]):
             continue
-        start = began_at(log.path, after[0], before)
-        yield log._replace(start=start, attempt=job.attempt, continues=start > 0)
-        if not start:
+        offset = began_at(log.path, after[0], before)
+        yield _of(start, log)._replace(start=offset, continues=offset > 0)
+        if not offset:
             return
-        log = log._replace(end=start)
+        log = log._replace(end=offset)
         after = before
 
 
-def _printed(folder: TrialFolder, jobs: Sequence[JobRecord]) -> list[Log]:
-    """Return each job's part of the stage's stderr and stdout."""
+def _printed(folder: TrialFolder, starts: Sequence[Start]) -> list[Log]:
+    """Return each start's part of the stage's stderr and stdout."""
     parts = []
-    for job, later in zip(jobs, [*jobs[1:], None], strict=True):
+    for start, later in zip(starts, [*starts[1:], None], strict=True):
+        job = start.job
         for stream in _STREAMS:
             name = f"{job.stage}.{stream}"
-            start = _size_before(job, name)
-            end = _size_before(later, name) if later else None
+            offset = start.size_before(name)
+            end = later.size_before(name) if later else None
             # After a failure, nothing tells whether the script resumed or started again.
-            continues = start > job.outputs.output_from.get(stream, 0)
-            log = Log(folder.log(job.stage, stream), start, end=end, continues=continues)
-            parts.append(log._replace(attempt=job.attempt))
+            continues = offset > job.outputs.output_from.get(stream, 0)
+            log = Log(folder.log(job.stage, stream), offset, end=end, continues=continues)
+            parts.append(_of(start, log))
     return parts
 
 
-def _stamp_before(job: JobRecord, key: str) -> Stamp:
-    stock = job.stock or Stock(())
-    return stock.logs.get(key) or stock.files.get(key, ())
-
-
-def _size_before(job: JobRecord, key: str) -> int:
-    stamp = _stamp_before(job, key)
-    return stamp[0] if stamp else 0
+def _of(start: Start, log: Log) -> Log:
+    return log._replace(attempt=start.job.attempt, restart=start.restart)

@@ -9,6 +9,7 @@ from snaketune.model.records import DISK_FULL, FILE_SYSTEM, NOT_STARTED, REJECTE
 from snaketune.model.resources import Status
 from snaketune.model.travel import EXIT_NO_PYTHON, EXIT_NO_SPACE, ROOT_MARK
 from snaketune.store.folder import AttemptFiles, end_of_log
+from snaketune.store.starts import starts_of
 from snaketune.transfer.code import all_entries, is_sent, place_on_the_node
 from snaketune.transfer.runner_zip import OLDEST_PYTHON
 
@@ -16,6 +17,7 @@ _LINES_SEARCHED = 3
 _MISSING = re.compile(
     r"(?i)no such file|not found|does not exist|doesn't exist|can(no|')t (open|find)"
 )
+_LIBRARY = re.compile(r"Run: pip install (\w+)")
 _DENIED = re.compile(r"(?i)permission denied|read-only file system")
 # The words of HTCondor's holds. Its shadow runs on the access point, and its starter on the node.
 _TOO_MUCH = re.compile(r"(?i)max total \w+ bytes exceeded|max_?transfer_?(in|out)put_?mb")
@@ -54,9 +56,13 @@ def end_by_status(status: Status) -> TaskEnd | None:
 
 def explained(end: TaskEnd, files: AttemptFiles, job: JobRecord, task: int) -> TaskEnd:
     """Return the end, as no fault of the trial's if it failed for a file that stayed behind."""
+    if library := end.cause == "bad results" and _LIBRARY.search(end.reason):
+        problem = f"the Python that starts its job lacks {library[1]}, and so cannot read 'results'"
+        reason = f"{problem}. Give the stage a 'container' that has it"
+        return end._replace(outcome="interrupted", cause=REJECTED, reason=reason)
     if end.cause != "exit code" and not end.failed_flows:
         return end
-    errors = end_of_log(files.output_logs(job, task)[1]).strip().splitlines()
+    errors = _own_errors(files, job, task).strip().splitlines()
     lines = [*errors[-_LINES_SEARCHED:], *end.failed_flows.values()][:100]
     for line in lines:
         is_denied = bool(_DENIED.search(line))
@@ -68,6 +74,13 @@ def explained(end: TaskEnd, files: AttemptFiles, job: JobRecord, task: int) -> T
                 )
     failed = {name: why.replace(ROOT_MARK, "") for name, why in end.failed_flows.items()}
     return end._replace(failed_flows=failed)
+
+
+def _own_errors(files: AttemptFiles, job: JobRecord, task: int) -> str:
+    """Return the end of the task's stderr, without what an earlier attempt or start wrote."""
+    log = files.output_logs(job, task)[1]
+    start = starts_of(files.folder, [job])[-1]
+    return end_of_log(log, start.size_before(os.path.relpath(log, files.folder.path)))
 
 
 def _paths_in(line: str) -> Iterator[str]:

@@ -20,6 +20,7 @@ from snaketune.store import parcels, records
 from snaketune.store.folder import LOGS, AttemptFiles, free_name
 from snaketune.store.parcels import FILES, SLIP, BadParcel, Slip, Unpacker
 from snaketune.store.paths import is_file, is_folder, is_link, is_there, retried
+from snaketune.store.starts import RESTART_SUFFIX
 from snaketune.transfer.failures import explained
 
 _MAY_DIFFER_BY_TASK = (".lock", ".pyc")
@@ -122,7 +123,8 @@ class Landing:
         """Return a name that the command has added there. No later job would get that file."""
         known = records.listing(self._files.folder.records)
         for name in records.listing(f"{self._opening}/{FILES}/records"):
-            if name not in known and not name.startswith((".", f"{self._job.stage}.")):
+            is_a_runners = re.match(rf"\.|{re.escape(self._job.stage)}\.\d+\.", name)
+            if name not in known and not is_a_runners:
                 return name
         return None
 
@@ -132,13 +134,15 @@ class Landing:
         allowed = {
             *map(self._files.path, (self._part, TaskRecord.GUESS.of(self._task))),
             *(self._files.kept(f"shard-{self._task}.{kind}") for kind in LOGS),
-            *map(self._files.kept, ("curve.jsonl", "best.jsonl", "restarts.jsonl")),
+            *map(self._files.kept, ("curve.jsonl", "best.jsonl")),
         }
         for name in records.listing(folder):
             path = f"{folder}/{name}"
+            there = f"{self._files.folder.records}/{name}"
+            is_restart = there.startswith(self._files.kept("")) and name.endswith(RESTART_SUFFIX)
             if is_folder(path):
                 parcels.remove_tree(path)
-            elif is_link(path) or f"{self._files.folder.records}/{name}" not in allowed:
+            elif is_link(path) or not (there in allowed or is_restart):
                 records.remove(path)
         # The driver writes to the stage's own log of events meanwhile.
         events = f"{self._opening}/{FILES}/{self._job.stage}.log"

@@ -14,6 +14,7 @@ from snaketune.store import packed, records
 from snaketune.store.folder import AttemptFiles
 from snaketune.store.parcels import Parcel, new_parcel
 from snaketune.store.paths import is_file, is_link, is_there, retried
+from snaketune.store.starts import RESTART_SUFFIX
 from snaketune.transfer.code import Entry, may_be_missed, place_on_the_node
 from snaketune.transfer.links import real_path
 
@@ -166,7 +167,7 @@ def _cases_in(files: AttemptFiles, stage: str) -> list[str]:
 
 def _records_needed(files: AttemptFiles, job: JobRecord) -> list[str]:
     """Return the job's record, and what says which attempt has written which part of a log."""
-    kinds = (".job.json", ".end.json", ".curve.jsonl", ".best.jsonl", ".restarts.jsonl")
+    kinds = (".job.json", ".end.json", ".curve.jsonl", ".best.jsonl", RESTART_SUFFIX)
     return [
         name
         for name in records.listing(files.folder.records)
