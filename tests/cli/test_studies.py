@@ -205,3 +205,14 @@ def test_a_sweep_that_is_no_study_says_so(tmp_path):
     for words in (["compare"], ["status", "--only", "a=b"]):
         with pytest.raises(SnaketuneError, match="for_each"):
             run(sweep, *words)
+
+
+def test_usage_of_one_search_leaves_out_the_shared_runs_of_a_removed_one(project):
+    stages = {
+        "prepare": {"command": "true", "uses": ["data"]},
+        "fit": {"command": "echo 1", "results": {"regex": "(?P<loss>1)"}},
+    }
+    project.configure(stages=stages, for_each={"data": ["a", "b"]}).run()
+    assert "prepare: 2 of 2 runs" in project.snaketune("usage")
+    project.configure(stages=stages, for_each={"data": ["a"]}).run()
+    assert "prepare: 1 of 1 run" in project.snaketune("usage", "--only", "data=a")

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from snaketune.model.ends import End
+from snaketune.model.phases import is_final
 from snaketune.model.records import JobRecord
 from snaketune.model.stages import difference
 from snaketune.policy.position import Attempt, StageRecords
@@ -52,10 +53,10 @@ def _all_records(view: View) -> Iterator[tuple[TrialFolder, StageRecords]]:
             yield folder, entry.trial(stages)
         else:
             yield folder, view.trial(outcome).state
-    has_every_search = len(view.tuners) == len(view.study.tuners)
+    has_every_trial = len(view.outcomes) == sum(not is_final(n) for n in view.study.outcomes)
     used = {pair for outcome in view.outcomes for pair in outcome.keys.items()}
     for run in SharedRuns(view.tree, view.config).every():
-        if not has_every_search and (run.stage, run.key) not in used:
+        if not has_every_trial and (run.stage, run.key) not in used:
             continue
         # It also holds copies of the ends of the stages that it builds on.
         attempts = {run.stage: run.state.attempts[run.stage]}
