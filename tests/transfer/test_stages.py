@@ -199,7 +199,9 @@ def test_the_setup_chooses_the_python_and_files_outside_the_trial_are_named(proj
     setup = (
         "mkdir bin; printf '#!/bin/sh\\necho own' >bin/python3; chmod +x bin/*; PATH=$PWD/bin:$PATH"
     )
-    train = {"setup": setup, "command": f"{{python}} > {{trial_dir}}/python; {RESULT}"}
+    project.write("a file that is only linked", "")
+    command = f"ln 'a file'* {{trial_dir}}; {{python}} > {{trial_dir}}/python; {RESULT}"
+    train = {"setup": setup, "command": command}
     project.configure(train)
     said = project.run(*pool())
     assert (project.trial(0) / "python").read_text() == "own\n"

@@ -178,9 +178,13 @@ class NodeCopy:
             os.path.relpath(path, self._workdir)
             for path in changed
             if not path.startswith(self._trial) and stat.S_ISREG(now[path].st_mode)
-            if "__pycache__" not in path
+            if "__pycache__" not in path and not self._has_only_gained_a_link(path, now[path])
         ]
         return paths[:_MOST_NAMED]
+
+    def _has_only_gained_a_link(self, path: str, now: os.stat_result) -> bool:
+        before = self._sent.get(path)
+        return bool(before and now.st_nlink > before.st_nlink and _stamp(before) == _stamp(now))
 
     def _link_text(self, link: str) -> str:
         """Return where a link leads, in words that hold wherever the trial's folder lies."""
