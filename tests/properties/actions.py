@@ -180,7 +180,7 @@ class User(Lab):
             self.audit_is_new |= bool(changes.get("audit")) and not self.sweep.audit
             if "extras" in changes and self.sweep.uses_omits == "seed":
                 # A seed that is yet to run cannot share a run that had other stages before it.
-                self.log.ask_again(lambda work: work.seed is None and work.is_from("train"))
+                self.log.training_variants += 1
             if changes.keys() & {"extras", "audit"}:  # the best trial is no longer what it was
                 self.log.outdate_finals()
             if "baseline" in changes:  # a trial that was stopped goes on if it is the baseline now

@@ -1,5 +1,6 @@
 """Reads the log that the stages keep outside the project, to tell what ran twice."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from properties.sweep import FINAL, STAGES
@@ -38,7 +39,9 @@ class WorkLog:
         """Work that crashed on purpose, and has not been asked for since."""
         self.twin_seed = -1
         """A seed that the search took up after `confirm`, so that two trials log the same work."""
-        self._finished = set()
+        self.training_variants = 1
+        """How many shared runs, each with other stages before it, may log one seedless training."""
+        self._finished = Counter()
         self._superseded = set()
         """Work whose latest job began before a force, so that its end does not count."""
         self._outdated = set()
@@ -57,14 +60,19 @@ class WorkLog:
             elif event == "finished" and work in self._outdated:
                 self._outdated.remove(work)
             elif event == "finished" and work not in self._superseded:
-                if work in self._finished and work.seed != self.twin_seed:
+                if self._finished[work] >= self._runs_of(work) and work.seed != self.twin_seed:
                     self.repeated.append(work)
-                self._finished.add(work)
+                self._finished[work] += 1
         return self.events
+
+    def _runs_of(self, work):
+        is_seedless = work.seed is None and work.is_from("train") and not work.is_final
+        return self.training_variants if is_seedless else 1
 
     def ask_again(self, is_asked):
         self.read()
-        self._finished = {work for work in self._finished if not is_asked(work)}
+        for work in list(filter(is_asked, self._finished)):
+            del self._finished[work]
 
     def force(self, stage):
         self.ask_again(lambda work: work.is_from(stage))
