@@ -36,7 +36,8 @@ class Lab:
 
     def files_of(self, row):
         """Return the trial's checkpoint and flows, which are what `clean` deletes."""
-        patterns = ("**/model.ckpt", "flows/results/*")
+        # A shared stage's cases are links, which ** does not follow.
+        patterns = ("**/model.ckpt", "train/*/**/model.ckpt", "flows/results/*")
         paths = (path for pattern in patterns for path in self.folder_of(row).glob(pattern))
         return {path for path in paths if path.exists()}
 
