@@ -76,10 +76,7 @@ def has_only_a_baseline_from_outside(search):
 def wrong_exit(user, run):
     last_words = run.output[-400:]
     if run.advised_stage:
-        # A new case is refused where a later stage would need the cleaned files of the others.
-        lacks_cases = user.has_edited_cases and "its inputs were cleaned" in run.output
-        has_other_stages = any(version.extras != run.sweep.extras for version in user.versions)
-        if not has_other_stages and not (lacks_cases and user.may_be_refused):
+        if all(version.extras == run.sweep.extras for version in user.versions):
             yield Fault("a sound run was refused or failed", last_words)
         elif run.advised_stage in run.arguments or run.advised_stage not in run.sweep.stages:
             yield Fault("the advice of a refusal does not help", last_words)
