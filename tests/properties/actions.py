@@ -181,6 +181,8 @@ class User(Lab):
             if "extras" in changes and self.sweep.uses_omits == "seed":
                 # A seed that is yet to run cannot share a run that had other stages before it.
                 self.log.training_variants += 1
+            if "augment" in {*changes.get("extras", self.sweep.extras)} ^ {*self.sweep.extras}:
+                self.log.enriching_variants = 2
             if changes.keys() & {"extras", "audit"}:  # the best trial is no longer what it was
                 self.log.outdate_finals()
             if "baseline" in changes:  # a trial that was stopped goes on if it is the baseline now

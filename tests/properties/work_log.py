@@ -41,6 +41,8 @@ class WorkLog:
         """A seed that the search took up after `confirm`, so that two trials log the same work."""
         self.training_variants = 1
         """How many shared runs, each with other stages before it, may log one seedless training."""
+        self.enriching_variants = 1
+        """Likewise for a shared `enrich`, which may have `augment` before it or not."""
         self._finished = Counter()
         self._superseded = set()
         """Work whose latest job began before a force, so that its end does not count."""
@@ -66,6 +68,8 @@ class WorkLog:
         return self.events
 
     def _runs_of(self, work):
+        if work.stage == "enrich" and work.b is None:
+            return self.enriching_variants
         is_seedless = work.seed is None and work.is_from("train") and not work.is_final
         return self.training_variants if is_seedless else 1
 
