@@ -90,7 +90,9 @@ def wrong_exit(user, run):
         if not (user.has_tampered or lacks_an_answer or (run.was_refused and user.may_be_refused)):
             yield Fault("a sound run was refused or failed", last_words)
     elif run.was_refused and not run.table and not user.from_a_table:
-        yield Fault("a sound run was refused or failed", last_words)
+        # A driver that was killed may have cleaned trials, and left no table of them.
+        if not (user.drawn and user.may_be_refused):
+            yield Fault("a sound run was refused or failed", last_words)
     has_lost_all = run.files_before.bests and not run.files.bests
     if has_lost_all and not states_in_space(run) and not run.did_work and run.table:
         yield Fault("best.json was removed by a run that ran nothing", last_words)
