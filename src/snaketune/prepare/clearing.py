@@ -339,20 +339,34 @@ def _imported_and_void(trial: StoredStages, goes_on: Mapping[str, int] = {}) -> 
 def _restore_after_an_import(
     trial: StoredStages, imported: Mapping[str, Wrote], made: Collection[str]
 ) -> list[str]:
-    """Put back the standing stages' results that these overwrote. Return what has no copy."""
+    """Put back the standing stages' files that these changed. Return those where that cannot be.
+
+    What they `made` has been moved aside, with all that it holds.
+    """
     folder = trial.folder
-    first_to_replace: dict[str, str] = {}
+    label = _label_in_previous(trial)
+    moved = set(made)
+    first_to_change: dict[str, str] = {}
+    overwritten: set[str] = set()
     for stage, wrote in imported.items():
-        for name in set(wrote.replaced).difference(made):
-            first_to_replace.setdefault(name, stage)
+        overwritten.update(wrote.replaced, wrote.removed)
+        for name in wrote.changed:
+            if not written.is_among(name, moved):
+                first_to_change.setdefault(name, stage)
     lost = []
-    for name, stage in sorted(first_to_replace.items()):
+    for name, stage in sorted(first_to_change.items()):
+        path = f"{folder.path}/{name}"
         copy = copy_of(folder.attempt(stage, 1), name)
         if "/" not in name and records.stat(copy):
-            folder.move_aside([name], _label_in_previous(trial))
-            shutil.copyfile(copy, f"{folder.path}/{name}")
-        else:
+            folder.move_aside([name], label)
+            shutil.copyfile(copy, path)
+        elif name in overwritten or os.path.islink(path):
             lost.append(name)
+        else:
+            start = imported[stage].appended[name]
+            status = records.stat(path)
+            if status and status.st_size > start:
+                folder.cut_back(name, start, label)
     return lost
 
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,15 +17,15 @@ from snaketune.model.stage_files import flag_of
 from snaketune.model.written import Wrote
 from snaketune.params import Params, params_hash
 from snaketune.policy.position import Position, StageRecords
-from snaketune.prepare.clearing import copy_of
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.processes import hostname
-from snaketune.store import cleaning, curves, links, records, written
+from snaketune.store import cleaning, curves, links, records
 from snaketune.store.folder import TrialFolder, results_among
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 from snaketune.sweeps.imports.destination import Destination, key_of
 from snaketune.sweeps.imports.foreign import read_params
+from snaketune.sweeps.imports.stage_writes import copies_of_results, writes_by_stage
 from snaketune.sweeps.repair import end_from_files
 
 
@@ -94,7 +94,8 @@ def _import_folder(source: Path, old: StageRecords, destination: Destination) ->
     if not (os.path.exists(target.path) and source.samefile(target.path)):
         with destination.building(draw) as scratch:
             links.copy_whole(str(source), scratch.path)
-    copies = _copies_of_results(target, old)
+    writes = writes_by_stage(target, old)
+    copies = copies_of_results(target, old)
     old_curves = _curves_in(TrialFolder(str(source)), draw, config)
     outdated = ["params.json", "params.yaml", "params.gin"] if source.name != draw.hash else []
     target.move_aside(["records", *outdated], "imported")
@@ -103,7 +104,7 @@ def _import_folder(source: Path, old: StageRecords, destination: Destination) ->
         records.write_file(path, data)
     # Its ends are copied as they were. Today's cases count once they are read again.
     trial = StoredTrial(draw, target, dict.fromkeys(destination.stages))
-    position = _close_finished_stages(trial, old, config)
+    position = _close_finished_stages(trial, old, writes, config)
     new_curves = _curves_in(target, draw, config)
     for stage, curve in old_curves.items():
         if curve and curve != new_curves[stage]:  # the old records said where to find it
@@ -141,27 +142,9 @@ def _curves_in(folder: TrialFolder, draw: Draw, config: Config) -> dict[str, cur
     }
 
 
-def _copies_of_results(folder: TrialFolder, old: StageRecords) -> dict[str, bytes]:
-    """Return the results files that each stage found, by their paths among the new records.
-
-    A redo of a stage that overwrote them needs them back.
-    """
-    copies = {}
-    for stage, last in old.position.done.items():
-        replaced: set[str] = set()  # only the first attempt has the copies, and any may overwrite
-        for attempt in reversed(old.attempts.get(stage, ())):
-            end = attempt.end
-            if not end or end.outcome == "redo" or end.upstream != last.upstream:
-                break
-            replaced.update(end.wrote.replaced if end.wrote else ())
-            for name in results_among(replaced):
-                copy = Path(copy_of(folder.attempt(stage, attempt.number), name))
-                if copy.exists():
-                    copies[copy_of(folder.attempt(stage, 1), name)] = copy.read_bytes()
-    return copies
-
-
-def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config) -> Position:
+def _close_finished_stages(
+    trial: StoredTrial, old: StageRecords, writes: Mapping[str, Wrote], config: Config
+) -> Position:
     """Record the stages that the files or the `old` records show to have ended."""
     folder = trial.folder
     stages = _stages_to_look_at(old, list(config.stages.by_name))
@@ -171,7 +154,6 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
     proven = []  # the stages that a results file shows to have finished
     if single_tasks and folder.results_file() and not unfinished:
         proven = stages[: stages.index(single_tasks[-1]) + 1]
-    made = written.by_standing_stage(old)
     for stage in stages:
         old_end = old.position.done.get(stage) if old.every_attempt else None
         if old_end and old_end.cause == GATE:
@@ -179,7 +161,7 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
             continue
         if with_cases := _end_with_cases(old, stage):
             trial.copy_end(
-                stage, _imported(with_cases, old_end or old.position.ends[-1], made.get(stage))
+                stage, _imported(with_cases, old_end or old.position.ends[-1], writes.get(stage))
             )
             if with_cases.outcome != "done":
                 break
@@ -198,7 +180,7 @@ def _close_finished_stages(trial: StoredTrial, old: StageRecords, config: Config
             end = TaskEnd(*unfinished.ends[-1].verdict)
         if not end:
             break
-        trial.copy_end(stage, _imported(end, old_end, made.get(stage)))
+        trial.copy_end(stage, _imported(end, old_end, writes.get(stage)))
         if end.outcome != "done":
             break
     position = trial.state.position
@@ -243,10 +225,8 @@ def _gave_later(old: StageRecords, stage: str) -> bool:
     return any(old.position.done[name].measured.metrics is not None for name in later)
 
 
-def _imported(end: TaskEnd, old_end: End | None, attempts: list[Wrote] | None) -> End:
+def _imported(end: TaskEnd, old_end: End | None, wrote: Wrote | None) -> End:
     """Return an end with no job, which still says what ran, and what a redo has to move aside."""
-    made = sorted({path for attempt in attempts or () for path in attempt.made})
-    replaced = sorted({path for attempt in attempts or () for path in attempt.replaced} - {*made})
     return End(
         *end.verdict,
         times=Times(ended=time.time()),
@@ -254,5 +234,5 @@ def _imported(end: TaskEnd, old_end: End | None, attempts: list[Wrote] | None) -
         measured=end.measured,
         upstream=old_end.upstream if old_end else None,
         ran=old_end.ran if old_end else Ran(),
-        wrote=Wrote(made, replaced=replaced) if attempts else None,
+        wrote=wrote,
     )
