@@ -1,5 +1,6 @@
-"""A redo undoes an imported stage as it would any other, or says what it cannot undo."""
+"""An import changes nothing of what a stage finds when it is forced, retried or goes on."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -10,10 +11,11 @@ from snaketune.model.ends import TaskEnd
 from snaketune.sweeps.archive import archive_all
 from snaketune.sweeps.importing import import_trials
 
-STAGES = {name: {"command": "true"} for name in ("prepare", "train", "score")}
+STAGE = {"command": "true"}
 PREPARED = {"out/data": "rows\n", "out/cache.lock": "", "notes": "prepared\n"}
-DONE = TaskEnd("done").measuring(metrics={"loss": 1})
+LOSSES = {"prepare": 9, "train": 5, "augment": 3, "score": 1}
 LOST = TaskEnd("interrupted", "lost", "its node went down")
+FAILED = TaskEnd("failed", "exit code", "exit code 1")
 
 
 def write(folder, files, mode="w"):
@@ -23,80 +25,172 @@ def write(folder, files, mode="w"):
             file.write(text)
 
 
-def contents(folder):
-    """Return the text of the files that these tests' stages write."""
-    paths = [*folder.glob("out/*"), *folder.glob("ckpt/*"), *folder.glob("notes")]
-    return {str(path.relative_to(folder)): path.read_text() for path in paths}
-
-
-def forced_after_an_import(tmp_path, trainings, scoring=lambda folder: None, imports=1):
-    """Return what a forced `train` finds, and the warnings. Each training but the last is lost."""
-    cluster = FakeCluster(tmp_path, STAGES, trials=1)
-    waiting = list(trainings)
-
-    def script(task):
-        folder = Path(task.files.folder.path)
-        if task.stage == "prepare":
-            write(folder, PREPARED)
-        elif task.stage == "train":
-            waiting.pop(0)(folder)
-        else:
-            scoring(folder)
-        return LOST if task.stage == "train" and waiting else DONE
-
-    cluster.run(script)
-    for number in range(imports):
-        archive_all(cluster.tree)
-        archive = (tmp_path / "tune/old").rename(tmp_path / f"archive{number}")
-        import_trials(archive, from_mapping(cluster.raw), print)
-    cluster.said.clear()
-    cluster.restart(["train"])
-    cluster.tick()
-    (folder,) = tmp_path.glob("tune/trials/*")
-    return contents(folder), [line for line in cluster.said if "Warning" in line]
-
-
-def saves(text):
-    return lambda folder: write(folder, {"ckpt/last": text})
+def saves(files):
+    return lambda folder: write(folder, files)
 
 
 def appends(text):
     return lambda folder: write(folder, {"notes": text, "out/cache.lock": text}, "a")
 
 
-@pytest.mark.parametrize("imports", [1, 2])
-def test_a_checkpoint_that_was_saved_again_is_no_loss(tmp_path, imports):
-    found = forced_after_an_import(tmp_path, [saves("1"), saves("20")], saves("300"), imports)
-    assert found == (PREPARED, [])
+def removes(name):
+    return lambda folder: (folder / name).unlink()
 
 
-@pytest.mark.parametrize("imports", [1, 2])
-def test_what_was_appended_is_moved_aside(tmp_path, imports):
-    found = forced_after_an_import(tmp_path, [appends("a"), appends("b")], appends("c"), imports)
-    assert found == (PREPARED, [])
-    (aside,) = tmp_path.glob("tune/trials/*/previous/train.*/notes")
+class Trial:
+    """A sweep of one trial, whose stages do what they are told to."""
+
+    def __init__(self, tmp_path, imports):
+        self.cluster = FakeCluster(tmp_path, dict.fromkeys(LOSSES, STAGE), trials=1)
+        self.path = tmp_path
+        self._imports = imports
+
+    @property
+    def folder(self):
+        (folder,) = self.path.glob("tune/trials/*")
+        return folder
+
+    def run(self, **plans):
+        """Run to the end. A stage's plan has, for each attempt, its deeds and perhaps its end."""
+        plans = {"prepare": [[saves(PREPARED)]], **plans}
+
+        def script(task):
+            end = TaskEnd("done").measuring(metrics={"loss": LOSSES[task.stage]})
+            for step in plans[task.stage].pop(0) if plans.get(task.stage) else ():
+                if isinstance(step, TaskEnd):
+                    end = step
+                else:
+                    step(Path(task.files.folder.path))
+            return end
+
+        self.cluster.run(script)
+
+    def reimport(self):
+        for number in range(self._imports):
+            archive_all(self.cluster.tree)
+            archive = (self.path / "tune/old").rename(self.path / f"archive{number}")
+            import_trials(archive, from_mapping(self.cluster.raw), print)
+
+    def reopen(self, stage, how):
+        (outcome,) = self.cluster.sweep.outcomes.values()
+        self.cluster.sweep.trial(outcome.draw).reopen(stage, how, 0)
+
+    def start(self, *forced):
+        """Start the next attempt. Return the stages' files that it finds, and the warnings."""
+        self.cluster.said.clear()
+        self.cluster.restart(forced)
+        self.cluster.tick()
+        patterns = ["out/*", "*.ckpt", "ckpt/*", "notes", "scratch"]
+        paths = [path for pattern in patterns for path in self.folder.glob(pattern)]
+        found = {str(path.relative_to(self.folder)): path.read_text() for path in paths}
+        return found, [line for line in self.cluster.said if "cannot start again" in line]
+
+
+@pytest.fixture(params=[0, 1, 2], ids=["never", "once", "twice"])
+def trial(request, tmp_path):
+    return Trial(tmp_path, request.param)
+
+
+def test_a_checkpoint_that_was_saved_again_is_no_loss(trial):
+    first, second, third = (saves({"ckpt/last": text}) for text in ("1", "20", "300"))
+    trial.run(train=[[first, LOST], [second]], score=[[third]])
+    trial.reimport()
+    assert trial.start("train") == (PREPARED, [])
+
+
+def test_what_was_appended_is_moved_aside(trial):
+    trial.run(train=[[appends("a"), LOST], [appends("b")]], score=[[appends("c")]])
+    trial.reimport()
+    assert trial.start("train") == (PREPARED, [])
+    (aside,) = trial.folder.glob("previous/train.*/notes")
     assert aside.read_text() == "abc"
 
 
-def test_a_file_that_was_appended_to_and_then_overwritten_is_told_of(tmp_path):
-    def overwrite(folder):
-        write(folder, {"notes": "something else entirely"})
-
-    found, (warning,) = forced_after_an_import(tmp_path, [appends("a")], overwrite)
-    assert "changed or removed notes." in warning and "'--forcerun prepare'" in warning
-    assert found["notes"] == "something else entirely"
-
-
-def test_a_file_that_was_removed_is_told_of(tmp_path):
-    _, (warning,) = forced_after_an_import(tmp_path, [lambda folder: (folder / "notes").unlink()])
-    assert "changed or removed notes." in warning and "'--forcerun prepare'" in warning
-
-
 @pytest.mark.parametrize("place", ["out", "."])
-def test_many_files_among_an_earlier_stages_are_told_of(tmp_path, place):
-    def save_many(folder):
-        write(folder, {f"{place}/{step}.ckpt": "" for step in range(150)})
+def test_many_files_among_an_earlier_stages_are_moved_aside(trial, place):
+    trial.run(train=[[saves({f"{place}/{step}.ckpt": "" for step in range(150)})]])
+    trial.reimport()
+    assert trial.start("train") == (PREPARED, [])
 
-    found, (warning,) = forced_after_an_import(tmp_path, [save_many])
-    assert f"changed or removed {place}." in warning and "'--forcerun prepare'" in warning
-    assert found.items() >= PREPARED.items()
+
+def test_an_empty_file_comes_back_in_place_of_a_folder(trial):
+    trial.run(train=[[removes("out/cache.lock"), saves({"out/cache.lock/owner": "me"})]])
+    trial.reimport()
+    assert trial.start("train") == (PREPARED, [])
+
+
+@pytest.mark.parametrize(
+    "train, score",
+    [
+        ([[removes("notes")]], []),
+        ([[appends("a")]], [[saves({"notes": "something else entirely"})]]),
+        ([[removes("notes")]], [[saves({"notes": "anew"})]]),
+        ([[removes("notes"), LOST], [saves({"notes": "anew"})]], []),
+    ],
+    ids=["removed", "overwritten", "made by the next stage", "made by the next attempt"],
+)
+def test_a_file_that_cannot_be_put_back_is_told_of(trial, train, score):
+    trial.run(train=list(train), score=list(score))
+    trial.reimport()
+    found, (warning,) = trial.start("train")
+    assert "changed or removed notes." in warning and "'--forcerun prepare'" in warning
+    assert "notes" not in found
+
+
+def test_it_is_told_of_again_when_an_earlier_stage_is_forced(trial):
+    overwrites = saves({"notes": "scored"})
+    trial.run(score=[[overwrites]])
+    trial.reimport()
+    trial.start("score")
+    trial.run(score=[[overwrites]])
+    _, (warning,) = trial.start("train")
+    assert "changed or removed notes." in warning
+
+
+def test_a_name_that_an_earlier_stage_once_used_is_moved_aside(trial):
+    trial.run(
+        prepare=[[saves({**PREPARED, "scratch": "first"})]],
+        train=[[removes("scratch")]],
+        score=[[saves({"scratch": "second"})]],
+    )
+    trial.reimport()
+    assert trial.start("score") == (PREPARED, [])
+
+
+def test_a_stage_that_was_dropped_before_the_import_is_undone(trial):
+    trial.run(augment=[[appends("a"), saves({"extra.ckpt": ""})]])
+    del trial.cluster.raw["stages"]["augment"]
+    trial.reimport()
+    assert trial.start("train") == (PREPARED, [])
+
+
+def test_a_failed_stage_is_undone(trial):
+    trial.run(train=[[appends("a"), saves({"model.ckpt": "1"}), FAILED]])
+    trial.reimport()
+    assert trial.start("train") == (PREPARED, [])
+
+
+def test_a_retry_keeps_the_checkpoint_and_gets_the_earlier_results_back(trial):
+    trial.run(score=[[saves({"model.ckpt": "1", "results.json": '{"loss": 13}'}), FAILED]])
+    trial.reimport()
+    trial.cluster.restart()
+    trial.reopen("score", "retry")
+    assert trial.start() == ({**PREPARED, "model.ckpt": "1"}, [])
+    assert json.loads((trial.folder / "results.json").read_text()) == {"loss": LOSSES["augment"]}
+
+
+def test_an_unfinished_stage_goes_on_from_its_files_and_can_be_undone_later(trial):
+    trial.run(train=[[appends("a"), saves({"model.ckpt": "1"}), FAILED]])
+    trial.reopen("train", "retry")
+    trial.reimport()
+    found, warnings = trial.start()
+    assert (found["model.ckpt"], found["notes"], warnings) == ("1", "prepared\na", [])
+    trial.run()
+    assert trial.start("train") == (PREPARED, [])
+
+
+def test_a_redo_that_was_asked_for_before_the_import_starts_afresh(trial):
+    trial.run(train=[[appends("a"), saves({"model.ckpt": "1"})]], score=[[appends("b")]])
+    trial.reopen("train", "redo")
+    trial.reimport()
+    assert trial.start() == (PREPARED, [])

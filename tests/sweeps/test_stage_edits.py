@@ -277,8 +277,12 @@ def test_the_word_of_a_removed_stage_outlasts_an_import(tmp_path):
 
 def test_a_force_after_an_import_undoes_a_removed_stage_and_restores_overwritten_results(tmp_path):
     cluster = FakeCluster(tmp_path, dict.fromkeys(["fit", "polish", "score"], STAGE), trials=1)
-    files_found(cluster)
-    write_results(cluster)
+
+    def script(task):
+        Path(task.files.folder.path, f"{task.stage}.ckpt").touch()
+        return gives(loss={"fit": 5, "polish": 3, "score": 1}[task.stage])
+
+    cluster.run(script)
     archive_all(cluster.tree)
     import_trials(tmp_path / "tune/old", from_mapping(cluster.raw), print)
     assert files_found(cluster, {"fit": STAGE, "score": STAGE}, ["score"]) == {"score": ["fit"]}

@@ -38,3 +38,24 @@ class Wrote(NamedTuple):
     def changed(self) -> list[str]:
         """What was there before, and is no longer as it was."""
         return [*self.appended, *self.replaced, *self.removed]
+
+
+class Trace(NamedTuple):
+    """What it takes to undo one attempt."""
+
+    stage: str
+    attempt: int
+    upstream: Mapping[str, int] | None
+    stock: Stock | None
+    """None unless the attempt took stock, and went on from no other."""
+    changed: Sequence[str]
+    copies: str
+    """How the names in records/ begin that hold the results files which it found."""
+    not_before: int = 0
+    """When the stages before had ended, in nanoseconds, if the stock has a large folder."""
+
+
+class ImportedTraces(NamedTuple):
+    """The traces of the attempts that ran before a trial was imported, the earliest first."""
+
+    traces: Sequence[Trace]

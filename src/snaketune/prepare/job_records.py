@@ -24,7 +24,7 @@ from snaketune.model.travel import ROOT_MARK, Travel, is_url
 from snaketune.model.written import Stock
 from snaketune.policy.retries import Try, next_try
 from snaketune.prepare.cases import basis_of, paired_stages, plan_cases
-from snaketune.prepare.clearing import clear_the_way, keep_results, last_job, with_jobs
+from snaketune.prepare.clearing import clear_the_way, keep_results, last_job
 from snaketune.prepare.environments import Environment
 from snaketune.prepare.fan_out import (
     NoFlows,
@@ -47,6 +47,7 @@ from snaketune.store import case_folders, links, records, source_files
 from snaketune.store.copies import path_digest_of
 from snaketune.store.folder import KEPT, TrialFolder, results_among
 from snaketune.store.stages import StoredStages
+from snaketune.store.traces import with_jobs
 from snaketune.store.tree import params_text_of
 from snaketune.store.written import take_stock
 

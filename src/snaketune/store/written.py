@@ -178,32 +178,15 @@ def _has_checksum(stamp: Stamp) -> bool:
 
 def by_standing_stage(trial: StageRecords) -> dict[str, list[Wrote]]:
     """Return what each finished stage wrote, in the attempts that led to its present result."""
-    return {stage: [*by_standing_attempt(trial, stage).values()] for stage in trial.position.done}
-
-
-def by_standing_attempt(trial: StageRecords, stage: str) -> dict[int, Wrote]:
-    """Return what each attempt wrote that led to a finished stage's present result."""
-    last = trial.position.done[stage]
-    by_attempt: dict[int, Wrote] = {}
-    for attempt in trial.attempts.get(stage, ()):
-        end = attempt.end
-        if end and (end.outcome == "redo" or end.upstream != last.upstream):
-            by_attempt.clear()
-        elif end and end.wrote:
-            by_attempt[attempt.number] = end.wrote
-    return by_attempt
-
-
-def grown_folders(wrote: Wrote, stock: Stock) -> set[str]:
-    """Return the folders that stand for many new entries, but were there before."""
-    return {_TOP, *stock.folders}.intersection(wrote.made)
-
-
-def is_among(path: str, entries: Collection[str]) -> bool:
-    """Return whether `path` is one of the entries, or lies below one."""
-    while path and path not in entries:
-        path = path.rpartition("/")[0]
-    return bool(path)
+    by_stage: dict[str, list[Wrote]] = {}
+    for stage, last in trial.position.done.items():
+        by_stage[stage] = []
+        for end in filter(None, (attempt.end for attempt in trial.attempts.get(stage, ()))):
+            if end.outcome == "redo" or end.upstream != last.upstream:
+                by_stage[stage].clear()
+            elif end.wrote:
+                by_stage[stage].append(end.wrote)
+    return by_stage
 
 
 def writers_of(path: str, by_stage: Mapping[str, Iterable[Wrote]]) -> list[str]:

@@ -19,13 +19,14 @@ from snaketune.params import Params, params_hash
 from snaketune.policy.position import Position, StageRecords
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.processes import hostname
-from snaketune.store import cleaning, curves, links, records
+from snaketune.store import cleaning, curves, links, records, written
 from snaketune.store.folder import TrialFolder, results_among
+from snaketune.store.traces import with_jobs
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 from snaketune.sweeps.imports.destination import Destination, key_of
 from snaketune.sweeps.imports.foreign import read_params
-from snaketune.sweeps.imports.stage_writes import copies_of_results, writes_by_stage
+from snaketune.sweeps.imports.traces import OldTraces
 from snaketune.sweeps.repair import end_from_files
 
 
@@ -39,7 +40,8 @@ def params_files_in(source: Path) -> list[Path]:
 
 def from_folders(files: list[Path], destination: Destination) -> Iterator[StageRecords]:
     """Take in the folder of each params.json that is new, oldest first, and yield its records."""
-    saved = Tree(files[0].parents[2]).saved_config() or {}
+    old_tree = Tree(files[0].parents[2])
+    saved = old_tree.saved_config() or {}
     saved_stages = [name for name, keys in saved.get("stages", {}).items() if keys]
     old_stages = saved_stages or list(destination.stages)
     if set(old_stages) <= set(destination.stages):
@@ -59,8 +61,8 @@ def from_folders(files: list[Path], destination: Destination) -> Iterator[StageR
         else:
             draw = destination.new_draw(name, params, origin)
             outline = {stage: old_rules.get(stage) for stage in old_stages}
-            old = StoredTrial(draw, TrialFolder(str(file.parent)), outline).state
-            yield _import_folder(file.parent, old, destination)
+            old = StoredTrial(draw, TrialFolder(str(file.parent)), outline)
+            yield _import_folder(old, OldTraces(old, old_tree), destination)
 
 
 def _chosen_folders(files: list[Path], destination: Destination) -> list[tuple[Path, str, Params]]:
@@ -85,8 +87,10 @@ def _origin_of(folder: Path) -> str:
     return old.origin if old and old.origin in (*BASELINES, CONFIRM) else "import"
 
 
-def _import_folder(source: Path, old: StageRecords, destination: Destination) -> StageRecords:
-    """Take a trial's folder in, and give it new records in place of its `old` ones."""
+def _import_folder(found: StoredTrial, traces: OldTraces, destination: Destination) -> StageRecords:
+    """Take a trial's folder in, and give it new records in place of its old ones."""
+    source = Path(found.folder.path)
+    old = found.state
     draw = old.draw
     config = destination.config
     target = destination.tree.folder(draw.hash)
@@ -94,17 +98,16 @@ def _import_folder(source: Path, old: StageRecords, destination: Destination) ->
     if not (os.path.exists(target.path) and source.samefile(target.path)):
         with destination.building(draw) as scratch:
             links.copy_whole(str(source), scratch.path)
-    writes = writes_by_stage(target, old)
-    copies = copies_of_results(target, old)
     old_curves = _curves_in(TrialFolder(str(source)), draw, config)
     outdated = ["params.json", "params.yaml", "params.gin"] if source.name != draw.hash else []
     target.move_aside(["records", *outdated], "imported")
     records.make_folder(target.records)
-    for path, data in copies.items():
-        records.write_file(path, data)
     # Its ends are copied as they were. Today's cases count once they are read again.
     trial = StoredTrial(draw, target, dict.fromkeys(destination.stages))
-    position = _close_finished_stages(trial, old, writes, config)
+    position = _close_finished_stages(trial, old, _writes_by_stage(old, traces), config)
+    traces.write(trial)
+    if traces.has_stock(position.stage) and _is_to_be_redone(position, found, config):
+        trial.reopen(position.stage, "redo", time.time())
     new_curves = _curves_in(target, draw, config)
     for stage, curve in old_curves.items():
         if curve and curve != new_curves[stage]:  # the old records said where to find it
@@ -140,6 +143,29 @@ def _curves_in(folder: TrialFolder, draw: Draw, config: Config) -> dict[str, cur
         for name, stage in config.stages.by_name.items()
         if name not in config.stages.fan_outs and not stage.case_values
     }
+
+
+def _writes_by_stage(old: StageRecords, traces: OldTraces) -> dict[str, Wrote]:
+    """Return which files are each finished stage's, for the stages that a redo can undo."""
+    by_stage = {}
+    for stage, attempts in written.by_standing_stage(old).items():
+        made = {path for wrote in attempts for path in wrote.made}
+        replaced = {path for wrote in attempts for path in wrote.replaced}
+        if attempts and traces.has_stock(stage):
+            by_stage[stage] = Wrote(sorted(made), replaced=sorted(replaced - made))
+    return by_stage
+
+
+def _is_to_be_redone(position: Position, found: StoredTrial, config: Config) -> bool:
+    """Return whether the imported trial's open stage must not go on from its old files."""
+    stage = position.stage
+    old = found.state.position
+    if position.state != "open":
+        return False
+    if stage in old.done:  # its results are gone. Flows and cases make up for theirs one by one
+        return stage not in (*config.stages.fan_outs, *config.stages.with_cases)
+    was_forced = stage == old.stage and any(end.outcome == "redo" for end in old.ends)
+    return was_forced and not with_jobs(found, old.round)
 
 
 def _close_finished_stages(

@@ -1,0 +1,102 @@
+"""Carries the traces of a trial's attempts across an import, so that a redo can still undo them.
+
+The attempts themselves are not carried: each stage gets one end in their place.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from snaketune.model.written import Stock, Trace
+from snaketune.store import records, traces
+from snaketune.store.folder import TrialFolder, results_among
+from snaketune.store.stages import StoredStages
+from snaketune.store.tree import Tree
+
+_NO_ATTEMPT = -1
+"""In an `upstream`, an old attempt that no imported end stands for."""
+_UNKNOWN_FILE = (1, 0)
+"""The stamp of something that is not empty, and that no file matches."""
+
+
+class OldTraces:
+    """The traces in an old folder. They are read at once, since an import moves its records."""
+
+    def __init__(self, old: StoredStages, tree: Tree) -> None:
+        self._standing = old.state.position.upstream
+        self._traces: list[tuple[Trace, dict[str, bytes]]] = [
+            (trace, _copies(folder, trace)) for folder, trace in _every_trace(old, tree)
+        ]
+
+    def has_stock(self, stage: str) -> bool:
+        return any(trace.stock for trace, _ in self._traces if trace.stage == stage)
+
+    def write(self, trial: StoredStages) -> None:
+        """Give them to the trial, which has its imported ends."""
+        ended = {stage for stage, attempts in trial.state.attempts.items() if attempts}
+        carried = []
+        for index, (trace, copies) in enumerate(self._traces):
+            new = trace._replace(
+                attempt=1,
+                upstream=self._renumbered(trace.upstream or {}, ended),
+                stock=_with_shared_files(trace.stock) if trace.stock else None,
+                copies=f"{trace.stage}.0.{index}",
+            )
+            for name, data in copies.items():
+                records.write_file(traces.copy_of(trial.folder, new.copies, name), data)
+            carried.append(new)
+        if any(trace.stock for trace in carried):
+            traces.write_imported(trial.folder, carried)
+
+    def _renumbered(self, upstream: Mapping[str, int], ended: set[str]) -> dict[str, int]:
+        """Return the attempts by their new numbers. Each imported end is its stage's first."""
+        return {
+            stage: 1 if stage in ended and number == self._standing.get(stage) else _NO_ATTEMPT
+            for stage, number in upstream.items()
+            if number
+        }
+
+
+def _every_trace(old: StoredStages, tree: Tree) -> Iterator[tuple[TrialFolder, Trace]]:
+    """Yield each trace whose place in the history is known, with the folder of its copies."""
+    for trace in traces.imported_traces(old):
+        yield old.folder, trace
+    for attempt in old.state.every_attempt:
+        end = attempt.end
+        if end and end.stands_for.shared:
+            folder = tree.shared_folder(attempt.stage, end.stands_for.shared)
+            run = StoredStages(old.draw, folder, old.outline)
+            for trace in traces.traces_of(run, run.state.attempts.get(attempt.stage, ())):
+                if _is_of_todays_files(trace, run):
+                    yield folder, trace._replace(upstream=end.upstream)
+        for trace in traces.traces_of(old, [attempt]):
+            if trace.upstream is not None:
+                yield old.folder, trace
+
+
+def _is_of_todays_files(trace: Trace, run: StoredStages) -> bool:
+    """Return whether a shared run's attempt was built on the earlier runs that it has now."""
+    standing = run.state.position.upstream
+    standing.pop(trace.stage, None)
+    return traces.started_on(trace.upstream, standing)
+
+
+def _copies(folder: TrialFolder, trace: Trace) -> dict[str, bytes]:
+    """Return the results files that the attempt found, by name."""
+    names = results_among(trace.stock.files if trace.stock else ())
+    files = {name: Path(traces.copy_of(folder, trace.copies, name)) for name in names}
+    return {name: file.read_bytes() for name, file in files.items() if file.exists()}
+
+
+def _with_shared_files(stock: Stock) -> Stock:
+    """Return the stock with files in place of its links to shared runs, as the import has them."""
+    shared = [name for name, text in stock.links.items() if _leads_out(name, text)]
+    return stock._replace(
+        files={**stock.files, **dict.fromkeys(shared, _UNKNOWN_FILE)},
+        links={name: stock.links[name] for name in stock.links.keys() - shared},
+    )
+
+
+def _leads_out(link: str, text: str) -> bool:
+    """Return whether a link is a relative one that leaves the trial's folder."""
+    return os.path.normpath(os.path.join(os.path.dirname(link), text)).startswith("../")
