@@ -51,6 +51,20 @@ def test_a_step_that_was_trained_again_has_its_new_value(run_trial, again, epoch
     assert found == {"epoch": epoch, "loss": loss}
 
 
+def test_the_best_outlasts_a_killed_runner_and_a_log_that_is_written_anew(run_trial):
+    path = "> {trial_dir}/log.csv"
+    first, second = rows(r"epoch,loss\n1,5\n2,1\n", path), rows(r"epoch,loss\n3,6\n", path)
+    assert best(run_trial, first, second, KILL, csv="log.csv") == {"epoch": 2, "loss": 1}
+
+
+def test_a_step_has_its_new_value_although_both_streams_print_it(run_trial):
+    first, second = (
+        f"{rows(text, '')}; {rows(text, '>&2')}" for text in (r"1,7\n2,4\n3,1\n", r"3,6\n4,8\n")
+    )
+    found = best(run_trial, first, second, regex=r"^(?P<epoch>\d),(?P<loss>\d)$")
+    assert found == {"epoch": 2, "loss": 4}
+
+
 def test_half_a_row_from_before_a_kill_does_not_count(run_trial):
     path = ">> {trial_dir}/log.csv"
     first, second = rows(r"epoch,loss\n1,0.5\n2,0.", path), rows(r"3,0.6\n", path)

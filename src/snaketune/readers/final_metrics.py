@@ -132,6 +132,12 @@ class Best(Last):
         self._close_group()
         self._has_resumed = True
 
+    def next_stream(self) -> None:
+        """Begin the same attempt's other stream. Its steps may repeat, and yet are no new fold."""
+        self._close_group()
+        if not self._has_resumed:
+            self._step = None
+
     def leaders(self) -> list[dict[str, Any]]:
         """Return each record that was the best when it was written."""
         self._close_group()

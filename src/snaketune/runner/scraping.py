@@ -54,13 +54,18 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
     return found._replace(unusable={**found.unusable, **unclear})
 
 
-def keep_leaders(folder: TrialFolder, job: JobRecord) -> None:
-    """Store an unfinished start's best records for `take: best`. The next may overwrite them."""
+def keep_leaders(folder: TrialFolder, job: JobRecord, has_ended: bool = False) -> None:
+    """Store an unfinished start's best records for `take: best`. The next may overwrite them.
+
+    If the attempt `has_ended`, they are stored only if its runner was killed before it could.
+    """
     source = job.outputs.results
     latest = starts.starts_of(folder, [job])[-1]
-    logs = source_files.parts_of(folder, [job], source)
-    if any(log.shared for log in logs) and job.folders.shares_project:
+    if has_ended and (starts.leaders_of(folder, latest) is not None or _is_seen_from_afar(job)):
         return
+    logs = source_files.parts_of(folder, [job], source)
+    if any(log.shared for log in logs) and (job.folders.shares_project or has_ended):
+        return  # another trial may have written there
     best = _new_best(job)
     readers = [
         source_files.reader_for(log, source) for log in logs if log.restart == latest.restart
@@ -89,6 +94,8 @@ def _best_of(
         measured = best.count()
         for log, reader in zip(logs, readers, strict=True):
             if not log.attempt or log.run == (start.job.attempt, start.restart):
+                if "regex" in start.job.outputs.results:
+                    best.next_stream()
                 # The file of a run that was cut short may end in half a number.
                 is_whole = log.end is not None or log.run == logs[-1].run
                 _feed([reader], best, between, final=is_whole)

@@ -23,6 +23,8 @@ def run_single(
     stage = files.stage
     if missing := _missing_flow_results(folder, job, watch):
         return TaskEnd("failed", "missing file", f"missing file: {missing}")
+    if job.stock and job.stock.earlier:
+        patiently(lambda: _keep_for_the_attempt_before(folder, job))
     # An interrupted attempt may have got as far as the flag.
     had_flag = folder.has_flag(stage)
     end = TaskEnd("done") if had_flag else _run_command(folder, job, watch, env)
@@ -59,11 +61,18 @@ def _keep_for_a_retry(folder: TrialFolder, job: JobRecord) -> None:
     _keep_leaders(folder, job)
 
 
-def _keep_leaders(folder: TrialFolder, job: JobRecord) -> None:
+def _keep_for_the_attempt_before(folder: TrialFolder, job: JobRecord) -> None:
+    """Copy the best rows of an attempt whose runner was killed, before this one overwrites them."""
+    assert job.stock
+    if before := folder.attempt(job.stage, job.stock.earlier[-1]).job_if_whole():
+        _keep_leaders(folder, before, has_ended=True)
+
+
+def _keep_leaders(folder: TrialFolder, job: JobRecord, has_ended: bool = False) -> None:
     if job.stock and job.outputs.results.get("take") == "best":
         from snaketune.runner.scraping import keep_leaders
 
-        keep_leaders(folder, job)
+        keep_leaders(folder, job, has_ended)
 
 
 def _missing_flow_results(folder: TrialFolder, job: JobRecord, watch: Watch) -> str | None:
