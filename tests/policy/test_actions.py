@@ -50,7 +50,7 @@ def records(score, fit=("done",)):
         (["done"], {"following": JOB}, actions.Wait()),
         ([None], {"following": JOB, "halt": KILL}, actions.Halt(KILL)),
         ([None], {"following": JOB, "halt": KILL, "is_halting": True}, actions.Wait()),
-        ([None, "redo"], {"following": JOB}, actions.Halt(actions.SUPERSEDED)),
+        ([None, "redo"], {"following": JOB}, actions.Halt(actions.BEING_REDONE)),
     ],
 )
 def test_the_next_action(attempts, situation, action):
@@ -60,7 +60,7 @@ def test_the_next_action(attempts, situation, action):
 @pytest.mark.parametrize("fit", [("done", "redo"), ("done", "redo", "done")])
 def test_a_job_that_builds_on_a_stage_which_is_redone_is_halted(fit):
     action = next_action(records([None], fit), Situation("score", following=JOB))
-    assert action == actions.Halt(actions.SUPERSEDED)
+    assert action == actions.Halt(actions.BEING_REDONE)
 
 
 def test_a_job_that_keeps_vanishing_fails_its_stage():

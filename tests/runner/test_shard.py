@@ -108,3 +108,23 @@ def test_a_training_that_leaves_no_flows_fails_its_trial(run_trial):
 def test_too_many_flows_are_refused(run_trial, monkeypatch):
     monkeypatch.setattr(planning, "MAX_FLOWS", 2)
     assert "more than 2 flows" in run_trial(TRAIN, FLOW, RESULT).reason
+
+
+def test_a_function_may_use_signals_and_end_processes_of_its_own(run_trial, project):
+    project.write(
+        "solver.py",
+        "import multiprocessing, os, signal, sys, time\n"
+        "signal.signal(signal.SIGTERM, lambda *_: sys.exit())\n"
+        "signal.signal(signal.SIGALRM, lambda *_: None)\n"
+        "def wait(ready):\n"
+        "    ready.set()\n"
+        "    time.sleep(60)\n"
+        "def solve(flow):\n"
+        "    signal.raise_signal(signal.SIGALRM)\n"
+        "    context = multiprocessing.get_context('fork')\n"
+        "    child = context.Process(target=wait, args=[ready := context.Event()])\n"
+        "    child.start(), ready.wait(), child.terminate(), child.join()\n"
+        "    return flow['i']\n",
+    )
+    assert run_trial(TRAIN, {"function": "solver:solve"}, RESULT).status == "done"
+    assert all(name == f"{value}.json" for name, value in results(project).items())

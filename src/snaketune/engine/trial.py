@@ -9,7 +9,7 @@ from snaketune.errors import SnaketuneError
 from snaketune.faults import is_passing
 from snaketune.model.ends import Verdict
 from snaketune.model.phases import name_of
-from snaketune.policy.actions import SUPERSEDED
+from snaketune.policy.actions import BEING_REDONE
 from snaketune.store.trial import StoredTrial
 from snaketune.sweeps.sweep import Sweep
 
@@ -122,7 +122,7 @@ class LiveTrial:
         if outdated := shared.running_on_older_files(self._stored, key):
             # It ends before its folder is cleared, or what it saves as it ends would stay there.
             run = self._runs.take_up(outdated, stage, may_start=False)
-            run.halt(SUPERSEDED)
+            run.halt(BEING_REDONE)
             return self._join(run)
         stored_run = shared.prepare(self._stored, key)
         if stored_run.state.position.state == "pruned" and stage in context.config.common_stages:

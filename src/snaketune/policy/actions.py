@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from snaketune.model.ends import Verdict
-from snaketune.model.records import LOST, JobRecord
+from snaketune.model.records import LOST, SUPERSEDED, JobRecord
 from snaketune.policy.position import Attempt, StageRecords
 from snaketune.policy.retries import MOST_LOST
 
-SUPERSEDED = Verdict("interrupted", "superseded", "its stage is being redone")
+BEING_REDONE = Verdict("interrupted", SUPERSEDED, "its stage is being redone")
 _VANISHED = Verdict("failed", LOST, f"its job vanished {MOST_LOST} times without a record")
 
 
@@ -81,7 +81,7 @@ def next_action(records: StageRecords, now: Situation) -> Action:
             return Wait()
         if now.halt:
             return Halt(now.halt)
-        return Halt(SUPERSEDED) if _is_superseded(records, now.following) else Wait()
+        return Halt(BEING_REDONE) if _is_superseded(records, now.following) else Wait()
     # Another executor's job adopts what it finds, so the driver only does so to end it.
     if live and (now.halt or not now.delegates):
         return Adopt(live[0])

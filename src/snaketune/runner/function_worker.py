@@ -4,6 +4,8 @@ import errno
 import importlib
 import json
 import os
+import select
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -18,6 +20,7 @@ from snaketune.runner.shard_flows import (
     PACKED_RESULTS,
     REPLIES,
     REQUESTS,
+    WARN_SIGNAL,
     read_bytes,
 )
 from snaketune.store.packed import result_line
@@ -28,6 +31,7 @@ def main(reference: str) -> int:
     for descriptor in (REQUESTS, REPLIES, PACKED_INPUTS, PACKED_RESULTS):
         with suppress(OSError):  # only packed flows have the last two
             os.set_inheritable(descriptor, False)
+    stop_signals = _StopSignals()
     function = _load(reference)
     os.write(REPLIES, b"ready\n")
     fields = _fields()
@@ -35,6 +39,8 @@ def main(reference: str) -> int:
     for source, start, target in zip(fields, fields, fields, strict=False):
         try:
             text = _call(function, patiently(partial(_read, source, start)), source)
+            if number := stop_signals.heard():  # it may have returned early with what it had
+                return 128 + number
             if target:
                 patiently(partial(_write, target, text))
             else:
@@ -50,6 +56,26 @@ def main(reference: str) -> int:
             reply = _on_one_line(error)
         os.write(REPLIES, f"{reply}\n".encode(errors="replace"))
     return 0
+
+
+class _StopSignals:
+    """Hears the signals that end a job, although the user's code has handlers for them."""
+
+    def __init__(self) -> None:
+        warning = os.environ.get(WARN_SIGNAL, "SIGTERM")
+        self._numbers = {signal.SIGTERM, signal.SIGINT, signal.Signals[warning]}
+        self._heard, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._poll = select.poll()
+        self._poll.register(self._heard, select.POLLIN)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        # A pool ends its processes with SIGTERM, which says nothing about this one.
+        os.register_at_fork(after_in_child=partial(signal.set_wakeup_fd, -1))
+
+    def heard(self) -> int:
+        """Return the number of one that has come since the last call, or 0."""
+        if not self._poll.poll(0):
+            return 0
+        return min(self._numbers.intersection(os.read(self._heard, 65536)), default=0)
 
 
 class _FlowFailed(Exception):

@@ -19,12 +19,13 @@ from snaketune.model.records import (
     LOST,
     OUT_OF_MEMORY,
     SILENCE,
+    SUPERSEDED,
     TIMEOUT,
     JobRecord,
     Todo,
 )
 from snaketune.policy.endings import by_exit_code
-from snaketune.runner.shard_flows import REPLIES, FlowFiles, PackedFlows
+from snaketune.runner.shard_flows import REPLIES, WARN_SIGNAL, FlowFiles, PackedFlows
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store.folder import AttemptFiles
 
@@ -45,6 +46,8 @@ def run_shard(
         return TaskEnd("interrupted", LOST, f"{files.path(TaskRecord.TODO.of(task))} is damaged")
     paused = files.read_if_whole(TaskRecord.PAUSE.of(task), TaskEnd)
     failed = paused.failed_flows if paused else {}
+    if warn_signal := job.resources.warn_signal:
+        env = {**env, WARN_SIGNAL: warn_signal[0]}
     try:
         if todo.lines:
             flows: FlowFiles | PackedFlows = PackedFlows(files.folder, job, todo.lines, failed)
@@ -107,6 +110,8 @@ class _Shard:
             if result.cause in (TIMEOUT, SILENCE) and self._is_worker_ready and self._has_more:
                 self._blame(result.reason)
                 result = result._replace(blamed=True)
+            if result.cause != SUPERSEDED:  # or else the results may be another run's
+                self._flows.discard_from(self._current)
         self._watch.close()
         if not result.unsure:  # the file may be another run's by now
             self._flows.close(self._worker_ended_cleanly)
@@ -220,6 +225,9 @@ class _Shard:
                 self._fail(line.decode(errors="replace"))
 
     def _keep(self) -> None:
+        if self._watch.warned and not self._flows.has_output(self._current):
+            self._has_left_at_the_warning = True  # only a result shows that it has finished
+            return
         if reason := self._flows.keep(self._current):
             self._fail(reason)
             return

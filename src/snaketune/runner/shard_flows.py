@@ -19,6 +19,9 @@ REPLIES = 8
 PACKED_INPUTS = 20
 PACKED_RESULTS = 21
 
+WARN_SIGNAL = "SNAKETUNE_WARN_SIGNAL"
+"""The variable that gives a function's worker the name of the stage's `warn_signal`."""
+
 _NO_OUTPUT = "missing file: it wrote nothing to {output}"
 
 
@@ -93,6 +96,10 @@ class FlowFiles(ShardFlows):
     def ask(self, position: int) -> None:
         pass
 
+    def has_output(self, position: int) -> bool:
+        name = self.left[position]
+        return any(_has_content(f"{at}/{name}") for at in (self._fan_out.partial, self._kept))
+
     def keep(self, position: int) -> str | None:
         """Keep a finished flow's result, or return why it cannot be kept."""
         kept = f"{self._kept}/{self.left[position]}"
@@ -109,6 +116,11 @@ class FlowFiles(ShardFlows):
         """Make sure that a failed flow has no result."""
         name = self.left[position]
         if records.stat(f"{self._kept}/{name}"):  # written by its real name, and not finished
+            _move(f"{self._kept}/{name}", f"{self._fan_out.partial}/{name}")
+
+    def discard_from(self, position: int) -> None:
+        """Make sure that the flows which a stopped worker has not answered for have no result."""
+        for name in set(records.listing(self._kept)).intersection(self.left[position:]):
             _move(f"{self._kept}/{name}", f"{self._fan_out.partial}/{name}")
 
     def flush(self) -> None:
@@ -190,6 +202,9 @@ class PackedFlows(ShardFlows):
         except BrokenPipeError:
             pass  # the worker's exit code will tell
 
+    def has_output(self, position: int) -> bool:
+        return not self.one_at_a_time or _has_content(self._files(position)[1])
+
     def keep(self, position: int) -> str | None:
         if not self.one_at_a_time:
             return None
@@ -213,6 +228,9 @@ class PackedFlows(ShardFlows):
         self._failed.add(self.left[position])
         if self.one_at_a_time:
             self._remove_files(position)
+
+    def discard_from(self, position: int) -> None:
+        pass
 
     def flush(self) -> None:
         """Let other hosts see the results so far."""
@@ -265,6 +283,11 @@ def _request(fields: Iterable[str]) -> bytes:
 def read_bytes(path: str | bytes) -> bytes:
     with open(path, "rb") as file:
         return file.read()
+
+
+def _has_content(path: str) -> bool:
+    status = records.stat(path)
+    return bool(status and status.st_size)
 
 
 def _copy_line(path: str, start: int, target: str) -> None:

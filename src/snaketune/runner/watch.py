@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from snaketune.backends.registry import node_of
 from snaketune.faults import is_passing
 from snaketune.model.ends import TaskEnd, Verdict
-from snaketune.model.records import OUT_OF_MEMORY, SHARED_RESULTS, SILENCE, JobRecord
+from snaketune.model.records import OUT_OF_MEMORY, SHARED_RESULTS, SILENCE, SUPERSEDED, JobRecord
 from snaketune.policy.endings import at_the_allocations_end, by_exit_code, out_of_time
 from snaketune.runner import machine
 from snaketune.runner.group import Group
@@ -242,7 +242,7 @@ class Watch:
                 self._is_halted = True
                 raise Stopped(TaskEnd(*request))
             if "end" in kinds or not self._lock.beat():
-                raise Stopped(TaskEnd("interrupted", "superseded", "superseded", unsure=True))
+                raise Stopped(TaskEnd("interrupted", SUPERSEDED, SUPERSEDED, unsure=True))
             self._mind_silence(now)
             self._mind_shared_logs(now)
         except OSError as error:
