@@ -92,10 +92,8 @@ def _clean(draw, sweep):
 def _put_away(draw, sweep):
     ways = (["archive_and_import", "folders"], ["archive_and_import", "table"], ["archive"])
     moves = (["move", False], ["move", True])
-    return [
-        draw(one_of(ways[0], *ways, *moves)),
-        draw(one_of(["run"], ["force", sweep.stages[-1]])),
-    ]
+    then = draw(one_of(_run, _force, _retry))
+    return [draw(one_of(ways[0], *ways, *moves)), *then(draw, sweep)]
 
 
 def _tamper(draw, sweep):
