@@ -113,14 +113,15 @@ def test_too_many_flows_are_refused(run_trial, monkeypatch):
 def test_a_function_may_use_signals_and_end_processes_of_its_own(run_trial, project):
     project.write(
         "solver.py",
-        "import multiprocessing, os, signal, sys, time\n"
+        "import multiprocessing, signal, sys, time\n"
         "signal.signal(signal.SIGTERM, lambda *_: sys.exit())\n"
         "signal.signal(signal.SIGALRM, lambda *_: None)\n"
+        "signal.signal(signal.SIGINT, lambda *_: None)\n"
         "def wait(ready):\n"
         "    ready.set()\n"
         "    time.sleep(60)\n"
         "def solve(flow):\n"
-        "    signal.raise_signal(signal.SIGALRM)\n"
+        "    signal.raise_signal(signal.SIGALRM), signal.raise_signal(signal.SIGINT)\n"
         "    context = multiprocessing.get_context('fork')\n"
         "    child = context.Process(target=wait, args=[ready := context.Event()])\n"
         "    child.start(), ready.wait(), child.terminate(), child.join()\n"
@@ -128,3 +129,18 @@ def test_a_function_may_use_signals_and_end_processes_of_its_own(run_trial, proj
     )
     assert run_trial(TRAIN, {"function": "solver:solve"}, RESULT).status == "done"
     assert all(name == f"{value}.json" for name, value in results(project).items())
+
+
+def test_a_function_that_hears_sigterm_before_its_runner_has_no_result(run_trial, project):
+    project.write(
+        "solver.py",
+        "import signal\n"
+        "signal.signal(signal.SIGTERM, lambda *_: None)\n"
+        "def solve(flow):\n"
+        "    if flow['i'] == 2:\n"
+        "        signal.raise_signal(signal.SIGTERM)\n"
+        "    return flow['i']\n",
+    )
+    outcome = run_trial(TRAIN, {"function": "solver:solve"}, RESULT)
+    assert "2.json: killed by signal 15" in outcome.reason
+    assert "1.json" in results(project) and "2.json" not in results(project)

@@ -21,15 +21,23 @@ open("finished", "w")
 print(1)
 """
 RETURNS_EARLY = """
-import os, signal, time
-heard = []
-signal.signal(signal.{name}, lambda *_: heard.append(open(saved, "w")))
+import asyncio, os, signal
 saved = os.environ["TRIAL_DIR"] + "/saved"
 has_resumed = os.path.exists(saved)
+heard = []
+
+def hear(*_):
+    heard.append(open(saved, "w"))
+
+async def wait():
+    loop = asyncio.get_running_loop()
+    {install}(signal.{name}, hear)
+    while not heard:
+        await asyncio.sleep(0.05)
 
 def solve(flow):
-    while flow == 1 and not (has_resumed or heard):
-        time.sleep(0.05)
+    if flow == 1 and not has_resumed:
+        asyncio.run(wait())
     return "cut short" if heard else "whole"
 """
 
@@ -61,13 +69,18 @@ def test_a_flow_that_leaves_at_the_warning_runs_again(project, pool, redirect, a
 
 
 @pytest.mark.parametrize(
-    ("name", "resources", "layout"),
-    [("SIGTERM", {"checkpoint_interval": "4s"}, {"inputs": "in.jsonl"}), ("SIGUSR1", WARNED, {})],
+    ("name", "install", "layout"),
+    [
+        ("SIGTERM", "signal.signal", {}),
+        ("SIGTERM", "loop.add_signal_handler", {"inputs": "in.jsonl"}),
+        ("SIGUSR1", "signal.signal", {"inputs": "in.jsonl"}),
+    ],
 )
 def test_a_function_that_returns_early_at_a_signal_is_called_again(
-    project, pool, name, resources, layout
+    project, pool, name, install, layout
 ):
-    project.write("solver.py", RETURNS_EARLY.format(name=name))
+    project.write("solver.py", RETURNS_EARLY.format(name=name, install=install))
+    resources = WARNED if name == "SIGUSR1" else {"checkpoint_interval": "4s"}
     run_flows(project, pool, {"function": "solver:solve", **layout}, resources)
     results = "".join(path.read_text() for path in project.trial(0).glob("flows/results/*"))
     assert (results.count("whole"), results.count("cut short")) == (3, 0)

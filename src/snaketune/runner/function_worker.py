@@ -20,7 +20,6 @@ from snaketune.runner.shard_flows import (
     PACKED_RESULTS,
     REPLIES,
     REQUESTS,
-    WARN_SIGNAL,
     read_bytes,
 )
 from snaketune.store.packed import result_line
@@ -31,7 +30,7 @@ def main(reference: str) -> int:
     for descriptor in (REQUESTS, REPLIES, PACKED_INPUTS, PACKED_RESULTS):
         with suppress(OSError):  # only packed flows have the last two
             os.set_inheritable(descriptor, False)
-    stop_signals = _StopSignals()
+    sigterm = _Sigterm()
     function = _load(reference)
     os.write(REPLIES, b"ready\n")
     fields = _fields()
@@ -39,8 +38,8 @@ def main(reference: str) -> int:
     for source, start, target in zip(fields, fields, fields, strict=False):
         try:
             text = _call(function, patiently(partial(_read, source, start)), source)
-            if number := stop_signals.heard():  # it may have returned early with what it had
-                return 128 + number
+            if sigterm.has_come():  # it may have returned early with what it had
+                return 128 + signal.SIGTERM
             if target:
                 patiently(partial(_write, target, text))
             else:
@@ -58,24 +57,19 @@ def main(reference: str) -> int:
     return 0
 
 
-class _StopSignals:
-    """Hears the signals that end a job, although the user's code has handlers for them."""
+class _Sigterm:
+    """Hears SIGTERM although the user's code handles it. A scheduler may tell the runner later."""
 
     def __init__(self) -> None:
-        warning = os.environ.get(WARN_SIGNAL, "SIGTERM")
-        self._numbers = {signal.SIGTERM, signal.SIGINT, signal.Signals[warning]}
-        self._heard, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._signals, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._poll = select.poll()
-        self._poll.register(self._heard, select.POLLIN)
+        self._poll.register(self._signals, select.POLLIN)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         # A pool ends its processes with SIGTERM, which says nothing about this one.
         os.register_at_fork(after_in_child=partial(signal.set_wakeup_fd, -1))
 
-    def heard(self) -> int:
-        """Return the number of one that has come since the last call, or 0."""
-        if not self._poll.poll(0):
-            return 0
-        return min(self._numbers.intersection(os.read(self._heard, 65536)), default=0)
+    def has_come(self) -> bool:
+        return bool(self._poll.poll(0)) and signal.SIGTERM in os.read(self._signals, 65536)
 
 
 class _FlowFailed(Exception):

@@ -25,7 +25,7 @@ from snaketune.model.records import (
     Todo,
 )
 from snaketune.policy.endings import by_exit_code
-from snaketune.runner.shard_flows import REPLIES, WARN_SIGNAL, FlowFiles, PackedFlows
+from snaketune.runner.shard_flows import REPLIES, FlowFiles, PackedFlows
 from snaketune.runner.watch import Stopped, Watch
 from snaketune.store.folder import AttemptFiles
 
@@ -46,8 +46,6 @@ def run_shard(
         return TaskEnd("interrupted", LOST, f"{files.path(TaskRecord.TODO.of(task))} is damaged")
     paused = files.read_if_whole(TaskRecord.PAUSE.of(task), TaskEnd)
     failed = paused.failed_flows if paused else {}
-    if warn_signal := job.resources.warn_signal:
-        env = {**env, WARN_SIGNAL: warn_signal[0]}
     try:
         if todo.lines:
             flows: FlowFiles | PackedFlows = PackedFlows(files.folder, job, todo.lines, failed)
@@ -101,7 +99,9 @@ class _Shard:
         except Stopped as stopped:
             self._take_replies()
             self._watch.stop_command()
-            self._take_replies(stopped=True)  # quick flows finish while it is being stopped
+            # Quick commands finish while it is being stopped. A function may have returned early.
+            if not self._flows.is_function:
+                self._take_replies(stopped=True)
             result = stopped.end
             self._worker_ended_cleanly = False
             if result.outcome == "interrupted":
@@ -225,14 +225,18 @@ class _Shard:
                 self._fail(line.decode(errors="replace"))
 
     def _keep(self) -> None:
-        if self._watch.warned and not self._flows.has_output(self._current):
-            self._has_left_at_the_warning = True  # only a result shows that it has finished
+        if self._watch.warned and self._may_have_left_early():
+            self._has_left_at_the_warning = True
             return
         if reason := self._flows.keep(self._current):
             self._fail(reason)
             return
         self._current += 1
         self._succeeded += 1
+
+    def _may_have_left_early(self) -> bool:
+        """A command shows that it has finished by its output, but a function always returns one."""
+        return self._flows.is_function or not self._flows.has_output(self._current)
 
     def _fail(self, reason: str) -> None:
         if self._watch.warned:  # scripts answer the warning by saving and leaving

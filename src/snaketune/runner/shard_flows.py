@@ -19,9 +19,6 @@ REPLIES = 8
 PACKED_INPUTS = 20
 PACKED_RESULTS = 21
 
-WARN_SIGNAL = "SNAKETUNE_WARN_SIGNAL"
-"""The variable that gives a function's worker the name of the stage's `warn_signal`."""
-
 _NO_OUTPUT = "missing file: it wrote nothing to {output}"
 
 
@@ -41,6 +38,7 @@ class ShardFlows:
         self._job = job
         self._counts = job.flows
         self._fan_out = folder.flows(job.stage)
+        self.is_function = job.flows.form == "function"
         records.make_folder(self._fan_out.partial)
 
     def _requests(self, flows: Iterable[Iterable[str]]) -> int:
@@ -203,7 +201,7 @@ class PackedFlows(ShardFlows):
             pass  # the worker's exit code will tell
 
     def has_output(self, position: int) -> bool:
-        return not self.one_at_a_time or _has_content(self._files(position)[1])
+        return _has_content(self._files(position)[1])
 
     def keep(self, position: int) -> str | None:
         if not self.one_at_a_time:
@@ -230,7 +228,15 @@ class PackedFlows(ShardFlows):
             self._remove_files(position)
 
     def discard_from(self, position: int) -> None:
-        pass
+        """Take out the results that a stopped worker has appended for these flows."""
+        if not self.is_function or not self._is_own_file():
+            return
+        is_unanswered = bytearray(self._counts.total)
+        for index in self.left[position:]:
+            is_unanswered[index] = 1
+        if cut_short := patiently(partial(self._stored_among, is_unanswered), records.patience):
+            self._failed.update(cut_short)
+            self._take_over()
 
     def flush(self) -> None:
         """Let other hosts see the results so far."""
@@ -242,11 +248,19 @@ class PackedFlows(ShardFlows):
         If it was cut short, its last line may not count.
         """
         self._close_request_pipe()
-        if not os.path.samestat(os.fstat(self._results), os.stat(self._path)):
+        if not self._is_own_file():
             raise OSError(errno.ESTALE, "it was replaced while this shard wrote to it", self._path)
         if not worker_ended_cleanly and not self.one_at_a_time:
             self._take_over()
         self.flush()
+
+    def _is_own_file(self) -> bool:
+        return os.path.samestat(os.fstat(self._results), os.stat(self._path))
+
+    def _stored_among(self, marks: bytearray) -> list[int]:
+        """Return the marked flows that have a line in the file of results."""
+        stored = (index for index, _ in packed.lines_of(self._path) if index is not None)
+        return [index for index in stored if index < len(marks) and marks[index]]
 
     def _take_over(self) -> bytearray:
         """Open the file of results for appending, and return whether each flow has one in it."""
