@@ -69,7 +69,7 @@ class Trial:
         for number in range(self._imports):
             archive_all(self.cluster.tree)
             archive = (self.path / "tune/old").rename(self.path / f"archive{number}")
-            import_trials(archive, from_mapping(self.cluster.raw), print)
+            import_trials(archive, from_mapping(self.cluster.raw), self.cluster.said.append)
 
     def reopen(self, stage, how):
         (outcome,) = self.cluster.sweep.outcomes.values()
@@ -194,3 +194,49 @@ def test_a_redo_that_was_asked_for_before_the_import_starts_afresh(trial):
     trial.reopen("train", "redo")
     trial.reimport()
     assert trial.start() == (PREPARED, [])
+
+
+def test_a_results_file_that_was_deleted_before_the_import_asks_for_a_redo(tmp_path):
+    trial = Trial(tmp_path, imports=1)
+    trial.cluster.raw["stages"] = {"prepare": STAGE, "train": STAGE}
+    trial.cluster.restart()
+    trial.run(train=[[saves({"model.ckpt": "1", "training_done": ""})]])
+    (trial.folder / "results.json").unlink()
+    trial.reimport()
+    assert trial.start() == (PREPARED, [])
+
+
+def test_an_import_does_not_credit_a_stage_that_was_inserted_before_a_failed_one(tmp_path):
+    trial = Trial(tmp_path, imports=1)
+    trial.run(train=[[FAILED]])
+    trial.cluster.raw["stages"] = dict.fromkeys(["prepare", "extra", "train", "score"], STAGE)
+    trial.cluster.restart()
+    trial.reimport()
+    assert not list(trial.folder.glob("records/extra.*"))
+    trial.cluster.restart()
+    trial.reopen("train", "retry")
+    trial.start()
+    assert "'--forcerun extra'" in " ".join(trial.cluster.said)
+
+
+def test_damaged_traces_are_told_of_until_the_first_stage_is_forced(tmp_path):
+    trial = Trial(tmp_path, imports=1)
+    trial.run()
+    trial.reimport()
+    (trial.folder / "records/imported.json").write_text("{")
+    trial.start("train")
+    (warning,) = [line for line in trial.cluster.said if "imported.json is damaged" in line]
+    assert "'--forcerun prepare'" in warning
+    for stage in ("prepare", "train"):
+        trial.run()
+        trial.start(stage)
+        assert "damaged" not in " ".join(trial.cluster.said)
+
+
+def test_an_import_says_that_take_best_forgets_an_unfinished_stages_steps(tmp_path):
+    trial = Trial(tmp_path, imports=1)
+    trial.run(score=[[FAILED]])
+    trial.reopen("score", "retry")
+    trial.cluster.raw["stages"]["score"] = {**STAGE, "results": {"csv": "log.csv", "take": "best"}}
+    trial.reimport()
+    assert "trial 0 goes on with score, but 'take: best'" in " ".join(trial.cluster.said)

@@ -18,7 +18,14 @@ from snaketune.model.written import Stock, Trace
 from snaketune.store import case_folders, records, written
 from snaketune.store.folder import KEPT, AttemptFiles, TrialFolder, results_among
 from snaketune.store.stages import StoredStages
-from snaketune.store.traces import copy_of, imported_traces, started_on, traces_of, with_jobs
+from snaketune.store.traces import (
+    copy_of,
+    has_damaged_import,
+    imported_traces,
+    started_on,
+    traces_of,
+    with_jobs,
+)
 
 _MOST_COPIED_BYTES = 64_000_000
 _MOST_NAMED = 3
@@ -48,6 +55,8 @@ def clear_the_way(trial: StoredStages, stages: Stages) -> str | None:
         _clear_earlier_cases(trial, stages)
     elif is_retry and stage not in (*stages.fan_outs, *stages.with_cases):
         lost += _drop_results(trial, ran)
+    if (is_redo or is_retry) and (warning := _why_an_import_is_unknown(trial)):
+        return warning
     return _warning(trial, lost) if lost else None
 
 
@@ -272,6 +281,19 @@ def _warning(trial: StoredStages, lost: Sequence[str]) -> str:
         f"{trial.folder.path}, because a later stage has changed or removed {names}. "
         f"Files that were overwritten are moved to previous/. If {position.stage} reads any of "
         f"these, its result will be wrong: use '--forcerun {maker}'."
+    )
+
+
+def _why_an_import_is_unknown(trial: StoredStages) -> str | None:
+    """Return a warning if the open stage builds on imported ones whose traces cannot be read."""
+    position = trial.state.position
+    first, attempt = next(iter(position.upstream.items()), ("", 0))
+    if attempt != 1 or not has_damaged_import(trial):
+        return None
+    return (
+        f"Warning: {position.stage} may find its own old files in {trial.folder.path}, because "
+        "records/imported.json is damaged. If it reads any of these, its result will be wrong: "
+        f"use '--forcerun {first}'."
     )
 
 

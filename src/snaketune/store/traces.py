@@ -31,6 +31,10 @@ def imported_traces(trial: StoredStages) -> Sequence[Trace]:
     return record.traces if record else ()
 
 
+def has_damaged_import(trial: StoredStages) -> bool:
+    return _IMPORTED in trial.names and not imported_traces(trial)
+
+
 def write_imported(folder: TrialFolder, traces: Sequence[Trace]) -> None:
     records.write(f"{folder.records}/{_IMPORTED}", ImportedTraces(traces))
 

@@ -16,7 +16,7 @@ from snaketune.model.records import GATE, Draw
 from snaketune.model.stage_files import flag_of
 from snaketune.model.written import Wrote
 from snaketune.params import Params, params_hash
-from snaketune.policy.position import Position, StageRecords
+from snaketune.policy.position import PASSED_OVER, Position, StageRecords
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.processes import hostname
 from snaketune.store import cleaning, curves, links, records, written
@@ -108,6 +108,11 @@ def _import_folder(found: StoredTrial, traces: OldTraces, destination: Destinati
     traces.write(trial)
     if traces.has_stock(position.stage) and _is_to_be_redone(position, found, config):
         trial.reopen(position.stage, "redo", time.time())
+    elif position.state == "open" and _has_begun_with_take_best(found, position.stage, config):
+        destination.say(
+            f"Warning: trial {draw.number} goes on with {position.stage}, but 'take: best' will "
+            "not consider the steps from before the import."
+        )
     new_curves = _curves_in(target, draw, config)
     for stage, curve in old_curves.items():
         if curve and curve != new_curves[stage]:  # the old records said where to find it
@@ -168,6 +173,13 @@ def _is_to_be_redone(position: Position, found: StoredTrial, config: Config) -> 
     return was_forced and not with_jobs(found, old.round)
 
 
+def _has_begun_with_take_best(found: StoredTrial, stage: str, config: Config) -> bool:
+    results = getattr(config.stages.by_name[stage], "results", None)
+    old = found.state.position
+    has_begun = old.stage == stage and bool(with_jobs(found, old.round))
+    return has_begun and results is not None and results.take == "best"
+
+
 def _close_finished_stages(
     trial: StoredTrial, old: StageRecords, writes: Mapping[str, Wrote], config: Config
 ) -> Position:
@@ -197,6 +209,8 @@ def _close_finished_stages(
             folder.raise_flag(stage)  # its absence would mean a redo
         if not unfinished or (old_end and config.stages.after(stage)):
             end = end_from_files(folder, stage, config, stage in proven or bool(old_end))
+        if end and end.cause == "missing file" and old_end and old_end.measured.metrics:
+            end = None  # deleting the results file asks for a redo
         # The results file is that of the last stage to write one, so others go by their records.
         if end and old_end and (stage != config.stages.results_stage or _gave_later(old, stage)):
             flows = old_end.measured.flows or end.measured.flows
@@ -236,10 +250,12 @@ def _move_stale_files_aside(folder: TrialFolder, open_stage: str, old: Position)
 
 
 def _stages_to_look_at(old: StageRecords, stages: list[str]) -> list[str]:
-    """Return today's stages, less those that a finished trial's records show it never ran."""
+    """Return today's stages, less those that the trial's records show it never ran."""
     ran = {attempt.stage for attempt in old.every_attempt}
-    if old.position.state != "done" or ran.isdisjoint(stages):
+    if ran.isdisjoint(stages):
         return stages
+    if old.position.state != "done":
+        return [stage for stage in stages if old.position.done.get(stage) is not PASSED_OVER]
     is_last_renamed = stages[-1] not in ran and old.position.stage not in stages
     return stages if is_last_renamed else [stage for stage in stages if stage in ran]
 
