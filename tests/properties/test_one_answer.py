@@ -186,7 +186,14 @@ def differences_in_the_export(user, run, best):
     states = {number: observations.OPTUNA_STATES[state] for number, state in states}
     if states != _states(run):
         yield Fault("the export has other states", f"{states}, not {_states(run)}")
-    if best and not best.intersection(best_trials):
+    front = {row.number for row in run.table.values() if row.on_front}
+    if front and not best & front and run.best.get("confirmed"):
+        # Only the baseline can win on the new seeds from off the search's front.
+        if run.best.get("baseline", {}).get("number") not in best:
+            yield Fault("the best is not on the front", f"{best}, and the front is {front}")
+        if not best_trials or not front.issuperset(best_trials):
+            yield Fault("the export has another front", f"{best_trials}, not {front}")
+    elif best and not best.intersection(best_trials):
         yield Fault("the export has another best", f"{best_trials}, not {best}")
 
 
