@@ -176,8 +176,15 @@ def differences_in_usage(user, run):
     """`usage` counts no run twice, as it might one that is shared or was redone."""
     printed = user.snaketune("usage", *run.sweep.only)
     runs = observations.runs_in_usage(printed.output)
-    if printed.code or any(count > len(run.table) for count in runs.values()):
+    if printed.code or any(count > _most_runs(user, run, stage) for stage, count in runs.items()):
         yield Fault("usage counts more runs than there are trials", printed.output)
+
+
+def _most_runs(user, run, stage):
+    """A trial has one run of a stage, or if it is shared, one for each list of stages before it."""
+    versions = [version for version in user.versions if stage in version.shared_stages]
+    before = {tuple(version.stages[: version.stages.index(stage)]) for version in versions}
+    return len(run.table) * max(len(before), 1)
 
 
 def differences_in_the_export(user, run, best):
