@@ -22,6 +22,7 @@ FIGURES = [
     "usage",
     "flows",
 ]
+PHONE_SCROLLBAR_PIXELS = 4
 SCREENS = pytest.mark.parametrize("screen", ["laptop", "phone"])
 DRAWN = "[...document.querySelectorAll('figure:has(svg)')].map((figure) => figure.id)"
 
@@ -138,6 +139,13 @@ def test_a_link_brings_its_row_into_view(page, written, screen):
         page.click(link)
         assert page.texts("tr:target td")[0] == str(number)
         assert page.is_in_view("tr:target td")
+
+
+def test_a_phones_scrollbar_has_room_below_the_last_row(page, written):
+    page.open(written.path / "report.html", "phone")
+    box = "document.querySelector('.scroll:has(#table)')"
+    room = page.value(f"{box}.scrollHeight - {box}.firstElementChild.offsetHeight")
+    assert room >= PHONE_SCROLLBAR_PIXELS
 
 
 def test_the_page_is_legible_on_both_screens(page, written):
