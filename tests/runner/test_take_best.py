@@ -1,5 +1,7 @@
 """`take: best` looks at all that a stage has logged since its last redo."""
 
+import json
+
 import pytest
 
 CRASH, KILL = "exit 1", "kill -9 $PPID; exit"
@@ -88,3 +90,18 @@ def test_an_overwritten_log_counts_beside_a_file_that_was_not(run_trial):
     first = rows(r"lr\n1\n", "> {trial_dir}/hparams.csv; ") + rows(r"epoch,loss\n1,1\n", path)
     found = best(run_trial, first, rows(r"epoch,loss\n2,6\n", path), csv="*.csv")
     assert found["loss"] == 1
+
+
+@pytest.mark.parametrize("ending", [CRASH, KILL])
+@pytest.mark.parametrize(("earlier", "warns"), [(1, True), (6, False), (9, False)])
+def test_a_better_value_in_a_rewritten_log_with_no_step_is_named(
+    run_trial, capsys, ending, earlier, warns
+):
+    first, second = (
+        rows(json.dumps({"loss": losses}), "> {trial_dir}/history.json")
+        for losses in ([12, earlier, 10], [7, 6])
+    )
+    assert best(run_trial, first, second, ending, json="history.json") == {"loss": 6}
+    warning = "in train of trial 0, 'take: best' gives loss 6, though an earlier run had 1."
+    said = "".join(capsys.readouterr())
+    assert (warning in said) == warns == ("take: best" in said)

@@ -242,7 +242,9 @@ class StageRun:
         return True
 
     def _report(self, end: End, context: Context) -> None:
-        """Count the end for or against its node, and check the progress of a first success."""
+        """Count the end for or against its node, and warn of what is doubtful in it."""
+        if caveat := end.measured.caveat:
+            context.say(f"Warning: in {self.stage} of {name_of(self._some_user).lower()}, {caveat}")
         if context.inside_job or self.stage not in context.resources:
             return
         stored = self.stored

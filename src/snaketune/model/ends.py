@@ -62,6 +62,8 @@ class Measured(NamedTuple):
     """How the flows of a whole fan-out went."""
     cases: Sequence[CaseEnd] = ()
     """The stage's cases that have run to their end, in this attempt or in earlier ones."""
+    caveat: str = ""
+    """Why the metrics may not be the ones that the user means."""
 
 
 class Ran(NamedTuple):

@@ -98,6 +98,7 @@ def of_attempt(job: JobRecord, parts: Sequence[TaskEnd], now: float) -> End:
     # As for a single task, a case that has diverged is not worth another try.
     may_pass = not job.cases or any(case.reason for case in whole.measured.cases)
     asked = job.resources
+    caveat = next(filter(None, (part.measured.caveat for part in parts)), "")
     return End(
         *whole.verdict,
         attempt=job.attempt,
@@ -107,7 +108,7 @@ def of_attempt(job: JobRecord, parts: Sequence[TaskEnd], now: float) -> End:
         where=worst.where._replace(
             backend=asked.backend, mem=asked.mem, cpus=asked.cpus, gpu_count=asked.gpus
         ),
-        measured=whole.measured,
+        measured=whole.measured._replace(caveat=caveat),
         ran=Ran(job.version.command, job.version.code, job.version.inputs),
         usage=combined([(part.usage, part.times.seconds) for part in parts]),
     )

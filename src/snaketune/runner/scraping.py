@@ -1,10 +1,13 @@
 """Makes results.json from the output or the log of a script that writes no results file."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
-from snaketune.model.records import JobRecord, Values
+from snaketune.model.ends import Measured
+from snaketune.model.records import JobRecord
+from snaketune.params import is_number
 from snaketune.readers.final_metrics import Best, Last
 from snaketune.readers.growing import Reader
 from snaketune.readers.metrics import BadResults, as_values
@@ -17,7 +20,7 @@ _Scraped = tuple[dict[str, object], dict[str, str]]
 """The values by name, and why others cannot be used."""
 
 
-def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
+def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Measured:
     """Return the metrics that the stage's `results` key points at, and write them to a file."""
     source = job.outputs.results
     kind = source_files.kind_of(job.outputs.results)
@@ -33,8 +36,10 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
         raise BadResults(f"missing file: {source_files.why_none(folder, job, source)}")
     logs = find()
     readers = [source_files.reader_for(log, source) for log in logs]
+    left_out: starts.Leaders = ()
     if takes_best:
-        values, unclear = _best_of(folder, jobs, logs, readers, watch.check).result()
+        best, left_out = _best_of(folder, jobs, logs, readers, watch.check)
+        values, unclear = best.result()
     elif kind in ("regex", "tensorboard", "wandb"):
         values, unclear = _last_values(readers, watch)
     else:
@@ -51,7 +56,8 @@ def scrape(folder: TrialFolder, job: JobRecord, watch: Watch) -> Values:
         folder.move_aside(["results.json"], f"{job.stage}.{job.attempt}")
         records.write_file(path, json.dumps(values).encode())
     found = as_values(values)
-    return found._replace(unusable={**found.unusable, **unclear})
+    caveat = _caveat_on(left_out, found.metrics, job)
+    return Measured(found.metrics, {**found.unusable, **unclear}, caveat=caveat)
 
 
 def keep_leaders(folder: TrialFolder, job: JobRecord, has_ended: bool = False) -> None:
@@ -81,9 +87,10 @@ def _best_of(
     logs: Sequence[Log],
     readers: Sequence[Reader],
     between: Callable[[], object],
-) -> Best:
-    """Return the best of all that the stage has logged since its last redo."""
+) -> tuple[Best, starts.Leaders]:
+    """Return the best of what the stage has logged since its last redo, and what cannot count."""
     best = _new_best(jobs[-1])
+    left_out = []
     is_appended = any(log.continues for log in logs)
     so_far = starts.starts_of(folder, jobs)
     for start in so_far:
@@ -100,8 +107,13 @@ def _best_of(
                 is_whole = log.end is not None or log.run == logs[-1].run
                 _feed([reader], best, between, final=is_whole)
         if leaders and best.count() == measured:  # a later run has written over its log
-            _add_leaders(best, leaders, is_appended)
-    return best
+            for record in leaders:
+                # Without a step, a log that was written anew may show a new start and no resume.
+                if is_appended or best.step_of(record) is not None:
+                    best.add(record)
+                else:
+                    left_out.append(record)
+    return best, left_out
 
 
 def _is_seen_from_afar(job: JobRecord) -> bool:
@@ -109,11 +121,20 @@ def _is_seen_from_afar(job: JobRecord) -> bool:
     return bool(job.travel) and "regex" in job.outputs.results
 
 
-def _add_leaders(best: Best, leaders: starts.Leaders, is_appended: bool) -> None:
-    for record in leaders:
-        # Without a step, a log that was written anew shows a new start and no resume.
-        if is_appended or best.step_of(record) is not None:
-            best.add(record)
+def _caveat_on(left_out: starts.Leaders, taken: Mapping[str, Any], job: JobRecord) -> str:
+    """Return a warning if a record that `take: best` left out is better than the one it took."""
+    objective = _objective(job)
+    if not left_out or not is_number(taken.get(objective)):
+        return ""
+    sign = job.outputs.results["sign"]
+    earlier = min((record[objective] for record in left_out), key=lambda value: sign * value)
+    if sign * earlier >= sign * taken[objective]:
+        return ""
+    return (
+        f"'take: best' gives {objective} {taken[objective]}, though an earlier run had {earlier}. "
+        "Its log has no step and was written anew, so only the last run counts. "
+        "If the script resumes, have it log an 'epoch' or a 'step'."
+    )
 
 
 def _new_best(job: JobRecord) -> Best:

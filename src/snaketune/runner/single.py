@@ -202,14 +202,14 @@ def _read_metrics(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: b
         if job.outputs.results and not (had_flag and _results_file(folder, job)):
             from snaketune.runner.scraping import scrape
 
-            values = scrape(folder, job, watch)
+            measured = scrape(folder, job, watch)
         elif _lacks_results(folder, job, watch):
             reason = f"missing file: no results.pkl or results.json in {folder.path}"
             if old := folder.results_file():
                 reason = f"missing file: {old} was there before {job.stage}, which did not write it"
             return TaskEnd("failed", "missing file", reason)
         elif path := _results_file(folder, job):
-            values = read_results(path)
+            measured = Measured(*read_results(path))
         else:
             return TaskEnd("done")
     except BadResults as error:
@@ -219,7 +219,9 @@ def _read_metrics(folder: TrialFolder, job: JobRecord, watch: Watch, had_flag: b
         return TaskEnd("done")
     if not job.outputs.gives_results and (path := _results_file(folder, job)):
         _backdate(path)
-    return TaskEnd("done", measured=Measured(values.metrics, values.unusable))
+    if measured.caveat:
+        folder.note(job.stage, measured.caveat)
+    return TaskEnd("done", measured=measured)
 
 
 def _backdate(path: str) -> None:
