@@ -3,14 +3,13 @@
 import os
 import re
 import socket
-import subprocess
 from itertools import pairwise
 from pathlib import Path
 
 import psutil
 import pytest
 from support.project import BIN, BLOCK, FLOW, METRIC, RESULT, TRAIN
-from support.schedulers import CLUSTERS
+from support.schedulers import CLUSTERS, requeue, scheduler
 from support.waiting import until
 
 import snaketune
@@ -24,10 +23,6 @@ SUBMIT = {"slurm": "sbatch", "htcondor": "condor_submit"}
 QUERY = {"slurm": "squeue", "htcondor": "condor_q"}
 REAL_SUBMISSION = "[[ $* != *-test-only* && $* != *-dry-run* ]]"
 HELD = f'echo "train {{number}}" >> ran; {BLOCK}; {RESULT}'
-
-
-def scheduler(*argv):
-    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
 
 
 def is_queued(backend, job_id):
@@ -149,16 +144,6 @@ def test_a_submission_whose_answer_is_lost_is_not_repeated(project, monkeypatch,
     (project / "go").touch()
     project.finish(driver)
     assert (project / "submissions").read_text() == "\n" and project.ran() == ["train 0"]
-
-
-def requeue(backend, job):
-    if backend == "slurm":
-        scheduler("scontrol", "requeue", job)
-        until(lambda: scheduler("squeue", "-h", "-o", "%T", "-j", job).strip() == "PENDING")
-        # Restarted within the second of its requeue, SLURM kills it: "Job credential revoked".
-        scheduler("scontrol", "update", f"JobId={job}", "StartTime=now+3")
-    else:
-        scheduler("condor_vacate_job", job)
 
 
 @pytest.mark.parametrize("backend", CLUSTERS)

@@ -144,3 +144,17 @@ def test_a_function_that_hears_sigterm_before_its_runner_has_no_result(run_trial
     outcome = run_trial(TRAIN, {"function": "solver:solve"}, RESULT)
     assert "2.json: killed by signal 15" in outcome.reason
     assert "1.json" in results(project) and "2.json" not in results(project)
+
+
+def test_a_process_that_is_ended_as_it_starts_does_not_stop_its_function(run_trial, project):
+    project.write(
+        "solver.py",
+        "import os, signal\n"
+        "signal.signal(signal.SIGTERM, lambda *_: None)\n"
+        "def solve(flow):\n"
+        "    for _ in range(20):\n"
+        "        child = os.fork() or os._exit(0)\n"
+        "        os.kill(child, signal.SIGTERM), os.waitpid(child, 0)\n"
+        "    return flow['i']\n",
+    )
+    assert run_trial(TRAIN, {"function": "solver:solve"}, RESULT).status == "done"

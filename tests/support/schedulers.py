@@ -8,6 +8,8 @@ from functools import cache
 
 import pytest
 
+from support.waiting import until
+
 _PROBES = {"slurm": ["sinfo"], "htcondor": ["condor_q"]}
 
 
@@ -55,3 +57,17 @@ def steps_of(job_id):
 
 def allocation_if_needed(backend, monkeypatch, *options):
     return allocation(monkeypatch, *options) if backend == "srun" else nullcontext()
+
+
+def scheduler(*argv):
+    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
+
+
+def requeue(backend, job):
+    if backend == "slurm":
+        scheduler("scontrol", "requeue", job)
+        until(lambda: scheduler("squeue", "-h", "-o", "%T", "-j", job).strip() == "PENDING")
+        # Restarted within the second of its requeue, SLURM kills it: "Job credential revoked".
+        scheduler("scontrol", "update", f"JobId={job}", "StartTime=now+3")
+    else:
+        scheduler("condor_vacate_job", job)

@@ -97,7 +97,11 @@ class _Shard:
         try:
             result = self._run_workers(script, env)
         except Stopped as stopped:
-            self._take_replies()
+            if not (self._flows.is_function and self._watch.was_signalled_too):
+                self._take_replies()
+            elif stopped.end.cause != SUPERSEDED:
+                # It may have returned early, and may go on until the scheduler kills us both.
+                self._flows.cut_off(self._current)
             self._watch.stop_command()
             # Quick commands finish while it is being stopped. A function may have returned early.
             if not self._flows.is_function:
@@ -174,7 +178,10 @@ class _Shard:
                 return code
             self._watch.check()
             before = self._current
-            self._take_replies()
+            self._read_replies()
+            if self._flows.is_function:  # it may have answered a SIGTERM with what it had
+                self._watch.rule_out_a_signal()
+            self._act_on_replies()
             self._stop_if_a_flow_has_left()
             if self._flows.one_at_a_time and self._current > before:
                 self._flows.ask(self._current)
@@ -200,12 +207,18 @@ class _Shard:
         self._next_report = time.monotonic() + _REPORT_SECONDS
 
     def _take_replies(self, stopped: bool = False) -> None:
-        """Keep or fail a flow for each reply. After it is `stopped`, no failure counts."""
-        try:
-            data = os.read(self._replies, 65536) if self._replies >= 0 else b""
+        self._read_replies()
+        self._act_on_replies(stopped)
+
+    def _read_replies(self) -> None:
+        try:  # noqa: SIM105  (contextlib is slow to import)
+            self._unread += os.read(self._replies, 65536) if self._replies >= 0 else b""
         except BlockingIOError:
-            return
-        *lines, self._unread = (self._unread + data).split(b"\n")
+            pass
+
+    def _act_on_replies(self, stopped: bool = False) -> None:
+        """Keep or fail a flow for each reply. After it is `stopped`, no failure counts."""
+        *lines, self._unread = self._unread.split(b"\n")
         if lines:
             self._watch.made_progress()
         for line in lines:
@@ -246,6 +259,9 @@ class _Shard:
 
     def _stop_if_a_flow_has_left(self) -> None:
         if self._has_left_at_the_warning:
+            name = self._flows.left[self._current]
+            event = f"flow {name} does not count, since the warning may have cut it short"
+            self._files.folder.note(self._files.stage, event)
             raise Stopped(self._watch.end_at_deadline)
 
     def _blame(self, reason: str) -> None:

@@ -121,6 +121,9 @@ class FlowFiles(ShardFlows):
         for name in set(records.listing(self._kept)).intersection(self.left[position:]):
             _move(f"{self._kept}/{name}", f"{self._fan_out.partial}/{name}")
 
+    def cut_off(self, position: int) -> None:
+        """Do nothing, since no result of a function leaves partial/ without `keep`."""
+
     def flush(self) -> None:
         pass
 
@@ -237,6 +240,12 @@ class PackedFlows(ShardFlows):
         if cut_short := patiently(partial(self._stored_among, is_unanswered), records.patience):
             self._failed.update(cut_short)
             self._take_over()
+
+    def cut_off(self, position: int) -> None:
+        """Discard what a running worker has appended from here on, and all that it will."""
+        if self._is_own_file():
+            self._take_over()  # the worker keeps the old file
+            self.discard_from(position)
 
     def flush(self) -> None:
         """Let other hosts see the results so far."""

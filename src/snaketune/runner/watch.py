@@ -168,11 +168,22 @@ class Watch:
         quicker.
         """
         if code in _KILLED + _TERMINATED:
-            seconds = 0.5
+            self._await_sigterm(0.5)
         elif self._has_scheduler:
-            seconds = 0.02
-        else:
-            return
+            self._await_sigterm(0.02)
+
+    def rule_out_a_signal(self) -> None:
+        """Raise Stopped if the scheduler has sent the command a SIGTERM that is yet to reach us."""
+        self._await_sigterm(self._node.signal_spread)
+        if self._terminated:
+            self.check()
+
+    @property
+    def was_signalled_too(self) -> bool:
+        """Whether the scheduler may have sent the command the SIGTERM that it has sent us."""
+        return self._terminated and self._node.signal_spread > 0
+
+    def _await_sigterm(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while not self._terminated and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, 0.01))
@@ -207,7 +218,7 @@ class Watch:
         if now >= self._warn_at and self._group and self._job.resources.warn_signal:
             self._warn_at = _NEVER
             name = self._job.resources.warn_signal[0]
-            self.warned = self._group.warn(signal.Signals[name])
+            self.warned |= self._group.warn(signal.Signals[name])
             heard = "sent" if self.warned else "no process handles"
             self._files.folder.note(self._files.stage, f"the walltime is near: {heard} {name}")
 
@@ -303,5 +314,8 @@ class Watch:
         self._terminated = True
 
     def _pass_on(self, number: int, _: object) -> None:
-        if self._group:
-            self._group.warn(number)
+        was_heard = self._group and self._group.warn(number)
+        warn_signal = self._job.resources.warn_signal
+        if was_heard and warn_signal and number == signal.Signals[warn_signal[0]]:
+            self.warned = True
+            self._files.folder.note(self._files.stage, f"the job was sent {warn_signal[0]}")
