@@ -162,6 +162,17 @@ class User(Lab):
 
         return self._drive((), release_once_adopted)
 
+    def stop_in(self, stage, a):
+        """Stop the sweep half way through a stage, and leave it so."""
+        self._hold(stage, a)
+        driver = self._start("snakemake", "--cores", "4")
+        self._wait_for_hold(driver)
+        self.snaketune("stop")
+        driver.wait()
+        self._allow_for_halts()
+        self.drawn |= self.status().keys()
+        self._release()
+
     def cut_short(self, events, forced):
         """Kill the driver wherever it is once the stages have logged so much, and run again."""
         arguments = self._forcing(forced) if forced in self.sweep.all_stages else ()

@@ -177,8 +177,8 @@ def copy_whole(source: str, target: str, was_shared: bool = False, top: str = ""
     for name in os.listdir(source):
         path = f"{source}/{name}"
         copy = f"{target}/{name}"
-        if not was_shared and _stays_within(path, top):
-            os.symlink(os.readlink(path), copy)
+        if not was_shared and (text := _text_within(path, top)):
+            os.symlink(text, copy)
             continue
         is_shared = was_shared or leads_to_shared(path)
         while leads_to_shared(path):
@@ -195,8 +195,35 @@ def copy_whole(source: str, target: str, was_shared: bool = False, top: str = ""
         shutil.copystat(source, target)
 
 
-def _stays_within(path: str, top: str) -> bool:
-    return os.path.islink(path) and _destination(path).startswith(f"{top}/")
+def _text_within(path: str, top: str) -> str | None:
+    """Return the relative text of a link that stays within the trial's folder, or else None."""
+    if not os.path.islink(path):
+        return None
+    name = os.path.relpath(path, top)
+    text = made_relative(name, os.readlink(path), top)
+    return None if os.path.isabs(text) or leads_out(name, text) else text
+
+
+def made_relative(link: str, text: str, trial: str) -> str:
+    """Return a link's text, but relative if it is an absolute path into its own trial's folder.
+
+    `link` is its path from that folder, which may have been moved or archived since.
+    """
+    parent, name = os.path.abspath(trial).split("/")[-2:]
+    above, found, inside = f"{text}/".partition(f"/{name}/")
+    if not found or not os.path.isabs(text):
+        return text
+    # A script may keep a folder of that name elsewhere, as on scratch space.
+    named = f"{above}/{name}"
+    has_moved = not os.path.exists(named) and os.path.basename(above) in ("trials", parent)
+    if has_moved or os.path.realpath(named) == os.path.realpath(trial):
+        return os.path.relpath(f"/{inside}", f"/{os.path.dirname(link)}")
+    return text
+
+
+def leads_out(link: str, text: str) -> bool:
+    """Return whether a link is a relative one that leaves the trial's folder."""
+    return f"{os.path.normpath(os.path.join(os.path.dirname(link), text))}/".startswith("../")
 
 
 def _route(source: str, target: str) -> str:
@@ -304,13 +331,15 @@ def _links_into(folder: str, shared: str) -> list[tuple[str, str]]:
 
 
 def _text_for_a_copy(link: str) -> str:
-    """Return where a user's link in a run leads: as it is written, unless that leaves the run."""
+    """Return where a user's link in a run leads: by a relative path, unless it leaves the run."""
     folder = os.path.realpath(os.path.dirname(link))
     run = folder
     while not _has_records(run) and run != os.path.dirname(run):
         run = os.path.dirname(run)
-    destination = os.path.normpath(os.path.join(folder, os.readlink(link)))
-    return os.readlink(link) if f"{destination}/".startswith(f"{run}/") else destination
+    name = os.path.relpath(f"{folder}/{os.path.basename(link)}", run)
+    text = made_relative(name, os.readlink(link), run)
+    destination = os.path.normpath(os.path.join(folder, text))
+    return text if f"{destination}/".startswith(f"{run}/") else destination
 
 
 def _has_records(folder: str) -> bool:

@@ -28,11 +28,11 @@ class Versions:
             if end.stands_for.shared:
                 yield stage, [end.ran, *self._of_shared_run(stage, end.stands_for.shared)]
             elif end.times.submitted or end.ran.command:
-                yield stage, _versions(trial, stage)
+                yield stage, versions_of(trial, stage)
         if start and not start.redo:
             key = self._shared.key_awaited_by(trial)
             stage = position.stage
-            yield stage, self._of_shared_run(stage, key) if key else _versions(trial, stage)
+            yield stage, self._of_shared_run(stage, key) if key else versions_of(trial, stage)
             yield from self._of_kept_cases(trial)
 
     def _of_kept_cases(self, trial: StoredTrial) -> Iterator[tuple[str, list[Ran]]]:
@@ -48,11 +48,11 @@ class Versions:
     def _of_shared_run(self, stage: str, key: str) -> list[Ran]:
         if (stage, key) not in self._of_shared_runs:
             run = self._shared.find(stage, key)
-            self._of_shared_runs[stage, key] = _versions(run, stage) if run else []
+            self._of_shared_runs[stage, key] = versions_of(run, stage) if run else []
         return self._of_shared_runs[stage, key]
 
 
-def _versions(stored: StoredStages, stage: str) -> list[Ran]:
+def versions_of(stored: StoredStages, stage: str) -> list[Ran]:
     """Return what each attempt ran whose work still stands, the latest first.
 
     A retry resumes from a checkpoint and keeps finished flows, so earlier attempts count too.
@@ -86,6 +86,8 @@ def _left_work(end: End) -> bool:
     """Return whether the attempt left anything that a later one may build on."""
     if end.outcome in ("done", "continued"):
         return True
+    if not (end.times.submitted or end.stands_for.shared):
+        return bool(end.ran.command)  # an import names a command only if that has left work
     if end.measured.flows:
         return end.measured.flows.succeeded > 0
     return bool(end.wrote and (end.wrote.made or end.wrote.changed))

@@ -96,6 +96,16 @@ def _put_away(draw, sweep):
     return [draw(one_of(ways[0], *ways, *moves)), *then(draw, sweep)]
 
 
+def _import_unfinished(draw, sweep):
+    """Import a sweep whose trials have work left, and perhaps edit its config."""
+    stage = draw(one_of(*sweep.stages))
+    in_parts = [["archive"], ["run_until", stage]]
+    stopped = [["archive"], ["stop_in", stage, draw(one_of(*sweep.a))]]
+    edit = [["edit", any_edit(draw, sweep)]] if draw(chance(35)) else []
+    left = draw(one_of(stopped, in_parts, [["delete_flag"]]))
+    return [*left, ["archive_and_import", "folders"], *edit, ["run"]]
+
+
 def _tamper(draw, sweep):
     more = {"b": [1, 2, 3] if sweep.b != [1, 2, 3] else [2, 3, 4], "trials": 12}
     return [["tamper"], ["edit", more], ["run"], ["run"], ["force", "prepare"]]
@@ -193,6 +203,7 @@ def _sequels(sweep):
         _ask_for_an_answer: 4 if sweep.baseline or sweep.confirm_top or sweep.final else 2,
         _redo_final: 2 if sweep.final else 0,
         _put_away: 3,
+        _import_unfinished: 2,
         _clean: 2,
         _force: 1,
         _force_and_cut_short: 1,

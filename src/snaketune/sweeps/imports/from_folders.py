@@ -1,8 +1,7 @@
 """Takes in trials' folders, and gives them this sweep's records."""
 
 import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,24 +9,19 @@ from snaketune.config.load import validate
 from snaketune.errors import SnaketuneError
 from snaketune.model.cases import Outline
 from snaketune.model.config import Config
-from snaketune.model.ends import End, Ran, TaskEnd, Times, Where
 from snaketune.model.phases import BASELINES, CONFIRM, with_phase
-from snaketune.model.records import GATE, Draw
-from snaketune.model.stage_files import flag_of
-from snaketune.model.written import Wrote
+from snaketune.model.records import Draw
 from snaketune.params import Params, params_hash
-from snaketune.policy.position import PASSED_OVER, Position, StageRecords
+from snaketune.policy.position import Position, StageRecords
 from snaketune.prepare.old_paths import why_misdirected
-from snaketune.processes import hostname
-from snaketune.store import cleaning, curves, links, records, written
-from snaketune.store.folder import TrialFolder, results_among
-from snaketune.store.traces import with_jobs
+from snaketune.store import cleaning, curves, links, records
+from snaketune.store.folder import TrialFolder
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 from snaketune.sweeps.imports.destination import Destination, key_of
+from snaketune.sweeps.imports.ends import OldEnds
 from snaketune.sweeps.imports.foreign import read_params
 from snaketune.sweeps.imports.traces import OldTraces
-from snaketune.sweeps.repair import end_from_files
 
 
 def params_files_in(source: Path) -> list[Path]:
@@ -62,7 +56,18 @@ def from_folders(files: list[Path], destination: Destination) -> Iterator[StageR
             draw = destination.new_draw(name, params, origin)
             outline = {stage: old_rules.get(stage) for stage in old_stages}
             old = StoredTrial(draw, TrialFolder(str(file.parent)), outline)
+            old = _under_todays_stages(old, {s: old_rules.get(s) for s in destination.stages})
             yield _import_folder(old, OldTraces(old, old_tree), destination)
+
+
+def _under_todays_stages(old: StoredTrial, outline: Outline) -> StoredTrial:
+    """Return an unfinished trial as it would stand had its own sweep's stages been edited."""
+    if old.state.position.state == "done" or not old.state.every_attempt:
+        return old
+    today = StoredTrial(old.draw, old.folder, outline)
+    is_gone = old.state.position.stage not in outline
+    is_renamed = is_gone and today.state.position.stage not in old.outline
+    return old if is_renamed else today
 
 
 def _chosen_folders(files: list[Path], destination: Destination) -> list[tuple[Path, str, Params]]:
@@ -98,17 +103,18 @@ def _import_folder(found: StoredTrial, traces: OldTraces, destination: Destinati
     if not (os.path.exists(target.path) and source.samefile(target.path)):
         with destination.building(draw) as scratch:
             links.copy_whole(str(source), scratch.path)
+    old_ends = OldEnds(found, traces, config)
     old_curves = _curves_in(TrialFolder(str(source)), draw, config)
     outdated = ["params.json", "params.yaml", "params.gin"] if source.name != draw.hash else []
     target.move_aside(["records", *outdated], "imported")
     records.make_folder(target.records)
     # Its ends are copied as they were. Today's cases count once they are read again.
     trial = StoredTrial(draw, target, dict.fromkeys(destination.stages))
-    position = _close_finished_stages(trial, old, _writes_by_stage(old, traces), config)
+    old_ends.write(trial)
     traces.write(trial)
-    if traces.has_stock(position.stage) and _is_to_be_redone(position, found, config):
-        trial.reopen(position.stage, "redo", time.time())
-    elif position.state == "open" and _has_begun_with_take_best(found, position.stage, config):
+    position = trial.state.position
+    results = getattr(config.stages.by_name[position.stage], "results", None)
+    if position.state == "open" and position.has_begun and results and results.take == "best":
         destination.say(
             f"Warning: trial {draw.number} goes on with {position.stage}, but 'take: best' will "
             "not consider the steps from before the import."
@@ -148,133 +154,3 @@ def _curves_in(folder: TrialFolder, draw: Draw, config: Config) -> dict[str, cur
         for name, stage in config.stages.by_name.items()
         if name not in config.stages.fan_outs and not stage.case_values
     }
-
-
-def _writes_by_stage(old: StageRecords, traces: OldTraces) -> dict[str, Wrote]:
-    """Return which files are each finished stage's, for the stages that a redo can undo."""
-    by_stage = {}
-    for stage, attempts in written.by_standing_stage(old).items():
-        made = {path for wrote in attempts for path in wrote.made}
-        replaced = {path for wrote in attempts for path in wrote.replaced}
-        if attempts and traces.has_stock(stage):
-            by_stage[stage] = Wrote(sorted(made), replaced=sorted(replaced - made))
-    return by_stage
-
-
-def _is_to_be_redone(position: Position, found: StoredTrial, config: Config) -> bool:
-    """Return whether the imported trial's open stage must not go on from its old files."""
-    stage = position.stage
-    old = found.state.position
-    if position.state != "open":
-        return False
-    if stage in old.done:  # its results are gone. Flows and cases make up for theirs one by one
-        return stage not in (*config.stages.fan_outs, *config.stages.with_cases)
-    was_forced = stage == old.stage and any(end.outcome == "redo" for end in old.ends)
-    return was_forced and not with_jobs(found, old.round)
-
-
-def _has_begun_with_take_best(found: StoredTrial, stage: str, config: Config) -> bool:
-    results = getattr(config.stages.by_name[stage], "results", None)
-    old = found.state.position
-    has_begun = old.stage == stage and bool(with_jobs(found, old.round))
-    return has_begun and results is not None and results.take == "best"
-
-
-def _close_finished_stages(
-    trial: StoredTrial, old: StageRecords, writes: Mapping[str, Wrote], config: Config
-) -> Position:
-    """Record the stages that the files or the `old` records show to have ended."""
-    folder = trial.folder
-    stages = _stages_to_look_at(old, list(config.stages.by_name))
-    # A results file proves nothing where the old sweep's records say that it did not finish.
-    unfinished = old.position if old.every_attempt and old.position.state != "done" else None
-    single_tasks = [stage for stage in stages if stage not in config.stages.fan_outs]
-    proven = []  # the stages that a results file shows to have finished
-    if single_tasks and folder.results_file() and not unfinished:
-        proven = stages[: stages.index(single_tasks[-1]) + 1]
-    for stage in stages:
-        old_end = old.position.done.get(stage) if old.every_attempt else None
-        if old_end and old_end.cause == GATE:
-            trial.copy_end(stage, old_end)  # it was held back from this stage, and still is
-            continue
-        if with_cases := _end_with_cases(old, stage):
-            trial.copy_end(
-                stage, _imported(with_cases, old_end or old.position.ends[-1], writes.get(stage))
-            )
-            if with_cases.outcome != "done":
-                break
-            continue
-        end = None
-        if stage in proven:
-            folder.raise_flag(stage)  # its absence would mean a redo
-        if not unfinished or (old_end and config.stages.after(stage)):
-            end = end_from_files(folder, stage, config, stage in proven or bool(old_end))
-        if end and end.cause == "missing file" and old_end and old_end.measured.metrics:
-            end = None  # deleting the results file asks for a redo
-        # The results file is that of the last stage to write one, so others go by their records.
-        if end and old_end and (stage != config.stages.results_stage or _gave_later(old, stage)):
-            flows = old_end.measured.flows or end.measured.flows
-            measured = old_end.measured
-            end = end.measuring(metrics=measured.metrics, unusable=measured.unusable, flows=flows)
-        if not end and unfinished and unfinished.state != "open":
-            end = TaskEnd(*unfinished.ends[-1].verdict)
-        if not end:
-            break
-        trial.copy_end(stage, _imported(end, old_end, writes.get(stage)))
-        if end.outcome != "done":
-            break
-    position = trial.state.position
-    if unfinished and position.state == "open":
-        _move_stale_files_aside(folder, position.stage, unfinished)
-    return position
-
-
-def _end_with_cases(old: StageRecords, stage: str) -> TaskEnd | None:
-    """Return the stage's end with all cases that its folder has, if it had cases and has ended."""
-    position = old.position
-    has_ended_here = position.stage == stage and position.state != "open"
-    end = position.done.get(stage) or (position.ends[-1] if has_ended_here else None)
-    if not end or not end.measured.cases:
-        return None
-    stored = next(a.end for a in old.attempts[stage] if a.end and a.number == end.attempt)
-    return TaskEnd(*end.verdict, measured=end.measured._replace(cases=stored.measured.cases))
-
-
-def _move_stale_files_aside(folder: TrialFolder, open_stage: str, old: Position) -> None:
-    """Move aside the files that would make an unfinished trial look finished."""
-    has_earlier_results = any(end.measured.metrics is not None for end in old.done.values())
-    stale = [] if has_earlier_results else results_among(records.listing(folder.path))
-    if flag := flag_of(open_stage):
-        stale.append(flag)
-    folder.move_aside(stale, "imported")
-
-
-def _stages_to_look_at(old: StageRecords, stages: list[str]) -> list[str]:
-    """Return today's stages, less those that the trial's records show it never ran."""
-    ran = {attempt.stage for attempt in old.every_attempt}
-    if ran.isdisjoint(stages):
-        return stages
-    if old.position.state != "done":
-        return [stage for stage in stages if old.position.done.get(stage) is not PASSED_OVER]
-    is_last_renamed = stages[-1] not in ran and old.position.stage not in stages
-    return stages if is_last_renamed else [stage for stage in stages if stage in ran]
-
-
-def _gave_later(old: StageRecords, stage: str) -> bool:
-    """Return whether a stage after this one gave results in the old sweep."""
-    stages = list(old.position.done)
-    later = stages[stages.index(stage) + 1 :]
-    return any(old.position.done[name].measured.metrics is not None for name in later)
-
-
-def _imported(end: TaskEnd, old_end: End | None, wrote: Wrote | None) -> End:
-    """Return an end with no job, which still says what ran, and what a redo has to move aside."""
-    return End(
-        *end.verdict,
-        times=Times(ended=time.time()),
-        where=Where(hostname()),
-        measured=end.measured,
-        upstream=old_end.upstream if old_end else None,
-        ran=old_end.ran if old_end else Ran(),
-        wrote=wrote,
-    )

@@ -3,13 +3,13 @@
 The attempts themselves are not carried: each stage gets one end in their place.
 """
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from snaketune.model.written import Stock, Trace
+from snaketune.model.written import Trace
 from snaketune.store import records, traces
 from snaketune.store.folder import TrialFolder, results_among
+from snaketune.store.links import leads_out, made_relative
 from snaketune.store.stages import StoredStages
 from snaketune.store.tree import Tree
 
@@ -25,7 +25,8 @@ class OldTraces:
     def __init__(self, old: StoredStages, tree: Tree) -> None:
         self._standing = old.state.position.upstream
         self._traces: list[tuple[Trace, dict[str, bytes]]] = [
-            (trace, _copies(folder, trace)) for folder, trace in _every_trace(old, tree)
+            (_as_copied(trace, old.folder), _copies(folder, trace))
+            for folder, trace in _every_trace(old, tree)
         ]
 
     def has_stock(self, stage: str) -> bool:
@@ -33,13 +34,12 @@ class OldTraces:
 
     def write(self, trial: StoredStages) -> None:
         """Give them to the trial, which has its imported ends."""
-        ended = {stage for stage, attempts in trial.state.attempts.items() if attempts}
+        ended = set(trial.state.position.done)
         carried = []
         for index, (trace, copies) in enumerate(self._traces):
             new = trace._replace(
                 attempt=1,
                 upstream=self._renumbered(trace.upstream or {}, ended),
-                stock=_with_shared_files(trace.stock) if trace.stock else None,
                 copies=f"{trace.stage}.0.{index}",
             )
             for name, data in copies.items():
@@ -88,15 +88,15 @@ def _copies(folder: TrialFolder, trace: Trace) -> dict[str, bytes]:
     return {name: file.read_bytes() for name, file in files.items() if file.exists()}
 
 
-def _with_shared_files(stock: Stock) -> Stock:
-    """Return the stock with files in place of its links to shared runs, as the import has them."""
-    shared = [name for name, text in stock.links.items() if _leads_out(name, text)]
-    return stock._replace(
+def _as_copied(trace: Trace, folder: TrialFolder) -> Trace:
+    """Return it with its stock's links as the import has them: relative, or the shared file."""
+    stock = trace.stock
+    if not stock:
+        return trace
+    texts = {name: made_relative(name, text, folder.path) for name, text in stock.links.items()}
+    shared = [name for name, text in texts.items() if leads_out(name, text)]
+    stock = stock._replace(
         files={**stock.files, **dict.fromkeys(shared, _UNKNOWN_FILE)},
-        links={name: stock.links[name] for name in stock.links.keys() - shared},
+        links={name: texts[name] for name in texts.keys() - shared},
     )
-
-
-def _leads_out(link: str, text: str) -> bool:
-    """Return whether a link is a relative one that leaves the trial's folder."""
-    return os.path.normpath(os.path.join(os.path.dirname(link), text)).startswith("../")
+    return trace._replace(stock=stock)

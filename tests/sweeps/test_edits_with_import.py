@@ -1,0 +1,141 @@
+"""A trial that is imported under other stages goes on as if its own config had been edited."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support.fake_cluster import FakeCluster
+
+from snaketune.config.load import from_mapping
+from snaketune.model.ends import TaskEnd
+from snaketune.store.links import copy_whole
+from snaketune.sweeps.archive import archive_all
+from snaketune.sweeps.importing import import_trials
+
+STAGE = {"command": "true"}
+STAGES = ["prepare", "train", "score"]
+LOSSES = {"prepare": 9, "extra": 7, "train": 5, "score": 1}
+ENDINGS = {
+    "failed": TaskEnd("failed", "exit code", "exit code 1"),
+    "stopped": TaskEnd("interrupted", "terminated", "it was sent SIGTERM"),
+}
+EDITS = {
+    "none": dict.fromkeys(STAGES, STAGE),
+    "insert": dict.fromkeys(["prepare", "extra", "train", "score"], STAGE),
+    "append": dict.fromkeys([*STAGES, "extra"], STAGE),
+    "drop the middle": dict.fromkeys(["prepare", "score"], STAGE),
+    "drop the last": dict.fromkeys(["prepare", "train"], STAGE),
+    "commands": {"prepare": STAGE, "train": {"command": ": 1"}, "score": {"command": ": 2"}},
+}
+
+
+def work(task):
+    """Leave a checkpoint. Return the ones that were there, and a success."""
+    folder = Path(task.files.folder.path)
+    found = {path.name: path.read_text() for path in folder.glob("*.ckpt")}
+    with open(folder / f"{task.stage}.ckpt", "a") as file:
+        file.write("+")
+    return found, TaskEnd("done").measuring(metrics={"loss": LOSSES[task.stage]})
+
+
+def run_until(cluster, stage, ending):
+    """Run the trial until this stage ends so, and start nothing after it."""
+    while True:
+        cluster.tick()
+        (task,) = cluster.scheduler.tasks("queued")
+        task.start()
+        _, end = work(task)
+        task.finish(ending if task.stage == stage else end)
+        if task.stage == stage:
+            return
+
+
+def reimport(cluster, archive):
+    archive_all(cluster.tree)
+    Path(cluster.tree.path, "old").rename(archive)
+    import_trials(archive, from_mapping(cluster.raw), lambda line: None)
+
+
+def rest_of(cluster, forced=()):
+    """Run to the end. Return what each stage found, the result, and whether an edit was named."""
+    seen = []
+
+    def script(task):
+        found, end = work(task)
+        seen.append((task.stage, found))
+        return end
+
+    cluster.said.clear()
+    cluster.restart(forced)
+    cluster.run(script)
+    (outcome,) = cluster.sweep.fresh_view().outcomes
+    warned = [
+        text for text in ("another command", "began before") if text in " ".join(cluster.said)
+    ]
+    return seen, outcome.status, outcome.metrics, warned
+
+
+def history(path, stage, ending, edit, imports):
+    path.mkdir()
+    cluster = FakeCluster(path, dict.fromkeys(STAGES, STAGE), trials=1)
+    run_until(cluster, stage, ENDINGS[ending])
+    cluster.raw["stages"] = EDITS[edit]
+    for number in range(imports):
+        reimport(cluster, path / f"archive{number}")
+    first = rest_of(cluster)
+    (outcome,) = cluster.sweep.outcomes.values()
+    if outcome.status == "failed":
+        trial = cluster.sweep.trial(outcome.draw)
+        trial.reopen(trial.state.position.stage, "retry", 0)
+    return first, rest_of(cluster), rest_of(cluster, list(EDITS[edit])[-1:])
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("stage", ["train", "score"])
+def test_an_unfinished_trial_goes_on_alike(tmp_path, stage, ending, edit):
+    edited, once, twice = (history(tmp_path / str(n), stage, ending, edit, n) for n in range(3))
+    assert once == edited and twice == edited
+
+
+def test_a_flag_that_was_deleted_before_the_import_asks_for_a_redo(tmp_path):
+    cluster = FakeCluster(tmp_path, EDITS["none"], trials=1)
+    rest_of(cluster)
+    (flag,) = tmp_path.glob("tune/trials/*/training_done")
+    flag.unlink()
+    reimport(cluster, tmp_path / "archive")
+    seen, *_ = rest_of(cluster)
+    assert seen[0] == ("train", {"prepare.ckpt": "+"}) and len(seen) == 2
+
+
+@pytest.mark.parametrize("made_in", ["old/trials/3fa9", "before the move/trials/3fa9"])
+def test_an_absolute_link_into_the_old_folder_leads_into_the_copy(tmp_path, made_in):
+    old = tmp_path / "old/trials/3fa9"
+    (old / "out/run1").mkdir(parents=True)
+    links = {"latest": "out/run1", "out/latest": "out/run1", "out/top": ""}
+    for name, target in links.items():
+        (old / name).symlink_to(tmp_path / made_in / target)
+    elsewhere = tmp_path / "scratch/trials/3fa9"
+    elsewhere.mkdir(parents=True)
+    (old / "data").symlink_to(elsewhere)
+    copy = tmp_path / "copy"
+    copy_whole(str(old), str(copy))
+    assert {name: (copy / name).resolve() for name in links} == {
+        name: copy / target for name, target in links.items()
+    }
+    assert os.readlink(copy / "data") == str(elsewhere)
+
+
+def test_a_redo_puts_such_a_link_back_into_the_copy(tmp_path):
+    def link(task):
+        latest = Path(task.files.folder.path, "latest").absolute()
+        latest.unlink(missing_ok=True)
+        latest.symlink_to(latest.with_name(f"{task.stage}.ckpt"))
+        return work(task)[1]
+
+    cluster = FakeCluster(tmp_path, EDITS["none"], trials=1)
+    cluster.run(link)
+    reimport(cluster, tmp_path / "archive")
+    rest_of(cluster, ["score"])
+    (latest,) = tmp_path.glob("tune/trials/*/latest")
+    assert os.readlink(latest) == "train.ckpt"
