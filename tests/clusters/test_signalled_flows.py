@@ -66,3 +66,14 @@ def test_a_warning_that_slurm_sends(project, flows):
 def test_a_requeue_of_a_function_that_handles_sigterm_through_asyncio(project, flows, saving):
     project.write("solver.py", SOLVER.format(name="SIGTERM", saving=saving))
     assert results_after(project, flows, lambda job: requeue("slurm", job)) == (3, 0)
+
+
+def test_a_stage_with_no_next_job_may_take_the_signal_and_finish(project):
+    command = f"trap 'heard=1' USR1; touch began; until [ $heard ]; do sleep 0.1; done; {RESULT}"
+    project.configure(f"heard=; {command}", trials=1)
+    warned = {"walltime": "10m", "warn_signal": "USR1@60"}
+    driver = project.start(*project.profile("slurm", warned))
+    project.wait_for("began")
+    scheduler("scancel", "--batch", "--signal=USR1", project.job_id(0))
+    project.finish(driver)
+    assert project.statuses() == ["done"]

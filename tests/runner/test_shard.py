@@ -146,6 +146,21 @@ def test_a_function_that_hears_sigterm_before_its_runner_has_no_result(run_trial
     assert "1.json" in results(project) and "2.json" not in results(project)
 
 
+def test_a_signal_to_a_process_that_has_forked_does_not_stop_its_function(run_trial, project):
+    project.write(
+        "solver.py",
+        "import os, signal\n"
+        "signal.signal(signal.SIGTERM, lambda *_: None)\n"
+        "def solve(flow):\n"
+        "    if not os.fork():\n"
+        "        os.fork() and signal.raise_signal(signal.SIGTERM)\n"
+        "        os._exit(0)\n"
+        "    os.wait()\n"
+        "    return flow['i']\n",
+    )
+    assert run_trial(TRAIN, {"function": "solver:solve"}, RESULT).status == "done"
+
+
 def test_a_process_that_is_ended_as_it_starts_does_not_stop_its_function(run_trial, project):
     project.write(
         "solver.py",

@@ -45,9 +45,10 @@ def run_until(cluster, stage, ending):
         (task,) = cluster.scheduler.tasks("queued")
         task.start()
         _, end = work(task)
-        task.finish(ending if task.stage == stage else end)
         if task.stage == stage:
-            return
+            Path(task.files.folder.path, "results.json").write_text('{"loss": 0.001}')
+            return task.finish(ending)
+        task.finish(end)
 
 
 def reimport(cluster, archive):

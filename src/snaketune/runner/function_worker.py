@@ -62,27 +62,29 @@ class _Sigterm:
 
     def __init__(self) -> None:
         self._signals, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._pid = os.getpid()
         self._poll = select.poll()
         self._poll.register(self._signals, select.POLLIN)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         # A pool ends its processes with SIGTERM, which says nothing about this one.
         # A child may be ended before its first line, so the pipe is put away before the fork.
         os.register_at_fork(
-            before=partial(_swap_wakeup_fd, writer, -1),
-            after_in_parent=partial(_swap_wakeup_fd, -1, writer),
+            before=partial(self._swap, writer, -1),
+            after_in_parent=partial(self._swap, -1, writer),
             after_in_child=partial(signal.set_wakeup_fd, -1),
         )
 
     def has_come(self) -> bool:
         return bool(self._poll.poll(0)) and signal.SIGTERM in os.read(self._signals, 65536)
 
-
-def _swap_wakeup_fd(old: int, new: int) -> None:
-    """Have signals written to `new` in place of `old`, unless the user's code has taken them."""
-    with suppress(ValueError):  # only the main thread may
-        found = signal.set_wakeup_fd(new, warn_on_full_buffer=False)
-        if found != old:
-            signal.set_wakeup_fd(found)
+    def _swap(self, old: int, new: int) -> None:
+        """Have signals written to `new` in place of `old`, unless the user's code has them."""
+        if os.getpid() != self._pid:  # a child inherits the hooks
+            return
+        with suppress(ValueError):  # only the main thread may
+            found = signal.set_wakeup_fd(new, warn_on_full_buffer=False)
+            if found != old:
+                signal.set_wakeup_fd(found)
 
 
 class _FlowFailed(Exception):

@@ -316,6 +316,7 @@ class Watch:
     def _pass_on(self, number: int, _: object) -> None:
         was_heard = self._group and self._group.warn(number)
         warn_signal = self._job.resources.warn_signal
-        if was_heard and warn_signal and number == signal.Signals[warn_signal[0]]:
+        can_go_on = self.end_at_deadline.outcome == "continued"  # or else it gets no warning
+        if was_heard and warn_signal and can_go_on and number == signal.Signals[warn_signal[0]]:
             self.warned = True
             self._files.folder.note(self._files.stage, f"the job was sent {warn_signal[0]}")

@@ -83,11 +83,15 @@ class OldEnds:
         if is_proven:
             folder.raise_flag(stage)  # its absence would mean a redo
         end = end_from_files(folder, stage, self._config, is_proven or bool(old_end))
-        # The results file is that of the last stage to write one, so others go by their records.
-        gives_the_file = stage == self._config.stages.results_stage and not _ran_later(old, stage)
-        if old_end and not (end and gives_the_file):
+        if old_end and not (end and self._has_left_the_results_file(stage, old_end)):
             end = _as_recorded(old_end, end)
         return _imported(end, old_end, wrote) if end else None
+
+    def _has_left_the_results_file(self, stage: str, end: End) -> bool:
+        """Return whether that file is surely this stage's. It is the last writer's."""
+        is_last = stage == self._config.stages.results_stage
+        # An end with no job may be an earlier import's, which has kept no later attempts.
+        return is_last and bool(end.times.submitted) and not _ran_later(self._old, stage)
 
     def _where_it_stopped(self, old: Position) -> End | None:
         """Return the end of the stage that had not succeeded, unless that is yet to begin."""
