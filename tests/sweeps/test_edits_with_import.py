@@ -140,3 +140,20 @@ def test_a_redo_puts_such_a_link_back_into_the_copy(tmp_path):
     rest_of(cluster, ["score"])
     (latest,) = tmp_path.glob("tune/trials/*/latest")
     assert os.readlink(latest) == "train.ckpt"
+
+
+@pytest.mark.parametrize(
+    ("edit", "forced", "found"),
+    [(["train", "score"], "train", {}), (["prepare", "extra", "train"], "extra", {"prepare.ckpt"})],
+    ids=["dropped", "inserted before"],
+)
+def test_a_shared_stage_from_an_archive_is_undone_after_an_edit(tmp_path, edit, forced, found):
+    shared = {**STAGE, "uses": []}
+    stages = {"prepare": shared, "train": shared if "extra" in edit else STAGE, "score": STAGE}
+    cluster = FakeCluster(tmp_path, stages, trials=1)
+    rest_of(cluster)
+    archive_all(cluster.tree)
+    import_trials(tmp_path / "tune/old", from_mapping(cluster.raw), lambda line: None)
+    cluster.raw["stages"] = dict.fromkeys(edit, STAGE)
+    ((stage, files), *_), *_ = rest_of(cluster, [forced])
+    assert (stage, set(files)) == (forced, set(found))

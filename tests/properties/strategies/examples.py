@@ -92,7 +92,7 @@ def _clean(draw, sweep):
 def _put_away(draw, sweep):
     ways = (["archive_and_import", "folders"], ["archive_and_import", "table"], ["archive"])
     moves = (["move", False], ["move", True])
-    then = draw(one_of(_run, _force, _retry))
+    then = draw(one_of(_run, _force, _retry, _move_stages))
     return [draw(one_of(ways[0], *ways, *moves)), *then(draw, sweep)]
 
 
@@ -101,9 +101,9 @@ def _import_unfinished(draw, sweep):
     stage = draw(one_of(*sweep.stages))
     in_parts = [["archive"], ["run_until", stage]]
     stopped = [["archive"], ["stop_in", stage, draw(one_of(*sweep.a))]]
-    edit = [["edit", any_edit(draw, sweep)]] if draw(chance(35)) else []
     left = draw(one_of(stopped, in_parts, [["delete_flag"]]))
-    return [*left, ["archive_and_import", "folders"], *edit, ["run"]]
+    then = draw(one_of(_run, _run, _edit_and_run, _move_stages))
+    return [*left, ["archive_and_import", "folders"], *then(draw, sweep)]
 
 
 def _tamper(draw, sweep):

@@ -6,6 +6,8 @@ The attempts themselves are not carried: each stage gets one end in their place.
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from snaketune.model.ends import StandsFor
+from snaketune.model.records import Draw
 from snaketune.model.written import Trace
 from snaketune.store import records, traces
 from snaketune.store.folder import TrialFolder, results_among
@@ -64,7 +66,7 @@ def _every_trace(old: StoredStages, tree: Tree) -> Iterator[tuple[TrialFolder, T
     for attempt in old.state.every_attempt:
         end = attempt.end
         if end and end.stands_for.shared:
-            folder = tree.shared_folder(attempt.stage, end.stands_for.shared)
+            folder = _folder_of_run(attempt.stage, end.stands_for, old.folder, tree)
             run = StoredStages(old.draw, folder, old.outline)
             for trace in traces.traces_of(run, run.state.attempts.get(attempt.stage, ())):
                 if _is_of_todays_files(trace, run):
@@ -72,6 +74,16 @@ def _every_trace(old: StoredStages, tree: Tree) -> Iterator[tuple[TrialFolder, T
         for trace in traces.traces_of(old, [attempt]):
             if trace.upstream is not None:
                 yield old.folder, trace
+
+
+def _folder_of_run(stage: str, run: StandsFor, trial: TrialFolder, tree: Tree) -> TrialFolder:
+    """Return the folder of a trial's shared run. An archive has it beside the trial's own."""
+    for path in Path(trial.path).parent.glob(f"shared*/{stage}/{run.shared}"):
+        folder = TrialFolder(str(path), is_shared=True)
+        draw = records.read_if_whole(f"{folder.records}/draw.json", Draw)
+        if draw and run.source.startswith(f"{draw.origin}."):  # each sweep there has its own
+            return folder
+    return tree.shared_folder(stage, run.shared)
 
 
 def _is_of_todays_files(trace: Trace, run: StoredStages) -> bool:
