@@ -157,3 +157,27 @@ def test_a_shared_stage_from_an_archive_is_undone_after_an_edit(tmp_path, edit, 
     cluster.raw["stages"] = dict.fromkeys(edit, STAGE)
     ((stage, files), *_), *_ = rest_of(cluster, [forced])
     assert (stage, set(files)) == (forced, set(found))
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_stage_that_is_dropped_after_the_import_is_named(tmp_path, ending):
+    cluster = FakeCluster(tmp_path, EDITS["none"], trials=1)
+    run_until(cluster, "score", ENDINGS[ending])
+    reimport(cluster, tmp_path / "archive")
+    cluster.restart()
+    (outcome,) = cluster.sweep.outcomes.values()
+    cluster.sweep.trial(outcome.draw).reopen("score", "retry", 0)
+    cluster.raw["stages"] = EDITS["drop the middle"]
+    rest_of(cluster)
+    assert "1 trial(s) ran train before score" in " ".join(cluster.said)
+
+
+def test_a_stage_that_is_put_back_after_the_import_reruns_nothing_until_it_is_forced(tmp_path):
+    cluster = FakeCluster(tmp_path, EDITS["none"], trials=1)
+    rest_of(cluster)
+    cluster.raw["stages"] = EDITS["drop the middle"]
+    reimport(cluster, tmp_path / "archive")
+    cluster.raw["stages"] = EDITS["none"]
+    assert rest_of(cluster) == ([], "done", {"loss": 1}, ["began before"])
+    seen, *_ = rest_of(cluster, ["train"])
+    assert seen[0] == ("train", {"prepare.ckpt": "+"})

@@ -135,6 +135,8 @@ class End(NamedTuple):
     wrote: Wrote | None = None
     """What it did to the folder. None if its job record has no `stock` to compare with."""
     usage: Flat[Usage] = Usage()
+    had_job: bool = False
+    """An import wrote it for a stage that had begun in this folder, and had not succeeded."""
 
     @property
     def verdict(self) -> Verdict:

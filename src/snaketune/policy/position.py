@@ -54,7 +54,10 @@ class Position(NamedTuple):
     def has_own_job(self) -> bool:
         """Whether that stage has had a job in this folder, and not only in a shared run's."""
         ends = (attempt.end for attempt in self.round)
-        return any(not end or (end.times.submitted and not end.stands_for.shared) for end in ends)
+        return any(
+            not end or end.had_job or (end.times.submitted and not end.stands_for.shared)
+            for end in ends
+        )
 
     @property
     def skipped(self) -> Verdict | None:
@@ -105,6 +108,9 @@ def is_users_retry(end: End | None) -> bool:
     """Return whether `snaketune retry` wrote this end. The driver's own retries have a cause."""
     return end is not None and end.outcome == "retry" and not end.cause
 
+
+NO_ATTEMPT = -1
+"""In an `upstream`, an attempt from before an import that no imported end stands for."""
 
 PASSED_OVER = End("done")
 """For a stage that was put into the config after the trial had gone beyond that point."""
@@ -216,7 +222,19 @@ def _was_passed_over(
 
 def _builds_on(attempt: Attempt, done: Mapping[str, End]) -> bool:
     built_on = attempt.end.upstream if attempt.end else None
-    return built_on is None or all(built_on.get(s, 0) == end.attempt for s, end in done.items())
+    return built_on is None or all(_number_in(built_on, s) == e.attempt for s, e in done.items())
+
+
+def started_on(upstream: Mapping[str, int] | None, standing: Mapping[str, int]) -> bool:
+    """Return whether an attempt with this `upstream` was built on the `standing` attempts."""
+    return upstream is not None and all(
+        _number_in(upstream, stage) == number for stage, number in standing.items()
+    )
+
+
+def _number_in(upstream: Mapping[str, int], stage: str) -> int:
+    """Return the stage's attempt, or 0 as for one that was passed over if no end stands for it."""
+    return max(upstream.get(stage, 0), 0)
 
 
 class Span(NamedTuple):

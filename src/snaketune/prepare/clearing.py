@@ -15,6 +15,7 @@ from snaketune.model.pipeline import Stages
 from snaketune.model.records import JobRecord
 from snaketune.model.stage_files import CLEANED, flag_of
 from snaketune.model.written import Stock, Trace
+from snaketune.policy.position import started_on
 from snaketune.store import case_folders, records, written
 from snaketune.store.folder import KEPT, AttemptFiles, TrialFolder, results_among
 from snaketune.store.stages import StoredStages
@@ -22,7 +23,6 @@ from snaketune.store.traces import (
     copy_of,
     has_damaged_import,
     imported_traces,
-    started_on,
     traces_of,
     with_jobs,
 )

@@ -39,13 +39,6 @@ def write_imported(folder: TrialFolder, traces: Sequence[Trace]) -> None:
     records.write(f"{folder.records}/{_IMPORTED}", ImportedTraces(traces))
 
 
-def started_on(upstream: Mapping[str, int] | None, standing: Mapping[str, int]) -> bool:
-    """Return whether an attempt with this `upstream` was built on the `standing` attempts."""
-    return upstream is not None and all(
-        upstream.get(stage, 0) == number for stage, number in standing.items()
-    )
-
-
 def copy_of(folder: TrialFolder, copies: str, name: str) -> str:
     """Return the path of the copy of a results file, among a trace's `copies`."""
     return f"{folder.records}/{copies}.{name}.before"

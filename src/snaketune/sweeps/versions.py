@@ -86,7 +86,7 @@ def _left_work(end: End) -> bool:
     """Return whether the attempt left anything that a later one may build on."""
     if end.outcome in ("done", "continued"):
         return True
-    if not (end.times.submitted or end.stands_for.shared):
+    if end.had_job:
         return bool(end.ran.command)  # an import names a command only if that has left work
     if end.measured.flows:
         return end.measured.flows.succeeded > 0

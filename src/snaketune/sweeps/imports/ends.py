@@ -8,7 +8,7 @@ from snaketune.model.ends import End, Ran, TaskEnd, Times, Where
 from snaketune.model.records import GATE
 from snaketune.model.stage_files import flag_of
 from snaketune.model.written import Wrote
-from snaketune.policy.position import PASSED_OVER, Position, StageRecords
+from snaketune.policy.position import NO_ATTEMPT, PASSED_OVER, Position, StageRecords
 from snaketune.processes import hostname
 from snaketune.store import records, written
 from snaketune.store.folder import TrialFolder, results_among
@@ -97,18 +97,14 @@ class OldEnds:
         """Return the end of the stage that had not succeeded, unless that is yet to begin."""
         if old.state != "open":
             end = TaskEnd(*old.ends[-1].verdict)
-        elif self._goes_on_from_its_files():
+        elif old.has_own_job and old.stage in self._config.stages.by_name:
             end = _UNFINISHED
         else:
             return None
         last = _imported(end, old.ends[-1] if old.ends else None, wrote=None)
         # The oldest work is the likeliest to be from another command than today's.
-        return last._replace(ran=self._versions[-1] if self._versions else Ran())
-
-    def _goes_on_from_its_files(self) -> bool:
-        old = self._old.position
-        was_imported = any(end.verdict == _UNFINISHED.verdict for end in old.ends)
-        return old.stage in self._config.stages.by_name and (old.has_own_job or was_imported)
+        ran = self._versions[-1] if self._versions else Ran()
+        return last._replace(ran=ran, had_job=old.has_own_job)
 
     def _is_to_be_redone(self, stage: str) -> bool:
         """Return whether the imported trial's open stage must not go on from its old files."""
@@ -182,12 +178,14 @@ def _stages_to_look_at(old: StageRecords, stages: list[str]) -> list[str]:
 
 def _imported(end: TaskEnd, old_end: End | None, wrote: Wrote | None) -> End:
     """Return an end with no job, which still says what ran, and what a redo has to move aside."""
+    upstream = (old_end.upstream if old_end else None) or {}
     return End(
         *end.verdict,
         times=Times(ended=time.time()),
         where=Where(hostname()),
         measured=end.measured,
-        upstream=old_end.upstream if old_end else None,
+        # The stages that this sweep has get their new numbers as the end is written.
+        upstream={stage: NO_ATTEMPT for stage, number in upstream.items() if number},
         ran=old_end.ran if old_end else Ran(),
         wrote=wrote,
     )

@@ -9,14 +9,13 @@ from pathlib import Path
 from snaketune.model.ends import StandsFor
 from snaketune.model.records import Draw
 from snaketune.model.written import Trace
+from snaketune.policy.position import NO_ATTEMPT, started_on
 from snaketune.store import records, traces
 from snaketune.store.folder import TrialFolder, results_among
 from snaketune.store.links import leads_out, made_relative
 from snaketune.store.stages import StoredStages
 from snaketune.store.tree import Tree
 
-_NO_ATTEMPT = -1
-"""In an `upstream`, an old attempt that no imported end stands for."""
 _UNKNOWN_FILE = (1, 0)
 """The stamp of something that is not empty, and that no file matches."""
 
@@ -53,7 +52,7 @@ class OldTraces:
     def _renumbered(self, upstream: Mapping[str, int], ended: set[str]) -> dict[str, int]:
         """Return the attempts by their new numbers. Each imported end is its stage's first."""
         return {
-            stage: 1 if stage in ended and number == self._standing.get(stage) else _NO_ATTEMPT
+            stage: 1 if stage in ended and number == self._standing.get(stage) else NO_ATTEMPT
             for stage, number in upstream.items()
             if number
         }
@@ -90,7 +89,7 @@ def _is_of_todays_files(trace: Trace, run: StoredStages) -> bool:
     """Return whether a shared run's attempt was built on the earlier runs that it has now."""
     standing = run.state.position.upstream
     standing.pop(trace.stage, None)
-    return traces.started_on(trace.upstream, standing)
+    return started_on(trace.upstream, standing)
 
 
 def _copies(folder: TrialFolder, trace: Trace) -> dict[str, bytes]:
