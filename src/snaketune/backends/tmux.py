@@ -58,8 +58,9 @@ class TmuxBackend(SupervisedBackend):
         job, _ = super()._prepare(job)
         lines = [
             'tmux set-option -w -t "$TMUX_PANE" remain-on-exit on',
-            # The pause lets the last lines of the logs reach the window.
-            """trap 'code=$?; sleep 0.3; echo "[exit code $code]"' EXIT""",
+            # The first pause lets the last lines of the logs reach the window.
+            # The second is for tmux, which drops what it has not read when the script exits.
+            """trap 'code=$?; sleep 0.3; echo "[exit code $code]"; sleep 1' EXIT""",
         ]
         if not self.host.server:
             # A window gets the environment of whoever started the server, perhaps weeks ago.
