@@ -1,6 +1,7 @@
 """A trial that is imported under other stages goes on as if its own config had been edited."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -181,3 +182,13 @@ def test_a_stage_that_is_put_back_after_the_import_reruns_nothing_until_it_is_fo
     assert rest_of(cluster) == ([], "done", {"loss": 1}, ["began before"])
     seen, *_ = rest_of(cluster, ["train"])
     assert seen[0] == ("train", {"prepare.ckpt": "+"})
+
+
+def test_the_logs_of_a_failed_shared_run_that_was_deleted_are_not_in_a_retrys_way(tmp_path):
+    cluster = FakeCluster(tmp_path, {"train": {**STAGE, "uses": []}, "score": STAGE}, trials=1)
+    cluster.run(lambda task: ENDINGS["failed"])
+    (log,) = tmp_path.glob("tune/trials/*/train.log")
+    assert log.is_symlink()
+    shutil.rmtree(tmp_path / "tune/shared")
+    reimport(cluster, tmp_path / "archive")
+    assert not log.is_symlink()

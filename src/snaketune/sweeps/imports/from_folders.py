@@ -113,6 +113,8 @@ def _import_folder(found: StoredTrial, traces: OldTraces, destination: Destinati
     old_ends.write(trial)
     traces.write(trial)
     position = trial.state.position
+    if position.state != "done":
+        _drop_dangling_logs(target, position.stage)
     results = getattr(config.stages.by_name[position.stage], "results", None)
     if position.state == "open" and position.has_begun and results and results.take == "best":
         destination.say(
@@ -145,6 +147,13 @@ def _lost_with_a_shared_run(source: Path, old: Position) -> cleaning.Cleaned | N
         if key and links.lead_to_a_deleted_run(str(source), stage, key):
             return cleaning.Cleaned(stage, attempt=1, deleted=[f"the shared run of {stage}"])
     return None
+
+
+def _drop_dangling_logs(folder: TrialFolder, stage: str) -> None:
+    """Remove the links to a failed shared run that was deleted. No job could write through them."""
+    for path in Path(folder.path).glob(f"{stage}.*"):
+        if path.is_symlink() and not path.exists():
+            path.unlink()
 
 
 def _curves_in(folder: TrialFolder, draw: Draw, config: Config) -> dict[str, curves.Curve]:
