@@ -287,6 +287,18 @@ def test_a_number_that_confirm_did_not_bear_out_is_not_the_best_of_its_column(tm
     ]
 
 
+def test_the_comparison_names_a_search_whose_final_run_has_failed(tmp_path):
+    study = FakeStudy(tmp_path, {"method": ["frail", "sound"]}, trials=1, final=FINAL)
+
+    def script(task):
+        fails = task.stage == "test" and study.params(task)["method"] == "frail"
+        return TaskEnd("failed", "exit code", "exit code 1") if fails else study.succeed(task)
+
+    study.run(script)
+    (warning,) = grid_of(study.view).warnings
+    assert warning.startswith("The final run of [method=frail] has failed or was stopped.")
+
+
 def test_the_usage_of_some_searches_leaves_out_the_shared_runs_of_the_others(tmp_path):
     study = FakeStudy(tmp_path, stages=SHARED, trials=1)
     study.run()

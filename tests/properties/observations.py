@@ -208,7 +208,8 @@ def says_final_failed(output):
 
 
 def says_final_was_stopped(output):
-    return bool(re.search(r"Final: \w+ was stopped|The final run has ended in \w+: pruned", output))
+    alone = r"Final: \w+ was stopped|The final run has ended in \w+: pruned"
+    return bool(re.search(rf"{alone}|The final run of \[.* or was stopped", output))
 
 
 def confirmed_mean_in(text):

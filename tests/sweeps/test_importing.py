@@ -169,6 +169,16 @@ def test_a_dotted_seed_comes_back_from_a_table_as_the_seed(tmp_path):
     assert not any("outside the space" in line for line in new.said)
 
 
+def test_a_dotted_seed_keeps_its_repeats_together_in_a_sweep_without_repeats(tmp_path):
+    search = {"seed_param": "trainer.seed"}
+    old = FakeCluster(tmp_path / "old", trials=2, search=search | {"repeats": 2})
+    old.run()
+    new = FakeCluster(tmp_path / "new", trials=2, search=search)
+    import_into(new, table_of(old))
+    new.run()
+    assert [len(setting.trials) for setting in new.tuner.ranking.settings] == [2]
+
+
 def test_a_confirm_run_and_a_search_trial_with_its_seed_are_both_imported(tmp_path):
     old = FakeCluster(tmp_path / "old", **CONFIRMING)
     old.run()

@@ -196,6 +196,9 @@ def warnings_on(view: View) -> Iterator[str]:
     if refuted := [search for search in view.searches if why_none_is_confirmed(search)]:
         whose = "its number is" if len(refuted) == 1 else "their numbers are"
         yield f"No setting of {_named(refuted)} held up on the new seeds, so {whose} the search's."
+    if lacking := [search for search in view.searches if _lacks_its_final_run(search)]:
+        fix = "'snaketune retry final' runs it again"
+        yield f"The final run of {_named(lacking)} has failed or was stopped. {fix}."
     misfits = [len(search.ranking.misfits()) for search in view.searches]
     if len(set(misfits)) > 1:
         edited = [
@@ -216,6 +219,10 @@ def warnings_on(view: View) -> Iterator[str]:
         yield f"The budgets were unequal: {'; '.join(shown)}.{excuse}"
     if strays := view.strays:
         yield f"The table leaves out {counted(len(strays), 'trial')} with other values of for_each."
+
+
+def _lacks_its_final_run(search: View) -> bool:
+    return search.final is not None and search.final.status in ("failed", "pruned")
 
 
 def _named(searches: Sequence[View]) -> str:

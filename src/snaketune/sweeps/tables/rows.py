@@ -55,7 +55,7 @@ class RowReader:
         self._space = config.search_space
         seed = config.search.seed_param
         around_the_seed = (seed[: dot.start()] for dot in re.finditer(r"\.", seed))
-        self._groups = {*self._space.names, *(around_the_seed if config.gives_seeds else ())}
+        self._groups = {*self._space.names, *around_the_seed}
         self._objectives = [objective.metric for objective in config.objective]
         self._needed = {*needed_metrics(config), *self._space.leaves}
 
