@@ -270,3 +270,18 @@ def test_trials_that_retry_a_failed_run_by_themselves_have_logs_of_their_own(tmp
     cluster.send("retry", [0, 1])
     cluster.restart()
     assert cluster.run(script) == ["done"] * 2 and not links
+
+
+def test_a_forced_trial_that_ends_before_it_is_redone_keeps_no_link_to_the_cleared_run(tmp_path):
+    cluster = chain(tmp_path, 2, parallel=1)
+
+    def leaves_a_file_of_its_attempt(task):
+        Path(task.files.folder.path, f"{task.stage}-{task.record.attempt}.ckpt").touch()
+        return cluster.succeed(task)
+
+    cluster.run(leaves_a_file_of_its_attempt)
+    cluster.restart(["prepare"])
+    cluster.send("kill", [0])
+    assert cluster.run(leaves_a_file_of_its_attempt) == ["pruned", "done"]
+    links = [path for path in (tmp_path / "tune/trials").rglob("*") if path.is_symlink()]
+    assert links and [link.name for link in links if not link.exists()] == []

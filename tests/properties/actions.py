@@ -356,6 +356,9 @@ class User(Lab):
             self.log.ask_again(lambda work: not any(map(work.serves, self.finished)))
             self.from_a_table = set(table)
             self.on_top.clear()
+        elif self.sweep.uses_omits == "seed" and self.sweep.shared_stages[1:]:
+            # A trial trains on its own copy of the first stage, and its new seeds on a shared run.
+            self.log.training_variants += 1
         path = self.lab / "kept.csv" if source == "table" else self.tune / "old"
         self.snaketune("import", str(path))
         self.has_imported = True

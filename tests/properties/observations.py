@@ -12,6 +12,7 @@ from properties.model import Trial
 SEED_PARAMS = ("seed", "state", "rng.state")
 METRICS = ("loss", "size", "bytes")
 TRIAL_NUMBERS = r"trials? ((?:\d+, )*\d+)"
+_RUN_ALONE = r"(?m)^Warning: .* imported trial\(s\) run \w+ by themselves.*"
 LOAD = """
 import json, snaketune
 sweep = snaketune.load(".", only={only})
@@ -178,7 +179,12 @@ def stages_told_of(output):
     """Return the stages that the driver says have results from an earlier version."""
     # The advice for a stage that is gone names the next one, which has not changed.
     pattern = r"(?m)^Warning: (?:.* ran (\w+) before \w+, as the config|.*--forcerun (\w+))"
-    return {gone or edited for gone, edited in re.findall(pattern, output)}
+    edits = re.sub(_RUN_ALONE, "", output)
+    return {gone or edited for gone, edited in re.findall(pattern, edits)}
+
+
+def warns_of_trials_that_run_alone(output):
+    return bool(re.search(_RUN_ALONE, output))
 
 
 def stage_to_go_back_to(output):

@@ -103,7 +103,12 @@ def is_acceptable(user, run, trial, sweep):
     was_told = observations.stages_told_of(run.output) or trial in user.from_a_table
     if was_told and user.has_edited_cases:
         return True  # each case may be of another version, which the model does not follow
-    choices = faults.versions_told_of(user, run, trial)
+    choices = list(faults.versions_told_of(user, run, trial))
+    if observations.warns_of_trials_that_run_alone(run.output):  # its training sees its seed
+        choices += [
+            choice | {"train": replace(choice.get("train", sweep), uses_omits="")}
+            for choice in choices
+        ]
     acceptable = filter(None, (model.metrics(sweep, trial, choice) for choice in choices))
     return any(faults.are_close(run.table[trial].metrics, metrics) for metrics in acceptable)
 
@@ -152,16 +157,21 @@ def false_alarms(user, run):
     for stage in observations.stages_told_of(run.output):
         if all(definition(old, stage) == definition(run.sweep, stage) for old in user.versions):
             yield Fault("a warning of an edit that was not made", run.output[:600])
+    if observations.warns_of_trials_that_run_alone(run.output) and not user.has_imported:
+        yield Fault("a warning of an import that was not made", run.output[:600])
 
 
 def wrong_states(user, run):
     may_prune = user.has_killed or any(v.prune or v.gates or v.race for v in user.versions)
     may_run_out_of_retries = any(not version.retries for version in user.versions)
+    versions = list(user.versions)
+    if observations.warns_of_trials_that_run_alone(run.output):
+        versions += [replace(version, uses_omits="") for version in user.versions]
     for trial, row in run.table.items():
         about = f"{trial} is {row.status}: {row.reason}"
         if row.status == "failed":
             crashed = may_run_out_of_retries and any(w.serves(trial) for w in user.log.crashed)
-            if not crashed and all(model.metrics(version, trial) for version in user.versions):
+            if not crashed and all(model.metrics(version, trial) for version in versions):
                 yield Fault("a sound trial failed", about)
         elif row.status == "pruned":
             is_outranked = run.sweep.audit == "loss" and may_be_held_back(user, run, trial)

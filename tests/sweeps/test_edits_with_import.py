@@ -189,6 +189,22 @@ def test_the_logs_of_a_failed_shared_run_that_was_deleted_are_not_in_a_retrys_wa
     cluster.run(lambda task: ENDINGS["failed"])
     (log,) = tmp_path.glob("tune/trials/*/train.log")
     assert log.is_symlink()
+    (own := log.with_name("train.ckpt")).symlink_to(tmp_path / "unmounted/train/run/train.ckpt")
     shutil.rmtree(tmp_path / "tune/shared")
     reimport(cluster, tmp_path / "archive")
-    assert not log.is_symlink()
+    assert not log.is_symlink() and own.is_symlink()
+
+
+@pytest.mark.parametrize(("forced", "is_told"), [("", False), ("prepare", False), ("train", True)])
+def test_it_is_said_while_a_trial_has_run_a_shared_stage_by_itself(tmp_path, forced, is_told):
+    shared = {**STAGE, "uses": []}
+    cluster = FakeCluster(tmp_path, {"prepare": shared, "train": shared, "score": STAGE}, trials=1)
+    cluster.run()
+    reimport(cluster, tmp_path / "archive")
+    for stages in ([forced] if forced else [], []):
+        cluster.said.clear()
+        cluster.restart(stages)
+        assert cluster.run() == ["done"]
+        warnings = [line for line in cluster.said if "run train by themselves" in line]
+        assert len(warnings) == is_told
+        assert all("'--forcerun prepare'" in warning for warning in warnings)

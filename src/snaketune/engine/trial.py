@@ -159,7 +159,10 @@ class LiveTrial:
         return is_ours or (is_first_time and run.draw.number == self.number)
 
     def _close(self, why: Verdict, context: Context) -> None:
-        self._stored.close(self._stored.state.position.stage, why, context.clock.now())
+        position = self._stored.state.position
+        if position.is_being_redone and not position.has_own_job:
+            self._sweep.shared.stop_sharing(self._stored)  # other trials may redo those runs
+        self._stored.close(position.stage, why, context.clock.now())
         self._tell_the_sweep()
 
     def _give_up(self, context: Context) -> None:

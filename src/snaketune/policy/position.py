@@ -51,6 +51,11 @@ class Position(NamedTuple):
         )
 
     @property
+    def is_being_redone(self) -> bool:
+        """Whether that stage's earlier work has been voided, as by a force."""
+        return any(end.outcome == "redo" for end in self.ends)
+
+    @property
     def has_own_job(self) -> bool:
         """Whether that stage has had a job in this folder, and not only in a shared run's."""
         ends = (attempt.end for attempt in self.round)
@@ -222,7 +227,7 @@ def _was_passed_over(
 
 def _builds_on(attempt: Attempt, done: Mapping[str, End]) -> bool:
     built_on = attempt.end.upstream if attempt.end else None
-    return built_on is None or all(_number_in(built_on, s) == e.attempt for s, e in done.items())
+    return built_on is None or started_on(built_on, {s: end.attempt for s, end in done.items()})
 
 
 def started_on(upstream: Mapping[str, int] | None, standing: Mapping[str, int]) -> bool:

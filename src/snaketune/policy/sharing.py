@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from snaketune.model.ends import End, StandsFor, Times
 from snaketune.model.pipeline import Stages
 from snaketune.model.usage import combined
+from snaketune.policy.plan import Start
 from snaketune.policy.position import Position, StageRecords
 
 
@@ -26,6 +27,25 @@ def keys_of(trial: StageRecords, stages: Stages) -> dict[str, str]:
         if keys.get(stage) != todays_key:
             matches_today = False
     return keys
+
+
+def run_alone_on_a_copy(position: Position, start: Start | None, stages: Stages) -> str:
+    """Return the first shared stage that an imported trial runs, or has run, by itself.
+
+    An import leaves ends that stand for no job and no shared run, and copies of those runs' files.
+    """
+    redone = start.stage if start and start.redo else ""
+    has_a_copy = False
+    for stage in stages.shared:
+        end = None if stage == redone else position.done.get(stage)
+        if not end:
+            return stage if has_a_copy and (start or position.has_own_job) else ""
+        if end.stands_for.shared or end.cause:
+            return ""
+        if end.times.submitted:
+            return stage if has_a_copy else ""
+        has_a_copy |= bool(end.attempt)
+    return ""
 
 
 def as_used(last: End, earlier: Sequence[End], key: str, source: str, is_first: bool) -> End:

@@ -38,8 +38,8 @@ class Stopped(Exception):
 class Watch:
     """Runs a task's commands, one at a time, and raises Stopped when the task must end.
 
-    It takes over this process's signals. Its handlers only set a flag or pass a signal on, and
-    `check` acts on the flag, so no signal cuts a write short.
+    It takes over this process's signals. Its handlers only set a flag, or pass a signal on and
+    log that. `check` acts on the flag, so no signal cuts a write short.
     """
 
     def __init__(
@@ -218,8 +218,9 @@ class Watch:
         if now >= self._warn_at and self._group and self._job.resources.warn_signal:
             self._warn_at = _NEVER
             name = self._job.resources.warn_signal[0]
-            self.warned |= self._group.warn(signal.Signals[name])
-            heard = "sent" if self.warned else "no process handles"
+            was_heard = self._group.warn(signal.Signals[name])
+            self.warned |= was_heard
+            heard = "sent" if was_heard else "no process handles"
             self._files.folder.note(self._files.stage, f"the walltime is near: {heard} {name}")
 
     def stop_command(self) -> None:

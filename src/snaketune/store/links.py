@@ -123,6 +123,14 @@ def leads_to_shared(path: str) -> bool:
     return False
 
 
+def names_a_run(link: str, stage: str) -> bool:
+    """Return whether a link at the top of a folder is one that `mirror` made, by its text alone."""
+    text = os.readlink(link)
+    run, name = os.path.split(text)
+    is_in_a_run = os.path.basename(os.path.dirname(run)) == stage
+    return is_in_a_run and name == os.path.basename(link) and not os.path.isabs(text)
+
+
 def unlink_shared(folder: str, shared: str) -> None:
     """Remove the folder's links into `shared`, the folder of the shared runs."""
     for path, _ in _links_into(folder, shared):
@@ -338,8 +346,7 @@ def _text_for_a_copy(link: str) -> str:
         run = os.path.dirname(run)
     name = os.path.relpath(f"{folder}/{os.path.basename(link)}", run)
     text = made_relative(name, os.readlink(link), run)
-    destination = os.path.normpath(os.path.join(folder, text))
-    return text if f"{destination}/".startswith(f"{run}/") else destination
+    return os.path.normpath(os.path.join(folder, text)) if leads_out(name, text) else text
 
 
 def _has_records(folder: str) -> bool:

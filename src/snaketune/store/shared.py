@@ -168,7 +168,7 @@ class SharedRuns:
         stage = trial.state.position.stage
         position = run.state.position
         last = position.done.get(stage) or position.ends[-1]
-        if any(end.outcome == "redo" for end in trial.state.position.ends):
+        if trial.state.position.is_being_redone:
             self._clear(trial, stage)
         elif _has_other_cases(trial, stage):
             self._clear(trial, stage, self._config.stages.paired_after(stage))
@@ -186,7 +186,7 @@ class SharedRuns:
         trial.copy_end(stage, as_used(last, earlier, run.key, run.mark, is_first))
 
     def stop_sharing(self, trial: StoredTrial) -> None:
-        """Before a trial runs a job of its own, unlink the shared runs that it no longer builds on.
+        """Unlink the shared runs that a trial no longer builds on, before it runs alone or ends.
 
         Those are the runs that it once used for stages that are now to be run again. The folder is
         cleared and the done stages are linked anew, so this needs all of those to be shared.

@@ -16,6 +16,7 @@ from snaketune.model.records import KILLED, SavedConfig
 from snaketune.model.stages import difference
 from snaketune.policy.plan import Start
 from snaketune.policy.position import StageRecords
+from snaketune.policy.sharing import run_alone_on_a_copy
 from snaketune.store.tree import Tree
 from snaketune.sweeps.edited_cases import EditedCases
 from snaketune.sweeps.sweep import Sweep
@@ -58,6 +59,8 @@ class Changes:
         """By a stage that was removed and is back, how many trials have gone on without it."""
         self._unknown_files: Counter[str] = Counter()
         """By a stage to redo, how many imported trials have no record of what it wrote."""
+        self._run_alone: Counter[str] = Counter()
+        """By a shared stage, how many imported trials cannot share its runs."""
         self._built_on_gone: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """By a stage that was removed or moved back, each trial's first stage that built on it."""
         self._redone: dict[int, str] = {}
@@ -96,6 +99,8 @@ class Changes:
         if start and not start.redo and not is_forced and self._is_put_back(trial):
             self._put_back[start.stage] += 1
         self._cases.see(trial, start)
+        if alone := run_alone_on_a_copy(position, start, self._config.stages):
+            self._run_alone[alone] += 1
         earlier: set[str] = set()
         for stage, end in position.done.items():
             if start and start.redo and start.stage == stage:
@@ -165,7 +170,7 @@ class Changes:
             self._tell_of_stopped_trials(tuner, saying_about(tuner.config, say))
         self._tell_of_edited_stages(say)
         self._tell_of_moved_stages(say)
-        self._tell_of_unknown_files(say)
+        self._tell_of_imported_trials(say)
         self._tell_of_added_gates(say)
         self._cases.tell(say)
 
@@ -197,12 +202,17 @@ class Changes:
                 "To start afresh, run 'snaketune archive'."
             )
 
-    def _tell_of_unknown_files(self, say: Callable[[str], None]) -> None:
+    def _tell_of_imported_trials(self, say: Callable[[str], None]) -> None:
         first = next(iter(self._config.stages.by_name))
         for stage, count in self._unknown_files.items():
             say(
                 f"Warning: {count} imported trial(s) have no record of what {stage} wrote, so only "
                 f"its results are moved aside. If it resumes from a file, use '--forcerun {first}'."
+            )
+        for stage, count in self._run_alone.items():
+            say(
+                f"Warning: {count} imported trial(s) run {stage} by themselves, with all their "
+                f"parameters, on their own copy of {first}. To share it, use '--forcerun {first}'."
             )
 
     def _tell_of_added_gates(self, say: Callable[[str], None]) -> None:

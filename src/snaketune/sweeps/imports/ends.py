@@ -33,7 +33,7 @@ class OldEnds:
         self._emptied = found.emptied_stages(config.stages.results_stage, file_timeout=-math.inf)
         is_unfinished = old.every_attempt and old.position.state != "done"
         self._unfinished = old.position if is_unfinished else None
-        self._versions = versions_of(found, old.position.stage)
+        self._versions = versions_of(found, old.position.stage) if is_unfinished else []
         """What has left work in the stage where the trial stands, the latest first."""
 
     def write(self, trial: StoredTrial) -> None:
@@ -111,7 +111,7 @@ class OldEnds:
         old = self._old.position
         if stage in self._emptied:
             return True
-        was_forced = stage == old.stage and any(end.outcome == "redo" for end in old.ends)
+        was_forced = stage == old.stage and old.is_being_redone
         return was_forced and not old.has_own_job and self._traces.has_stock(stage)
 
 

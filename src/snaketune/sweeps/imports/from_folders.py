@@ -152,7 +152,8 @@ def _lost_with_a_shared_run(source: Path, old: Position) -> cleaning.Cleaned | N
 def _drop_dangling_logs(folder: TrialFolder, stage: str) -> None:
     """Remove the links to a failed shared run that was deleted. No job could write through them."""
     for path in Path(folder.path).glob(f"{stage}.*"):
-        if path.is_symlink() and not path.exists():
+        is_dangling = path.is_symlink() and not path.exists()
+        if is_dangling and links.names_a_run(str(path), stage):
             path.unlink()
 
 
