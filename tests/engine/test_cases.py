@@ -190,6 +190,8 @@ def test_a_case_builds_on_its_namesake_so_a_new_one_reruns_no_other(shared):
     sweep.edit("fit", "test", cases=[1, 4])
     assert sweep.run(forced=["test"]) == ["fit 4", "test 1", "test 4"]
     assert sweep.run(forced=["fit"]) == ["fit 1", "fit 4", "test 1", "test 4"]
+    sweep.edit("fit", "test", cases=[1, 4, 5])
+    assert sweep.run() == ["fit 5", "test 5"]
 
 
 def test_a_case_has_its_trials_parameters_although_its_namesake_is_shared():

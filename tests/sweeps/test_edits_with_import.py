@@ -195,16 +195,36 @@ def test_the_logs_of_a_failed_shared_run_that_was_deleted_are_not_in_a_retrys_wa
     assert not log.is_symlink() and own.is_symlink()
 
 
-@pytest.mark.parametrize(("forced", "is_told"), [("", False), ("prepare", False), ("train", True)])
-def test_it_is_said_while_a_trial_has_run_a_shared_stage_by_itself(tmp_path, forced, is_told):
+def shared_chain(folder):
     shared = {**STAGE, "uses": []}
-    cluster = FakeCluster(tmp_path, {"prepare": shared, "train": shared, "score": STAGE}, trials=1)
-    cluster.run()
+    return FakeCluster(folder, {"prepare": shared, "train": shared, "score": STAGE}, trials=1)
+
+
+def warnings_of_a_run(cluster, forced=()):
+    cluster.said.clear()
+    cluster.restart(forced)
+    assert cluster.run() == ["done"]
+    return [line for line in cluster.said if line.startswith("Warning")]
+
+
+def test_it_is_said_while_a_trial_has_run_a_shared_stage_by_itself(tmp_path):
+    (cluster := shared_chain(tmp_path)).run()
+    reimport(cluster, tmp_path / "first")
+    assert warnings_of_a_run(cluster) == []
+    (warning,) = warnings_of_a_run(cluster, ["train"])
+    assert "run train by themselves" in warning and "'--forcerun prepare'" in warning
+    assert warnings_of_a_run(cluster) == [warning]
+    for archive in ("second", "third"):
+        reimport(cluster, tmp_path / archive)
+        assert warnings_of_a_run(cluster) == [warning]
+    assert warnings_of_a_run(cluster, ["prepare"]) == warnings_of_a_run(cluster) == []
+
+
+def test_it_is_said_when_a_retry_during_the_run_has_a_trial_do_so(tmp_path):
+    cluster = shared_chain(tmp_path)
+    cluster.run(lambda task: ENDINGS["failed"] if task.stage == "train" else cluster.succeed(task))
     reimport(cluster, tmp_path / "archive")
-    for stages in ([forced] if forced else [], []):
-        cluster.said.clear()
-        cluster.restart(stages)
-        assert cluster.run() == ["done"]
-        warnings = [line for line in cluster.said if "run train by themselves" in line]
-        assert len(warnings) == is_told
-        assert all("'--forcerun prepare'" in warning for warning in warnings)
+    cluster.restart()
+    cluster.send("retry", [0])
+    assert cluster.run() == ["done"]
+    assert sum("run train by themselves" in line for line in cluster.said) == 1

@@ -1,10 +1,14 @@
 """Carries out the requests under tune/requests/, and answers each."""
 
+from collections import Counter
+
 from snaketune.engine.work import Work
 from snaketune.model.ends import Verdict
 from snaketune.model.phases import argument_for, name_of
 from snaketune.model.records import DAMAGED, KILLED, Request
 from snaketune.policy.outcomes import Outcome
+from snaketune.policy.plan import Start
+from snaketune.policy.sharing import run_alone_on_a_copy, warning_of_running_alone
 from snaketune.report.phrases import counted, effect_of_request
 from snaketune.sweeps.cleaning import refusal
 from snaketune.sweeps.sweep import Sweep
@@ -60,7 +64,19 @@ def _retry(sweep: Sweep, work: Work, outcomes: list[Outcome]) -> list[str]:
             if trial.number not in named:
                 lines.append(f"Reopened trial {trial.number}, a repeat of trial {outcome.number}.")
         lines.append(f"Reopened {name_of(outcome.number).lower()} at {outcome.stage}.")
+    lines += _warnings_of_running_alone(sweep, outcomes)
     return [*lines, "The driver takes that up." if work.is_live else "Run snakemake."]
+
+
+def _warnings_of_running_alone(sweep: Sweep, retried: list[Outcome]) -> list[str]:
+    stages = sweep.config.stages
+    positions = (sweep.trial(outcome.draw).state.position for outcome in retried)
+    counts = Counter(
+        run_alone_on_a_copy(position, Start(position.stage, redo=False), stages)
+        for position in positions
+        if position.state == "open"
+    )
+    return [warning_of_running_alone(n, stage, stages) for stage, n in counts.items() if stage]
 
 
 def _after_a_kill(outcome: Outcome) -> str:

@@ -137,6 +137,13 @@ class End(NamedTuple):
     usage: Flat[Usage] = Usage()
     had_job: bool = False
     """An import wrote it for a stage that had begun in this folder, and had not succeeded."""
+    was_own: bool = False
+    """An import wrote it for a stage that the trial had run itself, and not in a shared run."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is the end of a job in the trial's own folder, before an import or since."""
+        return self.was_own or bool(self.times.submitted and not self.stands_for.shared)
 
     @property
     def verdict(self) -> Verdict:

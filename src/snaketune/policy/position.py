@@ -52,8 +52,9 @@ class Position(NamedTuple):
 
     @property
     def is_being_redone(self) -> bool:
-        """Whether that stage's earlier work has been voided, as by a force."""
-        return any(end.outcome == "redo" for end in self.ends)
+        """Whether that stage's work has been voided, and no shared run has replaced it yet."""
+        is_replaced = any(end.stands_for.shared for end in self.ends)
+        return not is_replaced and any(end.outcome == "redo" for end in self.ends)
 
     @property
     def has_own_job(self) -> bool:

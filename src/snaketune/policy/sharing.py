@@ -42,10 +42,20 @@ def run_alone_on_a_copy(position: Position, start: Start | None, stages: Stages)
             return stage if has_a_copy and (start or position.has_own_job) else ""
         if end.stands_for.shared or end.cause:
             return ""
+        if has_a_copy and end.is_own:
+            return stage
         if end.times.submitted:
-            return stage if has_a_copy else ""
+            return ""
         has_a_copy |= bool(end.attempt)
     return ""
+
+
+def warning_of_running_alone(count: int, stage: str, stages: Stages) -> str:
+    first = next(iter(stages.shared))
+    return (
+        f"Warning: {count} imported trial(s) run {stage} by themselves, with all their parameters, "
+        f"on their own copies of the earlier stages' files. To share it, use '--forcerun {first}'."
+    )
 
 
 def as_used(last: End, earlier: Sequence[End], key: str, source: str, is_first: bool) -> End:

@@ -16,7 +16,7 @@ from snaketune.model.records import KILLED, SavedConfig
 from snaketune.model.stages import difference
 from snaketune.policy.plan import Start
 from snaketune.policy.position import StageRecords
-from snaketune.policy.sharing import run_alone_on_a_copy
+from snaketune.policy.sharing import run_alone_on_a_copy, warning_of_running_alone
 from snaketune.store.tree import Tree
 from snaketune.sweeps.edited_cases import EditedCases
 from snaketune.sweeps.sweep import Sweep
@@ -210,10 +210,7 @@ class Changes:
                 f"its results are moved aside. If it resumes from a file, use '--forcerun {first}'."
             )
         for stage, count in self._run_alone.items():
-            say(
-                f"Warning: {count} imported trial(s) run {stage} by themselves, with all their "
-                f"parameters, on their own copy of {first}. To share it, use '--forcerun {first}'."
-            )
+            say(warning_of_running_alone(count, stage, self._config.stages))
 
     def _tell_of_added_gates(self, say: Callable[[str], None]) -> None:
         for stage, _ in self._config.stages.gates:

@@ -188,4 +188,5 @@ def _imported(end: TaskEnd, old_end: End | None, wrote: Wrote | None) -> End:
         upstream={stage: NO_ATTEMPT for stage, number in upstream.items() if number},
         ran=old_end.ran if old_end else Ran(),
         wrote=wrote,
+        was_own=bool(old_end and old_end.is_own),
     )
