@@ -186,6 +186,15 @@ def test_trials_that_share_a_results_file_are_not_set_side_by_side(project):
     assert [row["loss"] for row in project.rows()] == ["0", "1"]
 
 
+def test_a_script_that_runs_in_its_trials_folder_may_still_write_in_the_project(project):
+    command = r"printf 'loss\n1\n' > {project_dir}/metrics.csv"
+    train = {"command": command, "cwd": "trial", "results": {"csv": "metrics.csv"}}
+    project.configure(train, search={"parallel": 1}).run()
+    assert "metrics.csv in the project" in project.snaketune("set", "parallel=2", code=1)
+    (project / "metrics.csv").unlink()
+    assert "Set parallel=2" in project.snaketune("set", "parallel=2")
+
+
 def test_trials_that_write_in_their_own_folders_may_be_set_side_by_side(project):
     command = r"printf 'loss\n1\n' > {trial_dir}/metrics.csv"
     train = {"command": command, "results": {"csv": "metrics.csv"}}

@@ -152,7 +152,7 @@ def set_(
     before = load.validate(changed(view.raw_config, view.steering.changes), {})
     after = load.validate(changed(view.raw_config, {**view.steering.changes, **given}), {(): "set"})
     trials = ((outcome.draw, view.folder(outcome)) for outcome in view.outcomes)
-    refuse_side_by_side(before, after, trials)
+    refuse_side_by_side(before, after, trials, str(directory))
     # A change holds until the config's own value changes, so the request records today's values.
     configs = [view.raw_config]
     with suppress(SnaketuneError):  # an edit that no driver has seen is older than this command

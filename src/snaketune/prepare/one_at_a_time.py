@@ -14,33 +14,39 @@ from snaketune.store.source_files import find
 
 
 def refuse_side_by_side(
-    before: Config, after: Config, trials: Iterable[tuple[Draw, TrialFolder]]
+    before: Config, after: Config, trials: Iterable[tuple[Draw, TrialFolder]], project: str
 ) -> None:
     """Refuse a change that would put a second trial beside one that must run alone."""
     ran_alone = before.slots <= 1
     would_overlap = after.slots > 1
-    if ran_alone and would_overlap and (why := why_must_run_alone(after, trials)):
+    if ran_alone and would_overlap and (why := why_must_run_alone(after, trials, project)):
         raise SnaketuneError(f"The trials must run one at a time, so nothing was set. {why}")
 
 
-def why_must_run_alone(config: Config, trials: Iterable[tuple[Draw, TrialFolder]]) -> str | None:
+def why_must_run_alone(
+    config: Config, trials: Iterable[tuple[Draw, TrialFolder]], project: str
+) -> str | None:
     """Return why this config's trials cannot run side by side, with the fix.
 
     A relative path may mean the trial's folder or the project's. It counts as the project's
-    unless one of `trials` has that file in its own.
+    unless one of `trials` has that file in its own. With `cwd: trial`, the project must have it.
     """
     trials = list(trials)
     for name, stage in config.stages.by_name.items():
         for key, source in stage.sources.items():
-            if not _may_be_shared(config, stage, source):
+            if not source.path or config.is_per_trial(source):
                 continue
             where = f"stages.{name}.{key}.{source.kind}"
             problem = f"{where}: the trials in flight would all write to {source.path}"
             if is_elsewhere(source):
                 return f"{problem}. {UNSHARE}"
-            if not any(_is_in_folder(folder, source, draw) for draw, folder in trials):
+            if any(_is_under(folder.path, source, draw) for draw, folder in trials):
+                continue
+            if stage.cwd != "trial":
                 path = f"{{trial_dir}}/{source.path}"
                 return f"{problem}. {UNSHARE} If it writes there already, give the path as {path}."
+            if any(_is_under(project, source, draw) for draw, _ in trials[:1]):
+                return f"{problem} in the project. Have the script write it in {{trial_dir}}."
     return None
 
 
@@ -61,5 +67,5 @@ def _may_be_shared(config: Config, stage: Stage, source: Source) -> bool:
     return is_elsewhere(source) or stage.cwd != "trial"
 
 
-def _is_in_folder(folder: TrialFolder, source: Source, draw: Draw) -> bool:
-    return any(find(folder.path, source.for_job(draw)[source.kind]))
+def _is_under(folder: str, source: Source, draw: Draw) -> bool:
+    return any(find(folder, source.for_job(draw)[source.kind]))
