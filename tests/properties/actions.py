@@ -337,7 +337,7 @@ class User(Lab):
     def archive(self):
         remove(self.tune / "old")
         self.snaketune("archive")
-        self.log.ask_again(lambda work: True)
+        self.log.start_anew()
         self.finished.clear()
         self.drawn.clear()
         self.on_top.clear()

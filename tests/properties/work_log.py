@@ -44,6 +44,8 @@ class WorkLog:
         self.enriching_variants = 1
         """Likewise for a shared `enrich`, which may have `augment` before it or not."""
         self._finished = Counter()
+        self._archived = 0
+        """How many of the events are of sweeps that were put away for good."""
         self._superseded = set()
         """Work whose latest job began before a force, so that its end does not count."""
         self._outdated = set()
@@ -78,6 +80,10 @@ class WorkLog:
         for work in list(filter(is_asked, self._finished)):
             del self._finished[work]
 
+    def start_anew(self):
+        self.ask_again(lambda work: True)
+        self._archived = len(self.events)
+
     def force(self, stage):
         self.ask_again(lambda work: work.is_from(stage))
         self._superseded |= {work for _, work in self.events if work.is_from(stage)}
@@ -97,7 +103,7 @@ class WorkLog:
 
     def allow_for_halts(self, done):
         """A job that is halted as its script exits runs again, unless something was built on it."""
-        begun = {work for _, work in self.read()}
+        begun = {work for _, work in self.read()[self._archived :]}
 
         def is_in_doubt(work):
             later = (other for other in begun if not work.is_from(other.stage))
