@@ -285,3 +285,17 @@ def test_a_forced_trial_that_ends_before_it_is_redone_keeps_no_link_to_the_clear
     assert cluster.run(leaves_a_file_of_its_attempt) == ["pruned", "done"]
     links = [path for path in (tmp_path / "tune/trials").rglob("*") if path.is_symlink()]
     assert links and [link.name for link in links if not link.exists()] == []
+
+
+@pytest.mark.parametrize("has_finished", [True, False])
+def test_a_shared_stage_that_takes_anothers_place_leaves_none_of_its_files(tmp_path, has_finished):
+    cluster = FakeCluster(tmp_path, {"old": {"command": "1"}, "score": {"command": "2"}}, trials=1)
+    cluster.tick()
+    (task,) = cluster.scheduler.tasks("queued")
+    task.start()
+    (stale := Path(task.files.folder.path, "old.ckpt")).touch()
+    task.finish(TaskEnd("done") if has_finished else FAILED)
+    cluster.raw["stages"] = {"new": {"command": "3", "uses": []}, "score": {"command": "2"}}
+    cluster.restart(["new"])
+    assert cluster.run() == ["done"]
+    assert not stale.exists() and list(stale.parent.glob("previous/*/old.ckpt"))

@@ -74,6 +74,13 @@ def _was_shared_with(stored: StoredStages, stage: str) -> bool:
     return any(end and end.stands_for.shared for end in ends)
 
 
+def _has_files_of_a_removed_stage(trial: StoredTrial) -> bool:
+    """Return whether it has files of its own from a stage that the config has lost."""
+    attempts = trial.state.attempts
+    last_ends = (attempts[stage][-1].end for stage in attempts.keys() - {*trial.outline})
+    return any(end and end.outcome != "redo" and not end.stands_for.shared for end in last_ends)
+
+
 class SharedRuns:
     """Finds and makes a sweep's shared runs, and hands their files and ends to trials."""
 
@@ -170,7 +177,7 @@ class SharedRuns:
         last = position.done.get(stage) or position.ends[-1]
         if trial.state.position.is_being_redone:
             self._clear(trial, stage)
-        elif _has_other_cases(trial, stage):
+        elif _has_other_cases(trial, stage) or _has_files_of_a_removed_stage(trial):
             self._clear(trial, stage, self._config.stages.paired_after(stage))
         files = run.folder.attempt(stage, last.attempt)
         claim = Claim(trial.draw.number, trial.state.next_number(stage))
