@@ -194,6 +194,16 @@ def test_a_case_builds_on_its_namesake_so_a_new_one_reruns_no_other(shared):
     assert sweep.run() == ["fit 5", "test 5"]
 
 
+def test_a_case_keeps_its_namesake_across_a_stage_that_its_trial_has_not_run():
+    sweep = LocalSweep({"fit": fit(), "test": stage("test", SHOW, [1, 2])})
+    sweep.run()
+    before = sweep.metrics()
+    first, last = sweep.raw["stages"].values()
+    sweep.raw["stages"] = {"fit": first, "sum": stage("sum", SUM), "test": last}
+    assert sweep.run(forced=["test"]) == ["test 1", "test 2"]
+    assert "began before sum was added" in sweep.said and sweep.metrics() == before
+
+
 def test_a_case_has_its_trials_parameters_although_its_namesake_is_shared():
     stages = {"split": {"command": "echo {case}", "cases": [1], "uses": []}}
     stages["fit"] = stage("fit", """echo loss $(grep -c '"x": 1' {trial_dir}/params.json)""", [1])

@@ -50,7 +50,7 @@ def paired_stages(position: Position, name: str) -> list[str]:
     def has_it(stage: str) -> bool:
         return any(case.name == name for case in position.done[stage].measured.cases)
 
-    return list(takewhile(has_it, reversed(position.done)))
+    return list(takewhile(has_it, _stages_before(position)))
 
 
 def basis_of(position: Position, name: str) -> str:
@@ -60,9 +60,14 @@ def basis_of(position: Position, name: str) -> str:
     return params_hash({case.name: case.ended for case in runs})[:16] if runs else ""
 
 
+def _stages_before(position: Position) -> list[str]:
+    """Return the latest first. One that was added after the trial had passed it does not count."""
+    return [stage for stage, end in reversed(position.done.items()) if end.attempt]
+
+
 def _cases_before(position: Position) -> Sequence[CaseEnd]:
-    last = next(reversed(position.done.values()), None)
-    return last.measured.cases if last else ()
+    before = _stages_before(position)
+    return position.done[before[0]].measured.cases if before else ()
 
 
 def _refuse_changed_files(position: Position) -> None:
@@ -129,7 +134,7 @@ def _without_their_input(
     position: Position, config: Config, names: Sequence[str]
 ) -> Mapping[str, CaseEnd]:
     """Fail the cases whose namesake has failed in the stage before, and left half its files."""
-    before = config.stages.before(position.stage)
+    before = next(iter(_stages_before(position)), "")
     rule = config.outline.get(before)
     failed = failures(_cases_before(position), rule) if rule else []
     reason = f"it failed in {before}"
