@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from support.fake_cluster import FakeCluster
 
+from snaketune.errors import SnaketuneError
 from snaketune.model.ends import TaskEnd
 
 FAILED = TaskEnd("failed", "exit code", "exit code 3")
@@ -299,3 +300,18 @@ def test_a_shared_stage_that_takes_anothers_place_leaves_none_of_its_files(tmp_p
     cluster.restart(["new"])
     assert cluster.run() == ["done"]
     assert not stale.exists() and list(stale.parent.glob("previous/*/old.ckpt"))
+
+
+def test_a_stage_that_is_put_back_does_not_count_as_done_without_its_files(tmp_path):
+    stages = {"old": {"command": "1"}, "score": {"command": "2"}}
+    cluster = FakeCluster(tmp_path, stages, trials=1)
+    cluster.tick()
+    (task,) = cluster.scheduler.tasks("queued")
+    task.start()
+    task.finish(TaskEnd("done"))
+    cluster.raw["stages"] = {"new": {"command": "3", "uses": []}, "score": stages["score"]}
+    cluster.restart(["new"])
+    assert cluster.run(lambda task: FAILED) == ["failed"]
+    cluster.raw["stages"] = stages
+    with pytest.raises(SnaketuneError, match="--forcerun old"):
+        cluster.restart()

@@ -175,10 +175,10 @@ class SharedRuns:
         stage = trial.state.position.stage
         position = run.state.position
         last = position.done.get(stage) or position.ends[-1]
-        if trial.state.position.is_being_redone:
-            self._clear(trial, stage)
-        elif _has_other_cases(trial, stage) or _has_files_of_a_removed_stage(trial):
-            self._clear(trial, stage, self._config.stages.paired_after(stage))
+        is_redo = trial.state.position.is_being_redone
+        if is_redo or _has_other_cases(trial, stage) or _has_files_of_a_removed_stage(trial):
+            self._clear(trial, stage, () if is_redo else self._config.stages.paired_after(stage))
+            trial.void_removed_stages(last.times.ended)
         files = run.folder.attempt(stage, last.attempt)
         claim = Claim(trial.draw.number, trial.state.next_number(stage))
         if last.outcome == "done" and "claim" not in files.kinds():
