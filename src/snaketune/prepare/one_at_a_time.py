@@ -34,7 +34,7 @@ def why_must_run_alone(
     trials = list(trials)
     for name, stage in config.stages.by_name.items():
         for key, source in stage.sources.items():
-            if not source.path or config.is_per_trial(source):
+            if not _has_one_path_for_all(config, source):
                 continue
             where = f"stages.{name}.{key}.{source.kind}"
             problem = f"{where}: the trials in flight would all write to {source.path}"
@@ -52,7 +52,8 @@ def why_must_run_alone(
 
 def must_run_alone(config: Config, stage: Stage) -> bool:
     """Return whether a trial beside this stage's job might write where its numbers are read."""
-    return any(_may_be_shared(config, stage, source) for source in stage.sources.values())
+    sources = (one for one in stage.sources.values() if _has_one_path_for_all(config, one))
+    return any(is_elsewhere(source) or stage.cwd != "trial" for source in sources)
 
 
 def is_elsewhere(source: Source) -> bool:
@@ -61,10 +62,8 @@ def is_elsewhere(source: Source) -> bool:
     return path.startswith(("/", "~", "../", "{project_dir}"))
 
 
-def _may_be_shared(config: Config, stage: Stage, source: Source) -> bool:
-    if not source.path or config.is_per_trial(source):
-        return False
-    return is_elsewhere(source) or stage.cwd != "trial"
+def _has_one_path_for_all(config: Config, source: Source) -> bool:
+    return bool(source.path) and not config.is_per_trial(source)
 
 
 def _is_under(folder: str, source: Source, draw: Draw) -> bool:
