@@ -1,6 +1,7 @@
 """What is kept for the runners of earlier releases. end_to_end/test_upgrade.py runs those."""
 
 import ast
+import itertools
 import json
 import subprocess
 import sys
@@ -60,6 +61,43 @@ def test_each_late_import_of_a_running_runner_works(release, meanwhile, tmp_path
             installation.upgrade()
             runner.communicate(b"\n")
         assert runner.returncode == 0, statement
+
+
+UPGRADES_MIDWAY = """
+import os, sys
+
+class Upgrade:
+    modules_before = int(sys.argv[1])
+
+    def find_spec(self, name, *_):
+        if name.startswith("snaketune"):
+            if self.modules_before == 0:
+                os.replace(sys.argv[2], os.environ["PYTHONPATH"])
+            self.modules_before -= 1
+
+sys.meta_path.insert(0, Upgrade())
+"""
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_upgrade_may_fall_between_the_modules_of_a_late_import(release, tmp_path):
+    """A module of the release is then half loaded, and asks today's folder for the next one."""
+    source = unpack(release, tmp_path)
+    early = [f"import snaketune.{name}" for name in LOADED[release].split()]
+    for index, statement in enumerate(sorted(set(late_imports(source / "snaketune")))):
+        for modules_before in itertools.count(1):
+            installation = Installation(tmp_path / f"site-{index}-{modules_before}", source)
+            today = Installation(installation.path.with_suffix(".new"), REPO / "src")
+            program = "\n".join([*early, UPGRADES_MIDWAY, statement])
+            runner = subprocess.run(
+                [sys.executable, "-S", "-c", program, str(modules_before), today.path],
+                env={"PYTHONPATH": str(installation.path)},
+                capture_output=True,
+                text=True,
+            )
+            assert runner.returncode == 0, runner.stderr
+            if today.path.exists():  # the import ended before the upgrade's turn
+                break
 
 
 @pytest.mark.torch
