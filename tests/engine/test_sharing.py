@@ -315,3 +315,21 @@ def test_a_stage_that_is_put_back_does_not_count_as_done_without_its_files(tmp_p
     cluster.raw["stages"] = stages
     with pytest.raises(SnaketuneError, match="--forcerun old"):
         cluster.restart()
+
+
+def test_nor_does_one_whose_files_were_moved_aside_as_its_trial_was_pruned(tmp_path):
+    with_new = {"new": {"command": "3", "uses": []}, "score": {"command": "2"}}
+    with_old = {"old": {"command": "1"}, "score": with_new["score"]}
+    cluster = FakeCluster(tmp_path, with_new, trials=1)
+    cluster.run()
+    cluster.raw["stages"] = with_old
+    cluster.restart(["old"])
+    cluster.run()
+    cluster.raw["stages"] = with_new
+    cluster.restart(["new"])
+    cluster.send("kill", [0])
+    assert cluster.run() == ["pruned"]
+    cluster.raw["stages"] = with_old
+    cluster.send("retry", [0])
+    with pytest.raises(SnaketuneError, match="--forcerun old"):
+        cluster.restart()

@@ -89,7 +89,7 @@ class LiveTrial:
             self._share(key, context)
         else:
             if not position.has_own_job:
-                self._sweep.shared.stop_sharing(stored)
+                self._sweep.shared.stop_sharing(stored, context.clock.now())
                 stored.void_removed_stages(context.clock.now())
             self._join(self._runs.take_up(stored, position.stage, may_start=True))
         # Unchanged records may only lag behind what another host has written.
@@ -160,9 +160,10 @@ class LiveTrial:
 
     def _close(self, why: Verdict, context: Context) -> None:
         position = self._stored.state.position
+        now = context.clock.now()
         if position.is_being_redone and not position.has_own_job:
-            self._sweep.shared.stop_sharing(self._stored)  # other trials may redo those runs
-        self._stored.close(position.stage, why, context.clock.now())
+            self._sweep.shared.stop_sharing(self._stored, now)  # other trials may redo those runs
+        self._stored.close(position.stage, why, now)
         self._tell_the_sweep()
 
     def _give_up(self, context: Context) -> None:

@@ -192,7 +192,7 @@ class SharedRuns:
         is_first = files.read_if_whole("claim", Claim) == claim
         trial.copy_end(stage, as_used(last, earlier, run.key, run.mark, is_first))
 
-    def stop_sharing(self, trial: StoredTrial) -> None:
+    def stop_sharing(self, trial: StoredTrial, now: float) -> None:
         """Unlink the shared runs that a trial no longer builds on, before it runs alone or ends.
 
         Those are the runs that it once used for stages that are now to be run again. The folder is
@@ -205,6 +205,7 @@ class SharedRuns:
         ]
         if any(end and end.stands_for.shared for end in undone) and all(key for _, key in standing):
             self._clear(trial, position.stage)
+            trial.void_removed_stages(now)
             if standing:
                 self._mirror(*standing[-1], trial.folder)
 
