@@ -147,6 +147,7 @@ def _new_job(
         _write_params_files(trial, _params_files(trial, config, this_try.number, script_folders))
     has_company = min(config.slots, setting.most_in_flight) > 1
     shares_project = has_company or len(spec.case_values) > 1
+    is_alone = not shares_project and must_run_alone(config, spec, trial.draw, setting.workdir)
     travel = None
     if not needs.capabilities.shares_files:
         travel = _travel(trial, config, setting, this_try.number)
@@ -166,7 +167,7 @@ def _new_job(
         file_timeout=setting.file_timeout,
         bell=folder.notify_dir if needs.capabilities.is_cluster and not travel else None,
         travel=travel,
-        must_run_alone=not shares_project and must_run_alone(config, spec),
+        must_run_alone=is_alone,
         allowance=Allowance(
             retries_left=this_try.retries_left,
             timeout=needs.timeout or needs.walltime,

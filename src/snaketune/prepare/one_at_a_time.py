@@ -50,10 +50,13 @@ def why_must_run_alone(
     return None
 
 
-def must_run_alone(config: Config, stage: Stage) -> bool:
+def must_run_alone(config: Config, stage: Stage, draw: Draw, project: str) -> bool:
     """Return whether a trial beside this stage's job might write where its numbers are read."""
-    sources = (one for one in stage.sources.values() if _has_one_path_for_all(config, one))
-    return any(is_elsewhere(source) or stage.cwd != "trial" for source in sources)
+    return any(
+        is_elsewhere(source) or stage.cwd != "trial" or _is_under(project, source, draw)
+        for source in stage.sources.values()
+        if _has_one_path_for_all(config, source)
+    )
 
 
 def is_elsewhere(source: Source) -> bool:
