@@ -191,6 +191,7 @@ def test_a_script_that_runs_in_its_trials_folder_may_still_write_in_the_project(
     train = {"command": command, "cwd": "trial", "results": {"csv": "metrics.csv"}}
     project.configure(train, search={"parallel": 1}).run()
     assert "metrics.csv in the project" in project.snaketune("set", "parallel=2", code=1)
+    assert "in the project" in project.snaketune("set", "parallel=2", "-d", "tune", code=1)
     (project / "metrics.csv").unlink()
     assert "Set parallel=2" in project.snaketune("set", "parallel=2")
 

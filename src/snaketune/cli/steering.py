@@ -138,7 +138,7 @@ def set_(
     from snaketune.config import load
     from snaketune.model.search import Stop
     from snaketune.prepare.one_at_a_time import refuse_side_by_side
-    from snaketune.sweeps.finding import config_files_of
+    from snaketune.sweeps.finding import config_files_of, project_of
     from snaketune.tuning.steering import changed, own_value
 
     view = _view(directory, configfile, only)
@@ -152,7 +152,7 @@ def set_(
     before = load.validate(changed(view.raw_config, view.steering.changes), {})
     after = load.validate(changed(view.raw_config, {**view.steering.changes, **given}), {(): "set"})
     trials = ((outcome.draw, view.folder(outcome)) for outcome in view.outcomes)
-    refuse_side_by_side(before, after, trials, str(directory))
+    refuse_side_by_side(before, after, trials, project_of(directory, view.config, view.tree))
     # A change holds until the config's own value changes, so the request records today's values.
     configs = [view.raw_config]
     with suppress(SnaketuneError):  # an edit that no driver has seen is older than this command

@@ -3,6 +3,7 @@
 A module here is a Snakemake `module`, by which a user's Snakefile holds a sweep.
 """
 
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,6 +53,13 @@ def find_sweep(
     if saved := tree.saved_config():
         return load.validate(saved, {}), saved, tree
     return load.validate(raw, key_locations), raw, tree
+
+
+def project_of(path: Path, config: Config, tree: Tree) -> str:
+    """Return the folder of the project at `path`, which may be its tune folder."""
+    if os.path.abspath(path) != tree.path:
+        return str(path)
+    return tree.path.removesuffix(os.path.normpath(config.tune_dir)) or str(path)
 
 
 def only_module(project: Path) -> SweepLocation | None:
