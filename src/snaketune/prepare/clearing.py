@@ -82,9 +82,11 @@ def _goes_on_from(trial: StoredStages, imported: Sequence[Trace]) -> list[Trace]
     position = trial.state.position
     ends = (attempt.end for attempt in trial.state.attempts[position.stage])
     was_redone = any(end and end.outcome == "redo" for end in ends)
+    # An import leaves an end for the stage that is to go on from its files.
+    goes_on = bool(position.round) and not was_redone
     before_the_import = [
         trace
-        for trace in (() if was_redone else imported)
+        for trace in (imported if goes_on else ())
         if trace.stage == position.stage and started_on(trace.upstream, position.upstream)
     ]
     return before_the_import + traces_of(trial, position.round)

@@ -18,6 +18,7 @@ from snaketune.policy.sharing import as_used, keys_of
 from snaketune.store import case_folders, links, records
 from snaketune.store.folder import KEPT, TrialFolder
 from snaketune.store.stages import StoredStages
+from snaketune.store.traces import imported_traces
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
 
@@ -74,11 +75,12 @@ def _was_shared_with(stored: StoredStages, stage: str) -> bool:
     return any(end and end.stands_for.shared for end in ends)
 
 
-def _has_files_of_a_removed_stage(trial: StoredTrial) -> bool:
-    """Return whether it has files of its own from a stage that the config has lost."""
-    attempts = trial.state.attempts
-    last_ends = (attempts[stage][-1].end for stage in attempts.keys() - {*trial.outline})
-    return any(end and end.outcome != "redo" and not end.stands_for.shared for end in last_ends)
+def _may_hold_stray_files(trial: StoredTrial) -> bool:
+    """Return whether it has run a stage that the config has lost, or has run any before an import.
+
+    That such work has been voided since does not show that its files have been moved.
+    """
+    return bool(trial.state.attempts.keys() - {*trial.outline} or imported_traces(trial))
 
 
 class SharedRuns:
@@ -176,9 +178,9 @@ class SharedRuns:
         position = run.state.position
         last = position.done.get(stage) or position.ends[-1]
         is_redo = trial.state.position.is_being_redone
-        if is_redo or _has_other_cases(trial, stage) or _has_files_of_a_removed_stage(trial):
-            self._clear(trial, stage, () if is_redo else self._config.stages.paired_after(stage))
+        if is_redo or _has_other_cases(trial, stage) or _may_hold_stray_files(trial):
             trial.void_removed_stages(last.times.ended)
+            self._clear(trial, stage, () if is_redo else self._config.stages.paired_after(stage))
         files = run.folder.attempt(stage, last.attempt)
         claim = Claim(trial.draw.number, trial.state.next_number(stage))
         if last.outcome == "done" and "claim" not in files.kinds():
@@ -204,8 +206,8 @@ class SharedRuns:
             (stage, end.stands_for.shared) for stage, end in position.done.items() if end.attempt
         ]
         if any(end and end.stands_for.shared for end in undone) and all(key for _, key in standing):
-            self._clear(trial, position.stage)
             trial.void_removed_stages(now)
+            self._clear(trial, position.stage)
             if standing:
                 self._mirror(*standing[-1], trial.folder)
 

@@ -1,0 +1,177 @@
+"""However the stages were edited, each finds the files of those before it, and no others."""
+
+from pathlib import Path
+
+import pytest
+from support.local_sweep import LocalSweep
+
+from snaketune.config.load import from_mapping
+from snaketune.errors import SnaketuneError
+from snaketune.store.folder import TrialFolder
+from snaketune.sweeps.archive import archive_all
+from snaketune.sweeps.importing import import_trials
+from snaketune.sweeps.load_sweep import open_sweep, reopen
+
+SHARED = {"uses": []}
+FAILS = {"command": "exit 3"}
+SCORE = {
+    "command": "[ ! -e broken ] || exit 1; "
+    "echo score finds $(cat {trial_dir}/*.ckpt) >> ran; "
+    """echo '{"loss": 1}' > {trial_dir}/results.json"""
+}
+EITHER_WAY = pytest.mark.parametrize("sharing", [{}, SHARED], ids=["own", "shared"])
+
+
+@pytest.fixture(autouse=True)
+def in_a_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saves(name, then="true"):
+    """Return a stage that appends its name to a checkpoint, so that an old one shows twice."""
+    return {"command": f"echo {name} >> ran; echo {name} >> {{trial_dir}}/{name}.ckpt; {then}"}
+
+
+def open_only(sweep, *forced):
+    """Begin as a driver does, and be killed as soon as the config is saved."""
+    return open_sweep(from_mapping(sweep.raw), sweep.tree, forced, lambda line: None)
+
+
+def force_and_stop(sweep, stage):
+    opened, plan = open_only(sweep, stage)
+    reopen(opened, plan, opened.config.all_stages)
+
+
+def archive_and_import(sweep):
+    archive_all(sweep.tree)
+    import_trials(Path("tune/old").absolute(), from_mapping(sweep.raw), lambda line: None)
+
+
+def with_a_failed_insertion(extra=FAILS):
+    """Return a finished sweep in which `extra` was put first, forced, and taken out again."""
+    stages = {"fit": saves("fit"), "score": SCORE}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    sweep.raw["stages"] = {"extra": extra, **stages}
+    assert sweep.run(forced=["extra"]) == []
+    sweep.raw["stages"] = stages
+    return sweep
+
+
+@EITHER_WAY
+def test_a_stage_runs_again_if_its_files_made_way_for_one_that_is_gone(sharing):
+    sweep = with_a_failed_insertion(FAILS | sharing)
+    assert sweep.run() == ["fit", "score finds fit"]
+    assert "1 trial(s) run fit again, since its files were moved aside for extra." in sweep.said
+    assert sweep.run() == [] and sweep.said == ""
+
+
+def test_so_it_does_after_a_kill_of_the_driver_that_saw_the_edit():
+    sweep = with_a_failed_insertion()
+    open_only(sweep)
+    assert sweep.run() == ["fit", "score finds fit"]
+
+
+def test_so_it_does_if_that_stage_has_moved_behind_it():
+    sweep = with_a_failed_insertion()
+    sweep.raw["stages"] = {"fit": saves("fit"), "extra": saves("extra"), "score": SCORE}
+    assert sweep.run() == ["extra", "fit", "score finds extra fit"]
+
+
+def test_so_it_does_after_an_import():
+    sweep = with_a_failed_insertion()
+    archive_and_import(sweep)
+    assert sweep.run(retry=[0]) == ["fit", "score finds fit"]
+
+
+def test_so_it_does_if_it_had_built_on_the_stage_that_is_gone():
+    stages = {"fit": saves("fit"), "score": SCORE}
+    sweep = LocalSweep({"first": saves("first"), **stages})
+    sweep.run()
+    sweep.edit("first", **FAILS)
+    sweep.run(forced=["first"])
+    sweep.raw["stages"] = stages
+    assert sweep.run() == ["fit", "score finds fit"]
+
+
+def test_a_forced_stage_that_is_taken_out_before_it_starts_costs_no_work():
+    stages = {"fit": saves("fit"), "score": SCORE}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    sweep.raw["stages"] = {"extra": FAILS, **stages}
+    force_and_stop(sweep, "extra")
+    sweep.raw["stages"] = stages
+    assert sweep.run() == [] and sweep.metrics() == {"loss": 1}
+    assert (sweep.folder() / "fit.ckpt").exists()
+
+
+def test_a_failed_shared_stage_that_is_taken_out_leaves_the_links_of_the_one_before():
+    stages = {"data": saves("data") | SHARED, "score": SCORE}
+    sweep = LocalSweep(stages)
+    Path("broken").touch()
+    sweep.run()
+    Path("broken").unlink()
+    sweep.raw["stages"] = {"data": stages["data"], "extra": FAILS | SHARED, "score": SCORE}
+    sweep.run(forced=["extra"])
+    sweep.raw["stages"] = stages
+    assert sweep.run() == ["score finds data"]
+
+
+@EITHER_WAY
+def test_a_stage_that_is_forced_and_then_replaced_leaves_no_files(sharing):
+    sweep = LocalSweep({"old": saves("old", then="exit 3"), "score": SCORE})
+    sweep.run()
+    force_and_stop(sweep, "old")
+    sweep.raw["stages"] = {"new": saves("new") | sharing, "score": SCORE}
+    assert sweep.run(forced=["new"]) == ["new", "score finds new"]
+
+
+@EITHER_WAY
+def test_nor_does_one_of_a_trial_that_is_imported_without_its_config(sharing):
+    sweep = LocalSweep({"old": saves("old", then="exit 3"), "score": SCORE})
+    sweep.run()
+    sweep.raw["stages"] = {"new": saves("new") | sharing, "score": SCORE}
+    Path("tune/sweep.json").unlink()
+    archive_and_import(sweep)
+    assert sweep.run(forced=["new"]) == ["new", "score finds new"]
+
+
+def test_a_shared_stage_that_was_forced_before_an_import_clears_the_later_ones_files():
+    stages = {"fit": saves("fit"), "score": SCORE}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    sweep.raw["stages"] = {"data": saves("data") | SHARED, **stages}
+    force_and_stop(sweep, "data")
+    archive_and_import(sweep)
+    assert sweep.run() == ["data", "fit", "score finds data fit"]
+
+
+def test_a_stage_that_the_import_lacked_does_not_go_on_from_its_old_files():
+    stages = {"fit": saves("fit"), "score": SCORE}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    sweep.raw["stages"] = {"other": saves("other"), "score": SCORE}
+    force_and_stop(sweep, "other")
+    archive_and_import(sweep)
+    sweep.raw["stages"] = stages
+    assert sweep.run(forced=["fit"]) == ["fit", "score finds fit"]
+
+
+def test_a_driver_that_dies_as_it_clears_a_removed_stage_has_voided_it(monkeypatch):
+    stages = {"old": saves("old"), "score": SCORE}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    sweep.raw["stages"] = {"new": FAILS | SHARED, "score": SCORE}
+    move_aside = TrialFolder.move_aside
+
+    def move_and_die(folder, names, label):
+        move_aside(folder, names, label)
+        if "old.ckpt" in names:
+            raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(TrialFolder, "move_aside", move_and_die)
+        sweep.run(forced=["new"])
+    sweep.raw["stages"] = stages
+    with pytest.raises(SnaketuneError, match="--forcerun old"):
+        sweep.run()
