@@ -13,7 +13,7 @@ from snaketune.sweeps.importing import import_trials
 from snaketune.sweeps.load_sweep import open_sweep, reopen
 
 SHARED = {"uses": []}
-FAILS = {"command": "exit 3"}
+FAILS = {"command": "echo failure > {trial_dir}/failure.ckpt; exit 3"}
 SCORE = {
     "command": "[ ! -e broken ] || exit 1; "
     "echo score finds $(cat {trial_dir}/*.ckpt) >> ran; "
@@ -30,6 +30,12 @@ def in_a_project(tmp_path, monkeypatch):
 def saves(name, then="true"):
     """Return a stage that appends its name to a checkpoint, so that an old one shows twice."""
     return {"command": f"echo {name} >> ran; echo {name} >> {{trial_dir}}/{name}.ckpt; {then}"}
+
+
+def with_cases(name):
+    """Return a stage with two cases. If it is `check`, a third would fail."""
+    command = f"echo {name} {{case}} >> ran; [ {name}{{case}} != check3 ] && echo loss 1"
+    return {"command": command, "results": {"regex": r"loss (?P<loss>\d+)"}, "cases": [1, 2]}
 
 
 def open_only(sweep, *forced):
@@ -78,10 +84,22 @@ def test_so_it_does_if_that_stage_has_moved_behind_it():
     assert sweep.run() == ["extra", "fit", "score finds extra fit"]
 
 
-def test_so_it_does_after_an_import():
+@pytest.mark.parametrize("has_its_config", [True, False])
+def test_so_it_does_after_an_import(has_its_config):
     sweep = with_a_failed_insertion()
+    if not has_its_config:
+        Path("tune/sweep.json").unlink()
     archive_and_import(sweep)
-    assert sweep.run(retry=[0]) == ["fit", "score finds fit"]
+    assert sweep.run() == ["fit", "score finds fit"]
+
+
+def test_so_it_does_after_another_edit():
+    sweep = with_a_failed_insertion()
+    stages = sweep.raw["stages"]
+    sweep.raw["stages"] = {"other": FAILS, **stages}
+    force_and_stop(sweep, "other")
+    sweep.raw["stages"] = stages
+    assert sweep.run() == ["fit", "score finds fit"]
 
 
 def test_so_it_does_if_it_had_built_on_the_stage_that_is_gone():
@@ -103,6 +121,46 @@ def test_a_forced_stage_that_is_taken_out_before_it_starts_costs_no_work():
     sweep.raw["stages"] = stages
     assert sweep.run() == [] and sweep.metrics() == {"loss": 1}
     assert (sweep.folder() / "fit.ckpt").exists()
+
+
+@EITHER_WAY
+def test_nor_does_one_whose_gate_held_the_trial_back(sharing):
+    data = saves("data", then="echo q 5") | sharing | {"results": {"regex": r"q (?P<q>\d+)"}}
+    stages = {"data": data, "fit": saves("fit"), "score": SCORE}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    extra = saves("extra") | {"only_if": {"metric": "q", "below": 3}}
+    sweep.raw["stages"] = {"data": data, "extra": extra, **stages}
+    assert sweep.run(forced=["extra"]) == []
+    sweep.raw["stages"] = stages
+    assert sweep.run() == [] and sweep.metrics()["loss"] == 1
+
+
+def test_deleted_logs_cost_no_work_where_a_stage_was_once_displaced():
+    sweep = with_a_failed_insertion()
+    sweep.run()
+    for log in sweep.folder().glob("*.log"):
+        log.unlink()
+    assert sweep.run() == []
+
+
+def test_paired_cases_stand_if_the_stage_before_them_is_taken_out():
+    sweep = LocalSweep({"check": with_cases("check"), "fit": with_cases("fit")})
+    sweep.run()
+    sweep.edit("check", "fit", cases=[1, 2, 3])
+    assert sweep.run() == ["check 3"]
+    del sweep.raw["stages"]["check"]
+    assert sweep.run() == ["fit 3"]
+
+
+def test_finished_cases_stand_after_two_imports():
+    sweep = LocalSweep({"fit": with_cases("fit")})
+    sweep.run()
+    sweep.edit("fit", cases=[1, 2, 3])
+    archive_and_import(sweep)
+    Path("tune/old").rename("first")
+    archive_and_import(sweep)
+    assert sweep.run() == ["fit 3"]
 
 
 def test_a_failed_shared_stage_that_is_taken_out_leaves_the_links_of_the_one_before():

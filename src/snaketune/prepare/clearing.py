@@ -82,8 +82,8 @@ def _goes_on_from(trial: StoredStages, imported: Sequence[Trace]) -> list[Trace]
     position = trial.state.position
     ends = (attempt.end for attempt in trial.state.attempts[position.stage])
     was_redone = any(end and end.outcome == "redo" for end in ends)
-    # An import leaves an end for the stage that is to go on from its files.
-    goes_on = bool(position.round) and not was_redone
+    # An import leaves an end for the stage that is to go on. Cases have records of their own.
+    goes_on = bool(position.round or trial.outline[position.stage]) and not was_redone
     before_the_import = [
         trace
         for trace in (imported if goes_on else ())

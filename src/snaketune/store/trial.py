@@ -6,6 +6,7 @@ from typing import Literal
 from snaketune.model.ends import Verdict
 from snaketune.model.records import DAMAGED, GATE
 from snaketune.model.stage_files import flag_of
+from snaketune.policy.displaced import displaced_stages
 from snaketune.processes import hostname
 from snaketune.store import records
 from snaketune.store.folder import results_among
@@ -31,10 +32,10 @@ class StoredTrial(StoredStages):
                 self.reopen(stage, "redo", now)
 
     def emptied_stages(self, results_stage: str, file_timeout: float) -> list[str]:
-        """Return the finished stages whose flag or results file has been deleted."""
+        """Return the stages whose flag or results file has been deleted, or that are displaced."""
         done = self.state.position.done
-        names = records.listing(self.folder.path) if done else []
-        emptied = []
+        names = records.listing(self.folder.path) if done or self.state.position.ends else []
+        emptied = [stage for stage, _ in displaced_stages(self.state, names)]
         for stage, end in done.items():
             if end.measured.cases:
                 continue  # each case has these files in its own folder
@@ -47,6 +48,10 @@ class StoredTrial(StoredStages):
                 if end.where.host == hostname() or time.time() - end.times.ended >= file_timeout:
                     emptied.append(stage)
         return emptied
+
+    def made_way_for(self, stage: str) -> str | None:
+        """Return the stage for which this one's files were moved aside, if it is displaced."""
+        return dict(displaced_stages(self.state, records.listing(self.folder.path))).get(stage)
 
     def tidy_for_index(self) -> int:
         """Tidy an ended trial, and return the stamp under which the index may hold it, or 0."""

@@ -14,7 +14,6 @@ from snaketune.model.config import Config, saying_about
 from snaketune.model.ends import Ran
 from snaketune.model.records import KILLED, SavedConfig
 from snaketune.model.stages import difference
-from snaketune.policy.displaced import Displaced, displaced_stage
 from snaketune.policy.plan import Start
 from snaketune.policy.position import StageRecords
 from snaketune.policy.sharing import run_alone_on_a_copy, warning_of_running_alone
@@ -64,8 +63,8 @@ class Changes:
         """By a shared stage, how many imported trials cannot share its runs."""
         self._built_on_gone: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """By a stage that was removed or moved back, each trial's first stage that built on it."""
-        self._displaced: dict[int, Displaced] = {}
-        """By trial number, the stage that has lost its files to one that is gone."""
+        self._displaced: Counter[tuple[str, str]] = Counter()
+        """By a stage and the one for which its files were moved aside, how many trials redo it."""
         self._redone: dict[int, str] = {}
         """By trial number, the stage that this run redoes."""
         self._extended: list[int] = []
@@ -90,18 +89,6 @@ class Changes:
                     "config no longer has, so its values would be ranked together. To keep one, "
                     f"give it in the space as '{name}: VALUE'. Or run 'snaketune archive'."
                 )
-
-    def displaced_stage(self, trial: StageRecords) -> str:
-        """Return the stage that the trial must redo since an earlier one was taken out, or ""."""
-        number = trial.draw.number
-        if not self._last:
-            return ""
-        today = self._config.chain_of(number).outline
-        displaced = displaced_stage(trial, today, self._last.chain_of(number).outline)
-        if not displaced:
-            return ""
-        self._displaced[number] = displaced
-        return displaced.stage
 
     def see(self, trial: StageRecords, start: Start | None, is_forced: bool) -> None:
         """Count what has changed for one trial, which this run would start at `start`."""
@@ -135,6 +122,10 @@ class Changes:
         """Count a trial that goes on in this stage, which it began on the `removed` ones' files."""
         for gone in removed:
             self._built_on_gone[gone].setdefault(number, stage)
+
+    def see_displaced(self, stage: str, by: str) -> None:
+        """Count a trial that redoes this stage, since its files were moved aside for another."""
+        self._displaced[stage, by] += 1
 
     def see_versions(self, stage: str, versions: Iterable[Ran]) -> None:
         """Count a trial whose work in this stage comes from these versions, if one is outdated."""
@@ -204,7 +195,7 @@ class Changes:
             )
 
     def _tell_of_moved_stages(self, say: Callable[[str], None]) -> None:
-        for (stage, by), count in Counter(self._displaced.values()).items():
+        for (stage, by), count in self._displaced.items():
             say(f"{count} trial(s) run {stage} again, since its files were moved aside for {by}.")
         for stage, count in self._passed_over.items():
             say(

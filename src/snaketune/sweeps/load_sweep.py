@@ -30,9 +30,6 @@ from snaketune.sweeps.sweep import Sweep
 from snaketune.sweeps.versions import Versions
 from snaketune.tuning.tuner import Tuner
 
-_Pending = dict[str, tuple[str, int, bool]]
-"""The redos that have no end record yet, as in `Redo`."""
-
 
 class Plan(NamedTuple):
     """What is left to do in a sweep that has just been read."""
@@ -90,14 +87,13 @@ def open_sweep(
     starts: dict[int, Start] = {}
     used_inputs = Counter[tuple[str, str, str]]()
     versions = Versions(sweep.shared, forced)
-    pending = dict(tree.pending_redo().trials)
+    pending = tree.pending_redo().trials
     index_lines = []
     node_evidence = []
     for number, draw in scan.draws.items():
         trial = sweep.trial(draw)
         if say:
             repair.mend_records(trial, config, say)
-        _add_displaced_stage(trial, changes, pending)
         start = _start_of(trial, sweep, forced, pending)
         outcome = outcome_of(trial.state, config, sweep.shared.activity(trial, sweep.clock.now()))
         # A result that is about to go must not stop the drawing, or rank the others.
@@ -109,6 +105,8 @@ def open_sweep(
         changes.see(trial.state, start, is_forced=bool(start and start.stage in forced))
         if start and not start.redo and trial.state.position.has_own_job:
             changes.see_removed(number, start.stage, trial.removed_stages)
+        if start and start.redo and not start.forced and (by := trial.made_way_for(start.stage)):
+            changes.see_displaced(start.stage, by)
         for stage, ran in versions.of(trial, start):
             changes.see_versions(stage, ran)
             used_inputs.update(_inputs_used(stage, ran))
@@ -126,7 +124,7 @@ def open_sweep(
         open_numbers[study.tuner_of(sweep.outcomes[number])].append(number)
     reruns = {tuner: tuner.drawing.reruns_expected(len(new)) for tuner, new in turns.items()}
     unfinished = {t for t in study.tuners if open_numbers[t] or turns[t] or reruns[t]}
-    for run, start in _read_final_runs(sweep, changes, forced, pending):
+    for run, start in _read_final_runs(sweep, forced, pending):
         if start:
             starts[run.draw.number] = start
         tuner = study.tuner_of(sweep.outcomes[run.draw.number])
@@ -149,7 +147,6 @@ def open_sweep(
     saved = changes.to_save()
     if say:
         _drop_outdated_sets(sweep)
-        tree.set_pending_redo(Redo(pending))  # first, since only the old config shows some of them
         tree.save_config(saved)
         tree.index.replace(index_lines)
         tree.post(Notices())
@@ -202,13 +199,12 @@ def _never_pruned(sweep: Sweep) -> dict[int, Start]:
 
 
 def _read_final_runs(
-    sweep: Sweep, changes: Changes, forced: Collection[str], pending: _Pending
+    sweep: Sweep, forced: Collection[str], pending: Mapping[str, tuple[str, int, bool]]
 ) -> list[tuple[StoredTrial, Start | None]]:
     """Tell the Tuner of each final run, and return those with where each would start."""
     found = []
     for draw in sweep.tree.final_draws() if sweep.config.final else ():
         run = sweep.trial(draw)
-        _add_displaced_stage(run, changes, pending)
         start = _start_of(run, sweep, forced, pending)
         outcome = outcome_of(run.state, sweep.config, run.activity(sweep.clock.now()))
         sweep.study.on_trial(outcome.reopened() if start and start.redo else outcome)
@@ -237,13 +233,11 @@ def _record_redo(sweep: Sweep, trial: StoredTrial, start: Start) -> None:
     sweep.refresh(trial)
 
 
-def _add_displaced_stage(trial: StoredTrial, changes: Changes, pending: _Pending) -> None:
-    if stage := changes.displaced_stage(trial.state):
-        pending[str(trial.draw.number)] = stage, trial.state.next_number(stage), False
-
-
 def _start_of(
-    trial: StoredTrial, sweep: Sweep, forced: Collection[str], pending: _Pending
+    trial: StoredTrial,
+    sweep: Sweep,
+    forced: Collection[str],
+    pending: Mapping[str, tuple[str, int, bool]],
 ) -> Start | None:
     """Return where the trial starts in this run, or None if it has no work left."""
     config = sweep.config.chain_of(trial.draw.number)

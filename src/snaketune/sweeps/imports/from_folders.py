@@ -12,7 +12,6 @@ from snaketune.model.config import Config
 from snaketune.model.phases import BASELINES, CONFIRM, with_phase
 from snaketune.model.records import Draw
 from snaketune.params import Params, params_hash
-from snaketune.policy.displaced import displaced_stage
 from snaketune.policy.position import Position, StageRecords
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.store import cleaning, curves, links, records
@@ -68,7 +67,7 @@ def _under_todays_stages(old: StoredTrial, outline: Outline) -> StoredTrial:
     today = StoredTrial(old.draw, old.folder, outline)
     is_gone = old.state.position.stage not in outline
     is_renamed = is_gone and today.state.position.stage not in old.outline
-    return old if is_renamed or displaced_stage(today.state, outline, old.outline) else today
+    return old if is_renamed else today
 
 
 def _chosen_folders(files: list[Path], destination: Destination) -> list[tuple[Path, str, Params]]:
