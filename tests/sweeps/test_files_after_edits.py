@@ -233,3 +233,11 @@ def test_a_driver_that_dies_as_it_clears_a_removed_stage_has_voided_it(monkeypat
     sweep.raw["stages"] = stages
     with pytest.raises(SnaketuneError, match="--forcerun old"):
         sweep.run()
+
+
+def test_a_retry_of_a_stage_that_never_began_finds_no_files_of_a_removed_one():
+    old = saves("old", then="echo q 5") | {"results": {"regex": r"q (?P<q>\d+)"}}
+    sweep = LocalSweep({"old": old, "score": SCORE | {"only_if": {"metric": "q", "below": 3}}})
+    assert sweep.run() == ["old"]
+    sweep.raw["stages"] = {"score": SCORE}
+    assert sweep.run(retry=[0]) == ["score finds"]

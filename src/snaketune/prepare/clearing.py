@@ -49,7 +49,7 @@ def clear_the_way(trial: StoredStages, stages: Stages) -> str | None:
     is_retry = bool(position.ends) and position.ends[-1].outcome in ("failed", "retry")
 
     void = _void_traces(trial, imported, built_on=ran[-1].attempt if ran else None)
-    lost = _undo(trial, void, stages) if is_afresh or ran else []
+    lost = _undo(trial, void, stages) if is_afresh or ran or not position.has_own_job else []
     if is_afresh:
         _clear_earlier_runs(trial, imported, stages, is_redo)
         _clear_earlier_cases(trial, stages)
