@@ -241,3 +241,12 @@ def test_a_retry_of_a_stage_that_never_began_finds_no_files_of_a_removed_one():
     assert sweep.run() == ["old"]
     sweep.raw["stages"] = {"score": SCORE}
     assert sweep.run(retry=[0]) == ["score finds"]
+
+
+def test_a_failed_shared_stage_leaves_the_links_of_the_one_before_where_a_stage_was_removed():
+    sweep = LocalSweep({"old": saves("old"), "score": SCORE})
+    sweep.run()
+    sweep.raw["stages"] = {"data": saves("data") | SHARED, "fit": FAILS | SHARED, "score": SCORE}
+    assert sweep.run(forced=["data"]) == ["data"]
+    assert sweep.run() == [] and sweep.said == ""
+    assert (sweep.folder() / "data.ckpt").exists()

@@ -42,4 +42,4 @@ def _has_left_files(end: End) -> bool:
 def _overtook(other: End, stage: str, end: End) -> bool:
     """Return whether the `other` attempt came after the stage's `end`, and did not build on it."""
     is_without = other.upstream is not None and not other.upstream.get(stage)
-    return is_without and other.times.ended >= end.times.ended
+    return is_without and other.times.ended > end.times.ended

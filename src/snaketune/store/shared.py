@@ -181,6 +181,8 @@ class SharedRuns:
         if is_redo or _has_other_cases(trial, stage) or _may_hold_stray_files(trial):
             trial.void_removed_stages(last.times.ended)
             self._clear(trial, stage, () if is_redo else self._config.stages.paired_after(stage))
+            if last.outcome != "done":
+                self._link_finished_stages(trial)
         files = run.folder.attempt(stage, last.attempt)
         claim = Claim(trial.draw.number, trial.state.next_number(stage))
         if last.outcome == "done" and "claim" not in files.kinds():
@@ -202,14 +204,11 @@ class SharedRuns:
         """
         position = trial.state.position
         undone = (a.end for a in trial.state.every_attempt if a.stage not in position.done)
-        standing = [
-            (stage, end.stands_for.shared) for stage, end in position.done.items() if end.attempt
-        ]
-        if any(end and end.stands_for.shared for end in undone) and all(key for _, key in standing):
+        are_all_shared = all(end.stands_for.shared for end in position.done.values() if end.attempt)
+        if any(end and end.stands_for.shared for end in undone) and are_all_shared:
             trial.void_removed_stages(now)
             self._clear(trial, position.stage)
-            if standing:
-                self._mirror(*standing[-1], trial.folder)
+            self._link_finished_stages(trial)
 
     def source_to_reopen(self, trial: StoredTrial, stage: str) -> str:
         """Return the mark of the trial's shared run of `stage`, or "" if no such run has started.
@@ -260,6 +259,12 @@ class SharedRuns:
                 if not run or run.mark != end.stands_for.source:
                     return stage
         return None
+
+    def _link_finished_stages(self, trial: StoredTrial) -> None:
+        """Link the last shared run that the trial has finished. It holds the earlier ones too."""
+        for stage, end in reversed(trial.state.position.done.items()):
+            if key := end.stands_for.shared:
+                return self._mirror(stage, key, trial.folder)
 
     def _mirror(self, stage: str, key: str, target: TrialFolder, prefix: str = "") -> None:
         """Link a run's files into `target`: all, or those whose names start with `prefix`."""
