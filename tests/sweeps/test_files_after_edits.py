@@ -1,5 +1,7 @@
 """However the stages were edited, each finds the files of those before it, and no others."""
 
+import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -53,9 +55,28 @@ def archive_and_import(sweep):
     import_trials(Path("tune/old").absolute(), from_mapping(sweep.raw), lambda line: None)
 
 
-def with_a_failed_insertion(extra=FAILS):
+@contextmanager
+def dying_after_moving(name, monkeypatch):
+    move_aside = TrialFolder.move_aside
+
+    def move_and_die(folder, names, label):
+        move_aside(folder, names, label)
+        if name in names:
+            raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(TrialFolder, "move_aside", move_and_die)
+        yield
+
+
+def delete_logs():
+    for log in list(Path("tune").rglob("*.log")):
+        log.unlink()
+
+
+def with_a_failed_insertion(extra=FAILS, fit=None):
     """Return a finished sweep in which `extra` was put first, forced, and taken out again."""
-    stages = {"fit": saves("fit"), "score": SCORE}
+    stages = {"fit": fit or saves("fit"), "score": SCORE}
     sweep = LocalSweep(stages)
     sweep.run()
     sweep.raw["stages"] = {"extra": extra, **stages}
@@ -136,12 +157,85 @@ def test_nor_does_one_whose_gate_held_the_trial_back(sharing):
     assert sweep.run() == [] and sweep.metrics()["loss"] == 1
 
 
-def test_deleted_logs_cost_no_work_where_a_stage_was_once_displaced():
-    sweep = with_a_failed_insertion()
+@EITHER_WAY
+def test_deleted_logs_cost_no_work_where_a_stage_was_once_displaced(sharing):
+    sweep = with_a_failed_insertion(FAILS | sharing, saves("fit") | sharing)
+    assert "score finds fit" in sweep.run()
+    delete_logs()
+    assert sweep.run() == [] and sweep.said == ""
+
+
+def test_nor_do_they_where_a_forced_stage_never_began():
+    stages = {"fit": saves("fit"), "score": SCORE}
+    sweep = LocalSweep(stages)
     sweep.run()
-    for log in sweep.folder().glob("*.log"):
-        log.unlink()
-    assert sweep.run() == []
+    sweep.raw["stages"] = {"extra": FAILS, **stages}
+    force_and_stop(sweep, "extra")
+    sweep.raw["stages"] = stages
+    delete_logs()
+    assert sweep.run() == [] and sweep.said == ""
+
+
+def test_a_stage_runs_again_if_the_driver_died_between_moving_its_files_and_the_next_job(
+    monkeypatch,
+):
+    stages = {"fit": saves("fit"), "score": SCORE}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    sweep.raw["stages"] = {"extra": FAILS, **stages}
+    with dying_after_moving("fit.ckpt", monkeypatch):
+        sweep.run(forced=["extra"])
+    sweep.raw["stages"] = stages
+    assert sweep.run() == ["fit", "score finds fit"]
+
+
+def test_so_it_does_if_previous_has_been_deleted():
+    sweep = with_a_failed_insertion()
+    shutil.rmtree(sweep.folder() / "previous")
+    assert sweep.run() == ["fit", "score finds fit"]
+
+
+def test_so_do_cases_whose_folder_an_earlier_stage_makes():
+    data = {"command": "mkdir -p {trial_dir}/fit"}
+    stages = {"data": data, "fit": with_cases("fit"), "score": SCORE}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    sweep.raw["stages"] = {"data": data, "extra": FAILS, **stages}
+    sweep.run(forced=["extra"])
+    sweep.raw["stages"] = stages
+    assert sweep.run() == ["fit 1", "fit 2", "score finds"]
+
+
+def test_a_displaced_shared_stage_with_a_failed_case_is_linked_again_only_once():
+    failing = with_cases("check") | SHARED | {"cases": [1, 3]}
+    sweep = with_a_failed_insertion(FAILS | SHARED, failing)
+    assert sweep.run() == [] and "run fit again" in sweep.said
+    assert sweep.run() == [] and sweep.said == ""
+
+
+def test_an_import_does_not_count_a_stage_that_was_voided_while_it_was_out():
+    loss = {"results": {"regex": r"loss (?P<loss>\d+)"}}
+    fit = saves("fit", then="echo loss 5") | loss
+    stages = {"fit": fit, "score": saves("score", then="echo loss 1") | loss}
+    sweep = LocalSweep(stages)
+    sweep.run()
+    sweep.raw["stages"] = {"fit": fit}
+    sweep.run(forced=["fit"])
+    sweep.raw["stages"] = stages
+    archive_and_import(sweep)
+    assert sweep.run() == ["score"] and sweep.metrics() == {"loss": 1}
+
+
+def test_a_case_can_write_its_own_file_after_it_has_swapped_places_with_a_paired_stage():
+    def big(name):
+        command = f"head -c 200000 /dev/zero > {{trial_dir}}/{name}.ckpt && echo {{case}} loss 1"
+        return with_cases(name) | {"command": command}
+
+    sweep = LocalSweep({"a": big("a"), "b": big("b")})
+    sweep.run()
+    sweep.raw["stages"] = {"b": big("b"), "a": big("a")}
+    sweep.run(forced=["a"])
+    assert (sweep.folder() / "a/1/a.ckpt").stat().st_size == 200000
 
 
 def test_paired_cases_stand_if_the_stage_before_them_is_taken_out():
@@ -220,15 +314,7 @@ def test_a_driver_that_dies_as_it_clears_a_removed_stage_has_voided_it(monkeypat
     sweep = LocalSweep(stages)
     sweep.run()
     sweep.raw["stages"] = {"new": FAILS | SHARED, "score": SCORE}
-    move_aside = TrialFolder.move_aside
-
-    def move_and_die(folder, names, label):
-        move_aside(folder, names, label)
-        if "old.ckpt" in names:
-            raise SystemExit
-
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(TrialFolder, "move_aside", move_and_die)
+    with dying_after_moving("old.ckpt", monkeypatch):
         sweep.run(forced=["new"])
     sweep.raw["stages"] = stages
     with pytest.raises(SnaketuneError, match="--forcerun old"):

@@ -51,7 +51,7 @@ def _give(source: str, target: str, to_make: Collection[str]) -> None:
         records.make_folder(target)
         for name in records.listing(source):
             _give(f"{source}/{name}", f"{target}/{name}", to_make)
-    elif os.path.lexists(target):
+    elif os.path.lexists(target) or _leads_back(source, target):
         return
     elif _is_copied(source):
         # Under another name first, or a kill would leave a part that passes for the whole.
@@ -59,6 +59,11 @@ def _give(source: str, target: str, to_make: Collection[str]) -> None:
         os.replace(f"{target}.snaketune-new", target)
     else:
         os.symlink(os.path.relpath(source, os.path.dirname(target)), target)
+
+
+def _leads_back(source: str, target: str) -> bool:
+    """Return whether `source` links to `target`, as it may after two stages have been swapped."""
+    return not os.path.exists(source) and os.path.realpath(source) == os.path.realpath(target)
 
 
 def _is_copied(path: str) -> bool:

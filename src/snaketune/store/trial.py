@@ -1,5 +1,6 @@
 """A trial on disk: its stages, and what only a whole trial has."""
 
+import os
 import time
 from typing import Literal
 
@@ -34,8 +35,8 @@ class StoredTrial(StoredStages):
     def emptied_stages(self, results_stage: str, file_timeout: float) -> list[str]:
         """Return the stages whose flag or results file has been deleted, or that are displaced."""
         done = self.state.position.done
-        names = records.listing(self.folder.path) if done or self.state.position.ends else []
-        emptied = [stage for stage, _ in displaced_stages(self.state, names)]
+        names = records.listing(self.folder.path) if done else []
+        emptied = [stage for stage, _ in displaced_stages(self.state, self._has)]
         for stage, end in done.items():
             if end.measured.cases:
                 continue  # each case has these files in its own folder
@@ -51,7 +52,11 @@ class StoredTrial(StoredStages):
 
     def made_way_for(self, stage: str) -> str | None:
         """Return the stage for which this one's files were moved aside, if it is displaced."""
-        return dict(displaced_stages(self.state, records.listing(self.folder.path))).get(stage)
+        return dict(displaced_stages(self.state, self._has)).get(stage)
+
+    def _has(self, path: str) -> bool:
+        parent, name = os.path.split(f"{self.folder.path}/{path}")
+        return name in records.listing(parent)
 
     def tidy_for_index(self) -> int:
         """Tidy an ended trial, and return the stamp under which the index may hold it, or 0."""

@@ -8,7 +8,7 @@ from snaketune.model.ends import End, Ran, TaskEnd, Times, Where
 from snaketune.model.records import GATE
 from snaketune.model.stage_files import flag_of
 from snaketune.model.written import Wrote
-from snaketune.policy.position import NO_ATTEMPT, PASSED_OVER, Position, StageRecords
+from snaketune.policy.position import NO_ATTEMPT, PASSED_OVER, Position, StageRecords, locate
 from snaketune.processes import hostname
 from snaketune.store import records, written
 from snaketune.store.folder import TrialFolder, results_among
@@ -166,14 +166,18 @@ def _move_stale_files_aside(folder: TrialFolder, open_stage: str, old: Position)
 
 
 def _stages_to_look_at(old: StageRecords, stages: list[str]) -> list[str]:
-    """Return today's stages, less those that the trial's records show it never ran."""
+    """Return today's stages, less those that the trial's records show it never ran, or has lost."""
     ran = {attempt.stage for attempt in old.every_attempt}
     if ran.isdisjoint(stages):
         return stages
     if old.position.state != "done":
         return [stage for stage in stages if old.position.done.get(stage) is not PASSED_OVER]
     is_last_renamed = stages[-1] not in ran and old.position.stage not in stages
-    return stages if is_last_renamed else [stage for stage in stages if stage in ran]
+    if is_last_renamed:
+        return stages
+    # A stage that is back in the config may have been voided while it was out.
+    standing = locate(dict.fromkeys(stages), old.attempts).upstream | old.position.upstream
+    return [stage for stage in stages if standing.get(stage)]
 
 
 def _imported(end: TaskEnd, old_end: End | None, wrote: Wrote | None) -> End:
