@@ -142,6 +142,8 @@ def test_a_forced_stage_that_is_taken_out_before_it_starts_costs_no_work():
     sweep.raw["stages"] = stages
     assert sweep.run() == [] and sweep.metrics() == {"loss": 1}
     assert (sweep.folder() / "fit.ckpt").exists()
+    delete_logs()
+    assert sweep.run() == [] and sweep.said == ""
 
 
 @EITHER_WAY
@@ -161,17 +163,6 @@ def test_nor_does_one_whose_gate_held_the_trial_back(sharing):
 def test_deleted_logs_cost_no_work_where_a_stage_was_once_displaced(sharing):
     sweep = with_a_failed_insertion(FAILS | sharing, saves("fit") | sharing)
     assert "score finds fit" in sweep.run()
-    delete_logs()
-    assert sweep.run() == [] and sweep.said == ""
-
-
-def test_nor_do_they_where_a_forced_stage_never_began():
-    stages = {"fit": saves("fit"), "score": SCORE}
-    sweep = LocalSweep(stages)
-    sweep.run()
-    sweep.raw["stages"] = {"extra": FAILS, **stages}
-    force_and_stop(sweep, "extra")
-    sweep.raw["stages"] = stages
     delete_logs()
     assert sweep.run() == [] and sweep.said == ""
 
