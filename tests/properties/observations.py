@@ -13,10 +13,12 @@ SEED_PARAMS = ("seed", "state", "rng.state")
 METRICS = ("loss", "size", "bytes")
 TRIAL_NUMBERS = r"trials? ((?:\d+, )*\d+)"
 _RUN_ALONE = r"(?m)^Warning: .* imported trial\(s\) run \w+ by themselves.*"
+# Not `to_json`, which rounds to ten decimals.
 LOAD = """
 import json, snaketune
 sweep = snaketune.load(".", only={only})
-print(json.dumps([json.loads(sweep.table.to_json(orient="records")), sweep.best]))
+table = sweep.table.astype(object).where(sweep.table.notna(), None)
+print(json.dumps([table.to_dict(orient="records"), sweep.best], default=str))
 """
 OPEN_STUDY = """
 import json, optuna
