@@ -12,7 +12,7 @@ from properties.model import Trial
 SEED_PARAMS = ("seed", "state", "rng.state")
 METRICS = ("loss", "size", "bytes")
 TRIAL_NUMBERS = r"trials? ((?:\d+, )*\d+)"
-_RUN_ALONE = r"(?m)^Warning: .* imported trial\(s\) run \w+ by themselves.*"
+_RUN_ALONE = r"(?m)^Warning: \d+ trial\(s\) run \w+ by themselves.*"
 # Not `to_json`, which rounds to ten decimals.
 LOAD = """
 import json, snaketune

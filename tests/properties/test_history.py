@@ -162,7 +162,13 @@ def false_alarms(user, run):
         if all(definition(old, stage) == definition(run.sweep, stage) for old in user.versions):
             yield Fault("a warning of an edit that was not made", run.output[:600])
     if observations.warns_of_trials_that_run_alone(run.output) and not user.has_imported:
-        yield Fault("a warning of an import that was not made", run.output[:600])
+        if all(sharing(old) == sharing(run.sweep) for old in user.versions):
+            yield Fault("a warning of an import or an edit that was not made", run.output[:600])
+
+
+def sharing(sweep):
+    stages = project.config_of(sweep)["stages"]
+    return [(stage, stages[stage]["uses"]) for stage in sweep.shared_stages]
 
 
 def wrong_states(user, run):

@@ -8,7 +8,7 @@ from snaketune.model.phases import argument_for, name_of
 from snaketune.model.records import DAMAGED, KILLED, Request
 from snaketune.policy.outcomes import Outcome
 from snaketune.policy.plan import Start
-from snaketune.policy.sharing import run_alone_on_a_copy, warning_of_running_alone
+from snaketune.policy.sharing import running_alone
 from snaketune.report.phrases import counted, effect_of_request
 from snaketune.sweeps.cleaning import refusal
 from snaketune.sweeps.sweep import Sweep
@@ -70,13 +70,13 @@ def _retry(sweep: Sweep, work: Work, outcomes: list[Outcome]) -> list[str]:
 
 def _warnings_of_running_alone(sweep: Sweep, retried: list[Outcome]) -> list[str]:
     stages = sweep.config.stages
-    positions = (sweep.trial(outcome.draw).state.position for outcome in retried)
+    trials = (sweep.trial(outcome.draw).state for outcome in retried)
     counts = Counter(
-        run_alone_on_a_copy(position, Start(position.stage, redo=False), stages)
-        for position in positions
-        if position.state == "open"
+        running_alone(trial, Start(trial.position.stage, redo=False), stages)
+        for trial in trials
+        if trial.position.state == "open"
     )
-    return [warning_of_running_alone(n, stage, stages) for stage, n in counts.items() if stage]
+    return [alone.warning(count) for alone, count in counts.items() if alone]
 
 
 def _after_a_kill(outcome: Outcome) -> str:

@@ -93,8 +93,9 @@ HARMLESS = {
     *("cases", "reduce"),  # the results are brought up to date with these
 }
 """Keys that cannot change a result. Every other key is part of the stage's fingerprint."""
+OTHER_KEYS = "with other keys, such as inputs, uses or max_failed,"
 _OTHER_DIFFERENCES = (
-    "with other keys, such as inputs, uses or max_failed,",
+    OTHER_KEYS,
     "with another params_format, params_base or objective for 'take: best'",
 )
 

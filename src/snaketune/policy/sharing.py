@@ -1,12 +1,29 @@
 """Which run of a shared stage a trial builds on."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from snaketune.model.ends import End, StandsFor, Times
 from snaketune.model.pipeline import Stages
+from snaketune.model.records import GATE
 from snaketune.model.usage import combined
 from snaketune.policy.plan import Start
 from snaketune.policy.position import Position, StageRecords
+
+
+class RunAlone(NamedTuple):
+    """A shared stage that runs in a trial's own folder, where it sees more than its `uses`."""
+
+    stage: str
+    parted_at: str
+    """The first stage whose files in that folder are not those of today's shared run."""
+
+    def warning(self, count: int) -> str:
+        return (
+            f"Warning: {count} trial(s) run {self.stage} by themselves, with all their parameters, "
+            "since they were imported or began before an edit of the shared stages. "
+            f"To share it, use '--forcerun {self.parted_at}'."
+        )
 
 
 def keys_of(trial: StageRecords, stages: Stages) -> dict[str, str]:
@@ -29,33 +46,29 @@ def keys_of(trial: StageRecords, stages: Stages) -> dict[str, str]:
     return keys
 
 
-def run_alone_on_a_copy(position: Position, start: Start | None, stages: Stages) -> str:
-    """Return the first shared stage that an imported trial runs, or has run, by itself.
-
-    An import leaves ends that stand for no job and no shared run, and copies of those runs' files.
-    """
+def running_alone(trial: StageRecords, start: Start | None, stages: Stages) -> RunAlone | None:
+    """Return the first shared stage that the trial runs, or has run, by itself."""
+    position = trial.position
+    keys = keys_of(trial, stages)
     redone = start.stage if start and start.redo else ""
-    has_a_copy = False
-    for stage in stages.shared:
-        end = None if stage == redone else position.done.get(stage)
-        if not end:
-            return stage if has_a_copy and (start or position.has_own_job) else ""
-        if end.stands_for.shared or end.cause:
-            return ""
-        if has_a_copy and end.is_own:
-            return stage
-        if end.times.submitted:
-            return ""
-        has_a_copy |= bool(end.attempt)
-    return ""
-
-
-def warning_of_running_alone(count: int, stage: str, stages: Stages) -> str:
-    first = next(iter(stages.shared))
-    return (
-        f"Warning: {count} imported trial(s) run {stage} by themselves, with all their parameters, "
-        f"on their own copies of the earlier stages' files. To share it, use '--forcerun {first}'."
-    )
+    parted_at = ""
+    for stage, todays_key in stages.keys_of(trial.draw.params).items():
+        if stage == redone:
+            return RunAlone(stage, parted_at) if parted_at else None
+        if keys.get(stage) == todays_key:
+            continue
+        end = position.done.get(stage)
+        if end:
+            is_alone = end.is_own
+        else:
+            has_own_job = stage == position.stage and position.has_own_job
+            is_alone = has_own_job or bool(start and stage not in keys)
+        parted_at = parted_at or stage
+        if is_alone:
+            return RunAlone(stage, parted_at)
+        if end and end.cause == GATE:
+            break
+    return None
 
 
 def as_used(last: End, earlier: Sequence[End], key: str, source: str, is_first: bool) -> End:

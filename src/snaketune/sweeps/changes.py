@@ -13,10 +13,10 @@ from snaketune.errors import SnaketuneError
 from snaketune.model.config import Config, saying_about
 from snaketune.model.ends import Ran
 from snaketune.model.records import KILLED, SavedConfig
-from snaketune.model.stages import difference
+from snaketune.model.stages import OTHER_KEYS, difference
 from snaketune.policy.plan import Start
 from snaketune.policy.position import StageRecords
-from snaketune.policy.sharing import run_alone_on_a_copy, warning_of_running_alone
+from snaketune.policy.sharing import RunAlone, running_alone
 from snaketune.store.tree import Tree
 from snaketune.sweeps.edited_cases import EditedCases
 from snaketune.sweeps.sweep import Sweep
@@ -59,8 +59,8 @@ class Changes:
         """By a stage that was removed and is back, how many trials have gone on without it."""
         self._unknown_files: Counter[str] = Counter()
         """By a stage to redo, how many imported trials have no record of what it wrote."""
-        self._run_alone: Counter[str] = Counter()
-        """By a shared stage, how many imported trials cannot share its runs."""
+        self._run_alone: Counter[RunAlone] = Counter()
+        """By a shared stage, how many trials cannot share its runs."""
         self._built_on_gone: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """By a stage that was removed or moved back, each trial's first stage that built on it."""
         self._displaced: Counter[tuple[str, str]] = Counter()
@@ -101,7 +101,7 @@ class Changes:
         if start and not start.redo and not is_forced and self._is_put_back(trial):
             self._put_back[start.stage] += 1
         self._cases.see(trial, start)
-        if alone := run_alone_on_a_copy(position, start, self._config.stages):
+        if alone := running_alone(trial, start, self._config.stages):
             self._run_alone[alone] += 1
         earlier: set[str] = set()
         for stage, end in position.done.items():
@@ -177,6 +177,7 @@ class Changes:
         self._tell_of_edited_stages(say)
         self._tell_of_moved_stages(say)
         self._tell_of_imported_trials(say)
+        self._tell_of_running_alone(say)
         self._tell_of_added_gates(say)
         self._cases.tell(say)
 
@@ -217,8 +218,13 @@ class Changes:
                 f"Warning: {count} imported trial(s) have no record of what {stage} wrote, so only "
                 f"its results are moved aside. If it resumes from a file, use '--forcerun {first}'."
             )
-        for stage, count in self._run_alone.items():
-            say(warning_of_running_alone(count, stage, self._config.stages))
+
+    def _tell_of_running_alone(self, say: Callable[[str], None]) -> None:
+        for alone, count in self._run_alone.items():
+            # A stage that has gained `uses` is told of as an edit, with the same advice.
+            is_told = alone.stage == alone.parted_at and (alone.stage, OTHER_KEYS) in self._edits
+            if not is_told:
+                say(alone.warning(count))
 
     def _tell_of_added_gates(self, say: Callable[[str], None]) -> None:
         for stage, _ in self._config.stages.gates:
