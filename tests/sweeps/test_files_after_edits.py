@@ -327,3 +327,45 @@ def test_a_failed_shared_stage_leaves_the_links_of_the_one_before_where_a_stage_
     assert sweep.run(forced=["data"]) == ["data"]
     assert sweep.run() == [] and sweep.said == ""
     assert (sweep.folder() / "data.ckpt").exists()
+
+
+def test_a_stage_that_stops_sharing_finds_all_that_the_standing_run_was_built_on():
+    plain = {"train": saves("train") | SHARED, "fit": saves("fit") | SHARED, "score": SCORE}
+    enriched = {"enrich": saves("enrich") | SHARED} | plain
+    sweep = LocalSweep(plain)
+    sweep.run()
+    sweep.raw["stages"] = enriched
+    assert sweep.run(forced=["fit"]) == ["fit", "score finds fit train"]
+    sweep.run(forced=["enrich"])
+    sweep.raw["stages"] = plain
+    assert sweep.run(forced=["fit"]) == ["fit", "score finds enrich fit train"]
+
+
+@pytest.mark.parametrize("cases", [[2], [1, 2, 3]], ids=["removed", "added"])
+@pytest.mark.parametrize("takes_uses_back", [True, False])
+def test_edited_cases_of_a_stage_that_lost_uses_do_not_rerun_the_others(cases, takes_uses_back):
+    sweep = LocalSweep({"fit": with_cases("fit") | SHARED, "score": SCORE})
+    sweep.run()
+    sweep.edit("fit", uses=None, cases=cases)
+    with pytest.raises(SnaketuneError, match=r"every case of fit again.*--forcerun fit"):
+        sweep.run(forced=["score"])
+    if takes_uses_back:
+        sweep.edit("fit", **SHARED)
+    ran = sweep.run(forced=["score" if takes_uses_back else "fit"])
+    to_run = [case for case in cases if case == 3 or not takes_uses_back]
+    assert ran == [*(f"fit {case}" for case in to_run), "score finds"]
+
+
+@pytest.mark.parametrize("cases", [[2], [1, 2, 4]], ids=["removed", "added"])
+def test_nor_do_they_where_a_paired_stage_lost_uses(cases):
+    stages = {name: with_cases(name) | SHARED for name in ("fit", "check")}
+    sweep = LocalSweep(stages | {"score": SCORE})
+    sweep.run()
+    sweep.edit("fit", "check", cases=cases)
+    sweep.edit("check", uses=None)
+    with pytest.raises(SnaketuneError, match=r"every case of check again.*--forcerun check"):
+        sweep.run(forced=["score"])
+    force_and_stop(sweep, "check")
+    ran = sweep.run()
+    assert [line for line in ran if "check" in line] == [f"check {case}" for case in cases]
+    assert "fit 2" not in ran

@@ -150,17 +150,26 @@ def _back_at_removed_cases(
 
     Such a stage needs no job. Its next attempt only moves those cases aside.
     """
-    done = position.done
-    with_cases = list(
-        takewhile(outline.__getitem__, (s for s in reversed(done) if done[s].attempt))
-    )
-    for stage in reversed(with_cases):
-        if has_removed_cases(done[stage], attempts[stage]):
-            before = dict(takewhile(lambda pair: pair[0] != stage, done.items()))  # noqa: B023
-            *earlier, last = _current_round(attempts[stage], before)
-            end = last.end and last.end._replace(**REOPENED._asdict())
-            return Position("open", stage, [*earlier, last._replace(end=end)], before)
-    return position
+    stage = first_with_removed_cases(position.done, outline, attempts)
+    if not stage:
+        return position
+    before = done_before(position, stage)
+    *earlier, last = _current_round(attempts[stage], before)
+    end = last.end and last.end._replace(**REOPENED._asdict())
+    return Position("open", stage, [*earlier, last._replace(end=end)], before)
+
+
+def done_before(position: Position, stage: str) -> dict[str, End]:
+    return dict(takewhile(lambda pair: pair[0] != stage, position.done.items()))
+
+
+def first_with_removed_cases(
+    done: Mapping[str, End], outline: Outline, attempts: Mapping[str, Sequence[Attempt]]
+) -> str | None:
+    """Return the first stage that ran a removed case, if only stages with cases follow it."""
+    latest_first = (stage for stage in reversed([*done]) if done[stage].attempt)
+    with_cases = list(takewhile(outline.__getitem__, latest_first))
+    return next((s for s in reversed(with_cases) if has_removed_cases(done[s], attempts[s])), None)
 
 
 def has_removed_cases(today: End, attempts: Sequence[Attempt]) -> bool:

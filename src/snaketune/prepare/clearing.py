@@ -312,7 +312,7 @@ def _lacks_stock(trial: StoredStages, stages: Iterable[str], traced: Collection[
                 job = trial.folder.attempt(stage, attempt.number).job_if_whole()
                 return not (job and job.stock)
             if attempt.end and attempt.end.outcome in ("done", "failed"):
-                return True
+                return not attempt.end.stands_for.shared  # else `stop_sharing` has cleared it
     return False
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -139,8 +139,9 @@ class Changes:
                 self._edits[stage, how] += 1
                 return
 
-    def refuse_reruns(self) -> None:
-        """Refuse to send trials back to a stage only because the stages have moved."""
+    def refuse_reruns(self, forced: Collection[str]) -> None:
+        """Refuse to send trials back to a stage for an edit that does not ask for that."""
+        self._cases.refuse_reruns(forced)
         for stage, count in self._put_back.items():
             raise SnaketuneError(
                 f"{count} trial(s) have gone on without {stage}, and would now go back to it. "

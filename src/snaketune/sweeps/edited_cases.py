@@ -5,12 +5,20 @@ Their numbers need nothing: `policy/cases.py` reduces today's cases whenever an 
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
+from itertools import takewhile
 
+from snaketune.errors import SnaketuneError
 from snaketune.model.cases import CASES_EDITED
 from snaketune.model.config import Config
 from snaketune.model.config_checks import reads_best_dir
 from snaketune.policy.plan import Start
-from snaketune.policy.position import StageRecords, has_removed_cases, last_with_cases
+from snaketune.policy.position import (
+    StageRecords,
+    done_before,
+    first_with_removed_cases,
+    has_removed_cases,
+    last_with_cases,
+)
 from snaketune.store.case_folders import other_cases
 from snaketune.store.trial import StoredTrial
 from snaketune.tuning.keeping import WITHOUT_FILES
@@ -27,6 +35,8 @@ class EditedCases:
         self._added: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._extended: Counter[str] = Counter()
         """By stage, how many trials had ended it, and now have cases to run."""
+        self._no_longer_shared: Counter[str] = Counter()
+        """By stage, how many trials would lose the cases that they have from a shared run."""
         self._read_removed: Counter[tuple[str, str]] = Counter()
         """By a stage and a later one, how many trials ran that beside cases which are now gone."""
         self._without_cases: Counter[str] = Counter()
@@ -36,11 +46,16 @@ class EditedCases:
         position = trial.position
         redone = start.stage if start and start.redo else ""
         if position.ends and position.ends[-1].cause == CASES_EDITED and not redone:
+            self._see_reopened(trial, position.stage)
             ran = {case.name for case in position.ends[-1].measured.cases}
             names = self._config.stages.by_name[position.stage].case_values
             if added := [name for name in names if name not in ran]:
                 self._added[position.stage].update(dict.fromkeys(added))
                 self._extended[position.stage] += 1
+        if redone:
+            standing = done_before(position, redone)
+            if reopened := first_with_removed_cases(standing, self._config.outline, trial.attempts):
+                self._see_reopened(trial, reopened)
         for stage, end in position.done.items():
             if stage == redone:
                 break
@@ -51,6 +66,16 @@ class EditedCases:
             elif has_removed_cases(end, trial.attempts[stage]):
                 if reader := self._first_to_read_all(trial, stage, redone):
                     self._read_removed[stage, reader] += 1
+
+    def refuse_reruns(self, forced: Collection[str]) -> None:
+        """Refuse to run a stage's standing cases again only because the user has edited others."""
+        for stage in takewhile(lambda name: name not in forced, self._config.stages.by_name):
+            if count := self._no_longer_shared[stage]:
+                raise SnaketuneError(
+                    f"{count} trial(s) would now go back to {stage} for edited cases, and run "
+                    f"every case of {stage} again, since it is no longer shared. Put its 'uses' or "
+                    f"the cases back, or use '--forcerun {stage}'."
+                )
 
     def tell(self, say: Callable[[str], None]) -> None:
         for stage, count in self._extended.items():
@@ -69,6 +94,15 @@ class EditedCases:
                     f"Warning: {count} trial(s) came from a table without the cases of {stage}, "
                     f"and keep their numbers. To redo them, use '--forcerun {stage}'."
                 )
+
+    def _see_reopened(self, trial: StageRecords, first: str) -> None:
+        """Count a trial that goes back to `first` for its cases, if it would lose shared ones."""
+        stages = self._config.stages
+        for stage in (first, *stages.paired_after(first)):
+            ends = last_with_cases(trial.attempts[stage])
+            if ends and ends[0].stands_for.shared and stage not in stages.shared:
+                self._no_longer_shared[stage] += 1
+                return
 
     def _what_runs(self, stage: str) -> str:
         stages = self._config.stages

@@ -111,7 +111,7 @@ def open_sweep(
             changes.see_versions(stage, ran)
             used_inputs.update(_inputs_used(stage, ran))
         node_evidence += [(end, number, stage) for stage, end in _evidence(trial.state.position)]
-    changes.refuse_reruns()
+    changes.refuse_reruns(forced)
     refuse_cleaned(((sweep.trial(scan.draws[n]), start) for n, start in starts.items()), forced)
     _replay_node_health(sweep.node_health, node_evidence)
     starts |= _never_pruned(sweep)
