@@ -165,3 +165,13 @@ def test_a_deleted_shared_run_is_named(chain, tmp_path):
     assert "no record of what prepare ran" in Project(tmp_path / "copy").snaketune(
         "command", code=1
     )
+
+
+@pytest.mark.parametrize("source", [".", "results/trials.csv"])
+def test_it_says_that_a_trial_was_imported(project, tmp_path, source):
+    config = {"stages": {"train": RESULT}, "space": {"x": {"choice": [1, 2]}}, "baseline": {"x": 1}}
+    project.configure(**config).run()
+    new = Project(tmp_path / "new").configure(**config)
+    new.snaketune("import", str(project.path / source))
+    for number in ("0", "1"):
+        assert f"Trial {number} was imported" in new.snaketune("command", number, code=1)

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from snaketune.errors import SnaketuneError, alternatives
 from snaketune.model.config import Config
-from snaketune.model.phases import argument_for, is_final, name_of, trial_number
+from snaketune.model.phases import (
+    BASELINE_FROM_A_TABLE,
+    argument_for,
+    is_final,
+    name_of,
+    trial_number,
+)
 from snaketune.params import spell
 from snaketune.policy.outcomes import Outcome
 from snaketune.sweeps.repeating.case_text import case_lines
@@ -17,6 +23,7 @@ from snaketune.sweeps.repeating.past_jobs import PastJob, jobs_of
 from snaketune.sweeps.repeating.shell_text import comment
 from snaketune.sweeps.repeating.stage_text import params_files, stage_lines
 from snaketune.sweeps.view import View
+from snaketune.tuning.keeping import FROM_A_TABLE
 
 _PREAMBLE = """\
 [ -n "${BASH_VERSION:-}" ] || exec bash "$0" "$@"
@@ -87,11 +94,20 @@ def _check_that_it_ran(view: View, outcome: Outcome, stage: str | None, ran: lis
     if stage is not None and stage not in known:
         raise SnaketuneError(f"This sweep has no stage {stage!r}. {alternatives(stage, known)}")
     if not ran or (stage and stage not in ran):
-        why = "was imported" if outcome.draw.origin == "import" else f"is {outcome.status}"
+        why = "was imported" if _was_imported(view, outcome, ran) else f"is {outcome.status}"
         raise SnaketuneError(
             f"{name_of(outcome.number)} {why}, and has not run {stage or 'any stage'} here, so "
             "there is no command to repeat. 'snaketune status' shows how far each trial got."
         )
+
+
+def _was_imported(view: View, outcome: Outcome, ran: list[str]) -> bool:
+    if outcome.draw.origin in ("import", FROM_A_TABLE, BASELINE_FROM_A_TABLE):
+        return True
+    # A baseline or a run of `confirm` keeps its origin, but its stages have ended without a job.
+    ends = view.trial(outcome).state.position.done.values()
+    had_a_job = ran or any(end.times.submitted or end.stands_for.shared for end in ends)
+    return bool(ends) and not had_a_job
 
 
 def _stages_left_out(view: View, outcome: Outcome, jobs: Sequence[PastJob]) -> Iterator[str]:
