@@ -99,10 +99,11 @@ def extra(version, stage):
     return EXTRAS[stage] + stamp(version[stage], stage) if stage in version[stage].extras else 0
 
 
-def metrics(sweep, trial, versions=None, until="audit"):
+def metrics(sweep, trial, versions=None, until="audit", flow_stamps=()):
     """Return the trial's metrics, or None if it fails.
 
     `versions` gives an earlier sweep for each stage that is to be taken as it was then.
+    `flow_stamps` gives the stamp of each flow, if they did not all run in one version.
     """
     version = dict.fromkeys(STAGES, sweep) | (versions or {})
     stages = [stage for stage in sweep.stages if STAGES.index(stage) <= STAGES.index(until)]
@@ -128,13 +129,13 @@ def metrics(sweep, trial, versions=None, until="audit"):
 
     if "flows" in stages:
         flows = version["flows"]
-        count = flows.flow_count + 2 if "flows.inputs" in flows.revised else flows.flow_count
-        numbers = set(range(count))
+        numbers = set(range(flow_count(flows)))
         if is_unlucky and sweep.always_fails == "flow":
             if not flows.max_failed:
                 return None
             numbers.remove(1)
-        weights += stamp(flows, "flows") + 10 * sum(numbers) // len(numbers)
+        stamps = flow_stamps or [stamp(flows, "flows")] * flow_count(flows)
+        weights += sum(stamps[number] + 10 * number for number in numbers) // len(numbers)
     weights += extra(version, "polish")
     if "score" in stages:
         read = found["loss"] if sweep.score_reads_results else weights
@@ -150,6 +151,10 @@ def metrics(sweep, trial, versions=None, until="audit"):
     with_loss = [stage for stage in stages if stage != "audit" or sweep.audit == "loss"]
     is_nan = is_unlucky and with_loss[-1] in sweep.nan_stages
     return None if is_nan else found
+
+
+def flow_count(sweep):
+    return sweep.flow_count + 2 if "flows.inputs" in sweep.revised else sweep.flow_count
 
 
 def number_of(case):

@@ -8,6 +8,7 @@ user was told. And no work ran twice unasked.
 import math
 import re
 from dataclasses import replace
+from itertools import combinations_with_replacement
 
 from hypothesis import given
 
@@ -110,8 +111,27 @@ def is_acceptable(user, run, trial, sweep):
             choice | {"train": replace(choice.get("train", sweep), uses_omits="")}
             for choice in choices
         ]
-    acceptable = filter(None, (model.metrics(sweep, trial, choice) for choice in choices))
-    return any(faults.are_close(run.table[trial].metrics, metrics) for metrics in acceptable)
+    possible = (
+        model.metrics(sweep, trial, choice, flow_stamps=stamps)
+        for choice in choices
+        for stamps in mixed_flows(user, trial, choice)
+    )
+    return any(faults.are_close(run.table[trial].metrics, each) for each in filter(None, possible))
+
+
+def mixed_flows(user, trial, told):
+    """Yield no mix, and then each that a retry after an edit may have left, if the user was told.
+
+    A retry keeps the flows that have a result, and runs the others in today's version.
+    """
+    yield ()
+    has_run_again = any(
+        work.stage == "flows" and work.serves(trial) and event in ("crashed", "held")
+        for event, work in user.log.read()
+    )
+    if "flows" in told and has_run_again:
+        stamps = {model.stamp(version, "flows") for version in user.versions}
+        yield from combinations_with_replacement(sorted(stamps), model.flow_count(told["flows"]))
 
 
 def may_be_held_back(user, run, trial):
