@@ -13,6 +13,7 @@ SEED_PARAMS = ("seed", "state", "rng.state")
 METRICS = ("loss", "size", "bytes")
 TRIAL_NUMBERS = r"trials? ((?:\d+, )*\d+)"
 _RUN_ALONE = r"(?m)^Warning: \d+ trial\(s\) run \w+ by themselves.*"
+_LOST_STEPS = r"(?m)^Warning: \d+ trial\(s\) were imported part way through train, .*"
 # Not `to_json`, which rounds to ten decimals.
 LOAD = """
 import json, snaketune
@@ -181,12 +182,16 @@ def stages_told_of(output):
     """Return the stages that the driver says have results from an earlier version."""
     # The advice for a stage that is gone names the next one, which has not changed.
     pattern = r"(?m)^Warning: (?:.* ran (\w+) before \w+, as the config|.*--forcerun (\w+))"
-    edits = re.sub(_RUN_ALONE, "", output)
+    edits = re.sub(_LOST_STEPS, "", re.sub(_RUN_ALONE, "", output))
     return {gone or edited for gone, edited in re.findall(pattern, edits)}
 
 
 def warns_of_trials_that_run_alone(output):
     return bool(re.search(_RUN_ALONE, output))
+
+
+def warns_of_steps_before_an_import(output):
+    return bool(re.search(_LOST_STEPS, output))
 
 
 def stage_to_go_back_to(output):

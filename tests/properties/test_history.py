@@ -111,6 +111,11 @@ def is_acceptable(user, run, trial, sweep):
             choice | {"train": replace(choice.get("train", sweep), uses_omits="")}
             for choice in choices
         ]
+    if observations.warns_of_steps_before_an_import(run.output):  # it is cut at its last step
+        choices += [
+            choice | {"train": replace(choice.get("train", sweep), take="last")}
+            for choice in choices
+        ]
     possible = (
         model.metrics(sweep, trial, choice, flow_stamps=stamps)
         for choice in choices
@@ -181,6 +186,9 @@ def false_alarms(user, run):
     for stage in observations.stages_told_of(output):
         if all(definition(old, stage) == definition(run.sweep, stage) for old in user.versions):
             yield Fault("a warning of an edit that was not made", run.output[:600])
+    if observations.warns_of_steps_before_an_import(run.output):
+        if not (user.has_imported and run.sweep.take == "best"):
+            yield Fault("a warning of an import that cut nothing short", run.output[:600])
     if observations.warns_of_trials_that_run_alone(run.output) and not user.has_imported:
         if all(sharing(old) == sharing(run.sweep) for old in user.versions):
             yield Fault("a warning of an import or an edit that was not made", run.output[:600])

@@ -240,3 +240,27 @@ def test_an_import_says_that_take_best_forgets_an_unfinished_stages_steps(tmp_pa
     trial.cluster.raw["stages"]["score"] = {**STAGE, "results": {"csv": "log.csv", "take": "best"}}
     trial.reimport()
     assert "trial 0 goes on with score, but 'take: best'" in " ".join(trial.cluster.said)
+
+
+@pytest.mark.parametrize("take", ["best", "last"])
+def test_each_run_says_that_take_best_lacks_steps_until_the_stage_is_forced(tmp_path, take):
+    trial = Trial(tmp_path, imports=1)
+    trial.cluster.raw["stages"]["train"] = {**STAGE, "results": {"csv": "log.csv", "take": take}}
+
+    def is_warned(*forced):
+        trial.start(*forced)
+        return "1 trial(s) were imported part way through train" in " ".join(trial.cluster.said)
+
+    trial.cluster.restart()
+    trial.run(train=[[FAILED]])
+    trial.reimport()
+    assert not is_warned()  # a failed trial has no number to doubt
+    trial.reopen("train", "retry")
+    for _ in ("as it goes on", "once it is done"):
+        assert is_warned() == (take == "best")
+        trial.run()
+    assert is_warned("score") == (take == "best")
+    trial.run()
+    assert not is_warned("train")
+    trial.run()
+    assert not is_warned()

@@ -106,6 +106,11 @@ class StageRecords(NamedTuple):
             done[stage] = self.position.done[stage]
         return False
 
+    def was_imported_during(self, stage: str) -> bool:
+        """Return whether the stage's work that stands began before an import, and ends after it."""
+        current = _current_round(self.attempts.get(stage, ()), done_before(self.position, stage))
+        return any(attempt.end and attempt.end.had_job for attempt in current)
+
     def next_number(self, stage: str) -> int:
         return max((attempt.number for attempt in self.attempts.get(stage, ())), default=0) + 1
 

@@ -19,6 +19,7 @@ from snaketune.policy.position import StageRecords
 from snaketune.policy.sharing import RunAlone, running_alone
 from snaketune.store.tree import Tree
 from snaketune.sweeps.edited_cases import EditedCases
+from snaketune.sweeps.imported_trials import ImportedTrials
 from snaketune.sweeps.sweep import Sweep
 from snaketune.tuning.tuner import Tuner
 
@@ -49,6 +50,7 @@ class Changes:
         }
         self._renamed, self._is_reordered = self._stages_moved()
         self._cases = EditedCases(self._config, self._last)
+        self._imported = ImportedTrials(self._config)
         self._edits: Counter[tuple[str, str]] = Counter()
         """By a stage and how it differs, how many trials ran an older version of it."""
         self._passed_over: Counter[str] = Counter()
@@ -57,8 +59,6 @@ class Changes:
         """By stage, how many trials would go back to it only because the stages have moved."""
         self._put_back: Counter[str] = Counter()
         """By a stage that was removed and is back, how many trials have gone on without it."""
-        self._unknown_files: Counter[str] = Counter()
-        """By a stage to redo, how many imported trials have no record of what it wrote."""
         self._run_alone: Counter[RunAlone] = Counter()
         """By a shared stage, how many trials cannot share its runs."""
         self._built_on_gone: defaultdict[str, dict[int, str]] = defaultdict(dict)
@@ -101,6 +101,7 @@ class Changes:
         if start and not start.redo and not is_forced and self._is_put_back(trial):
             self._put_back[start.stage] += 1
         self._cases.see(trial, start)
+        self._imported.see(trial, start)
         if alone := running_alone(trial, start, self._config.stages):
             self._run_alone[alone] += 1
         earlier: set[str] = set()
@@ -115,8 +116,6 @@ class Changes:
             earlier.add(stage)
         if start and start.redo:
             self._redone[trial.draw.number] = start.stage
-            if _has_no_record_of_its_files(trial, start.stage, self._config):
-                self._unknown_files[start.stage] += 1
 
     def see_removed(self, number: int, stage: str, removed: Iterable[str]) -> None:
         """Count a trial that goes on in this stage, which it began on the `removed` ones' files."""
@@ -177,7 +176,7 @@ class Changes:
             self._tell_of_stopped_trials(tuner, saying_about(tuner.config, say))
         self._tell_of_edited_stages(say)
         self._tell_of_moved_stages(say)
-        self._tell_of_imported_trials(say)
+        self._imported.tell(say)
         self._tell_of_running_alone(say)
         self._tell_of_added_gates(say)
         self._cases.tell(say)
@@ -210,14 +209,6 @@ class Changes:
                 f"Warning: {len(firsts)} trial(s) ran {gone} before {stage}, as the config no "
                 f"longer does, and stay in the table. To redo them, use '--forcerun {stage}'. "
                 "To start afresh, run 'snaketune archive'."
-            )
-
-    def _tell_of_imported_trials(self, say: Callable[[str], None]) -> None:
-        first = next(iter(self._config.stages.by_name))
-        for stage, count in self._unknown_files.items():
-            say(
-                f"Warning: {count} imported trial(s) have no record of what {stage} wrote, so only "
-                f"its results are moved aside. If it resumes from a file, use '--forcerun {first}'."
             )
 
     def _tell_of_running_alone(self, say: Callable[[str], None]) -> None:
@@ -336,16 +327,6 @@ def refuse_an_edited_config(tree: Tree, project: Path, config_files: Sequence[Pa
             f"{', '.join(edited)}, so the top trials may be others now. Nothing was deleted. "
             "Run snakemake first, or undo the edit."
         )
-
-
-def _has_no_record_of_its_files(trial: StageRecords, stage: str, config: Config) -> bool:
-    """Return whether an import left it unknown which files are this stage's, and which older."""
-    end = trial.position.done.get(stage)
-    stages = config.stages
-    follows_another = stages.before(stage) and stage not in stages.fan_outs
-    if not follows_another or not end or trial.draw.origin != "import":
-        return False
-    return bool(end.attempt) and not (end.wrote or end.times.submitted or end.cause)
 
 
 def _completed(fingerprint: str, other: str) -> str:
