@@ -168,9 +168,10 @@ def test_a_deleted_shared_run_is_named(chain, tmp_path):
 
 
 @pytest.mark.parametrize("source", [".", "results/trials.csv"])
-def test_it_says_that_a_trial_was_imported(project, tmp_path, source):
-    config = {"stages": {"train": RESULT}, "space": {"x": {"choice": [1, 2]}}, "baseline": {"x": 1}}
-    project.configure(**config).run()
+@pytest.mark.parametrize(("train", "code"), [(RESULT, 0), ("false", 1)])
+def test_it_says_that_a_trial_was_imported(project, tmp_path, source, train, code):
+    config = {"stages": {"train": train}, "space": {"x": {"choice": [1, 2]}}, "baseline": {"x": 1}}
+    project.configure(**config).run(code=code)
     new = Project(tmp_path / "new").configure(**config)
     new.snaketune("import", str(project.path / source))
     for number in ("0", "1"):

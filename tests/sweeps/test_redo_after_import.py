@@ -264,3 +264,37 @@ def test_each_run_says_that_take_best_lacks_steps_until_the_stage_is_forced(tmp_
     assert not is_warned("train")
     trial.run()
     assert not is_warned()
+
+
+TAKING_BEST = {**STAGE, "results": {"csv": "log.csv", "take": "best"}}
+WITH_CASES = {"command": "echo {case}", "cases": [0, 1]}
+
+
+def test_a_second_import_keeps_the_warning_of_take_best(tmp_path):
+    trial = Trial(tmp_path, imports=1)
+    trial.cluster.raw["stages"]["train"] = TAKING_BEST
+    trial.cluster.restart()
+    trial.run(train=[[FAILED]])
+    trial.reimport()
+    trial.reopen("train", "retry")
+    trial.cluster.restart()
+    trial.run()
+    (trial.path / "archive0").rename(tmp_path / "archive")
+    trial.reimport()
+    trial.start()
+    assert "imported part way through train" in " ".join(trial.cluster.said)
+
+
+@pytest.mark.parametrize(
+    ("files", "cases", "is_warned"),
+    [({"ckpt": "2"}, {}, True), ({}, {}, False), ({"ckpt": "2"}, WITH_CASES, False)],
+)
+def test_take_best_is_told_of_if_another_tools_training_may_resume(
+    tmp_path, files, cases, is_warned
+):
+    cluster = FakeCluster(tmp_path, {"train": TAKING_BEST | cases}, trials=1)
+    (tmp_path / "old").mkdir()
+    write(tmp_path / "old", {f"abc/{name}": text for name, text in files.items()})
+    write(tmp_path / "old", {"abc/params.json": '{"x": 1}'})
+    import_trials(tmp_path / "old", from_mapping(cluster.raw), cluster.said.append)
+    assert ("'take: best'" in " ".join(cluster.said)) == is_warned

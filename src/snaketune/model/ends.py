@@ -136,7 +136,7 @@ class End(NamedTuple):
     """What it did to the folder. None if its job record has no `stock` to compare with."""
     usage: Flat[Usage] = Usage()
     had_job: bool = False
-    """An import wrote it for a stage that had begun in this folder, and had not succeeded."""
+    """An import wrote it for a stage that it, or an earlier import, found begun and unfinished."""
     was_own: bool = False
     """An import wrote it for a stage that the trial had run itself, and not in a shared run."""
 

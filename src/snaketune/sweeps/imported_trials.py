@@ -8,13 +8,21 @@ from snaketune.policy.plan import Start
 from snaketune.policy.position import StageRecords, done_before
 
 
+def stages_that_lose_steps(config: Config) -> list[str]:
+    """Return those whose `take: best` cannot look back past an import. A case keeps its records."""
+    return [
+        stage
+        for stage, spec in config.stages.by_name.items()
+        if not spec.case_values and getattr(getattr(spec, "results", None), "take", "") == "best"
+    ]
+
+
 class ImportedTrials:
     """Counts the imported trials that it is shown, by what they lack."""
 
     def __init__(self, config: Config) -> None:
         self._stages = config.stages
-        sources = {s: getattr(spec, "results", None) for s, spec in config.stages.by_name.items()}
-        self._taking_best = [s for s, source in sources.items() if source and source.take == "best"]
+        self._taking_best = stages_that_lose_steps(config)
         self._unknown_files: Counter[str] = Counter()
         """By a stage to redo, how many have no record of what it wrote."""
         self._lost_steps: Counter[str] = Counter()

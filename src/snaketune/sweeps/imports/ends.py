@@ -85,7 +85,10 @@ class OldEnds:
         end = end_from_files(folder, stage, self._config, is_proven or bool(old_end))
         if old_end and not (end and self._has_left_the_results_file(stage, old_end)):
             end = _as_recorded(old_end, end)
-        return _imported(end, old_end, wrote) if end else None
+        if not end:
+            return None
+        was_cut = bool(old_end) and old.was_imported_during(stage)
+        return _imported(end, old_end, wrote)._replace(had_job=was_cut)
 
     def _has_left_the_results_file(self, stage: str, end: End) -> bool:
         """Return whether that file is surely this stage's. It is the last writer's."""

@@ -15,9 +15,10 @@ from snaketune.params import Params, params_hash
 from snaketune.policy.position import Position, StageRecords
 from snaketune.prepare.old_paths import why_misdirected
 from snaketune.store import cleaning, curves, links, records
-from snaketune.store.folder import TrialFolder
+from snaketune.store.folder import KEPT, TrialFolder
 from snaketune.store.tree import Tree
 from snaketune.store.trial import StoredTrial
+from snaketune.sweeps.imported_trials import stages_that_lose_steps
 from snaketune.sweeps.imports.destination import Destination, key_of
 from snaketune.sweeps.imports.ends import OldEnds
 from snaketune.sweeps.imports.foreign import read_params
@@ -115,8 +116,8 @@ def _import_folder(found: StoredTrial, traces: OldTraces, destination: Destinati
     position = trial.state.position
     if position.state != "done":
         _drop_dangling_logs(target, position.stage)
-    results = getattr(config.stages.by_name[position.stage], "results", None)
-    if position.state == "open" and position.has_begun and results and results.take == "best":
+    may_resume = position.has_begun or _has_files_of_another_tool(found, position)
+    if position.state == "open" and may_resume and position.stage in stages_that_lose_steps(config):
         destination.say(
             f"Warning: trial {draw.number} goes on with {position.stage}, but 'take: best' will "
             "not consider the steps from before the import."
@@ -138,6 +139,13 @@ def _import_folder(found: StoredTrial, traces: OldTraces, destination: Destinati
         if why := why_misdirected(file, target):
             destination.say(f"Warning: {why}. Until then, trial {draw.number} cannot run it.")
     return destination.tree.trial(draw, config.outline).state
+
+
+def _has_files_of_another_tool(found: StoredTrial, position: Position) -> bool:
+    """Return whether the first stage has left files, though no record tells of it."""
+    if found.state.every_attempt or position.done:
+        return False
+    return any(name not in KEPT for name in records.listing(found.folder.path))
 
 
 def _lost_with_a_shared_run(source: Path, old: Position) -> cleaning.Cleaned | None:

@@ -105,7 +105,10 @@ def _was_imported(view: View, outcome: Outcome, ran: list[str]) -> bool:
     if outcome.draw.origin in ("import", FROM_A_TABLE, BASELINE_FROM_A_TABLE):
         return True
     # A baseline or a run of `confirm` keeps its origin, but its stages have ended without a job.
-    ends = view.trial(outcome).state.position.done.values()
+    position = view.trial(outcome).state.position
+    if any(end.had_job for end in position.ends):
+        return True
+    ends = position.done.values()
     had_a_job = ran or any(end.times.submitted or end.stands_for.shared for end in ends)
     return bool(ends) and not had_a_job
 
